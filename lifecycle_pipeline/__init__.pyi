@@ -1,0 +1,13 @@
+from .actions.activation import activate as activate
+from .actions.activation import deactivate as deactivate
+from .actions.activation import restart as restart
+from .actions.apply import apply as apply
+from .actions.apply import export as export
+from .actions.collect import collect as collect
+from .actions.cycle import run as run
+from .actions.preview import plan as plan
+from .actions.sql import sql as sql
+from .actions.status import status as status
+from .model.errors import LifecycleError as LifecycleError
+from .model.errors import UnconfirmedError as UnconfirmedError
+from .store.home import Store as Store

@@ -1,0 +1,106 @@
+"""What one rule does to the rows before its cutoff. Each slice is one commit, so an interruption keeps those done."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lifecycle_pipeline.actions.summarising import Summariser, Task, in_slices, summarise_here
+from lifecycle_pipeline.actions.tables import merge_into, writing
+from lifecycle_pipeline.model.layout import ROWS
+from lifecycle_pipeline.model.plan import Step
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.rollup.operations import state_schema
+from lifecycle_pipeline.rollup.summaries import adapt, merge
+from lifecycle_pipeline.store.commit import Commit, committing
+from lifecycle_pipeline.store.database import LIVE, between, table_sql
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.ledger import Segment, live_segments, segment_folder
+from lifecycle_pipeline.store.segments import checked_content, remainder
+
+
+@dataclass(frozen=True)
+class Moved:
+    rows_in: int  # left the source
+    rows_out: int  # were added to the child, or merged with rows of it
+    raw_rows: int  # the accepted rows that they stand for
+
+
+@dataclass(frozen=True)
+class Move:
+    store: Store
+    dataset: Dataset
+    step: Step
+    cycle: int
+    summariser: Summariser | None = None
+
+    def slices(self) -> Iterator[Moved]:
+        if self.step.number == 1:
+            return self._delete_collected() if self.step.rule.delete else self._aggregate_collected()
+        return self._delete_child() if self.step.rule.delete else self._aggregate_child()
+
+    @property
+    def _activity(self) -> str:
+        return f"rule {self.step.number}"
+
+    def _aggregate_collected(self) -> Iterator[Moved]:
+        store, dataset, child = self.store, self.dataset, self.dataset.children[0]
+        segments = live_segments(store, dataset, end=self.step.cutoff)
+        tasks = (Task(segment_folder(store, dataset), each, child.layout, end=self.step.cutoff) for each in segments)
+        for summarised, states in in_slices(segments, (self.summariser or summarise_here)(tasks), child.layout):
+            with (
+                writing(store, dataset, self._activity) as database,
+                committing(database, "move", self.cycle) as commit,
+            ):
+                merge_into(commit, child, states)
+                rows = self._retire(commit, summarised)
+            moved = Moved(rows, states.height, rows)
+            del states
+            yield moved
+
+    def _delete_collected(self) -> Iterator[Moved]:
+        store, dataset = self.store, self.dataset
+        segments = live_segments(store, dataset, end=self.step.cutoff)
+        for segment in segments:
+            # Damage must come to light, not be counted as deleted.
+            checked_content(segment_folder(store, dataset), segment)
+        with writing(store, dataset, self._activity) as database, committing(database, "move", self.cycle) as commit:
+            rows = self._retire(commit, segments)
+            commit.count_deleted(rows, f"rule {self.step.number}: {self.step.rule}")
+        yield Moved(rows, 0, rows)
+
+    def _retire(self, commit: Commit, segments: list[Segment]) -> int:
+        """Counts the rows that leave from the ledger and the time column, so that the commit can check the states."""
+        folder, leaving = segment_folder(self.store, self.dataset), 0
+        for segment in segments:
+            live_from, live_rows = remainder(folder, segment, self.dataset.time, self.step.cutoff)
+            commit.cut(segment, live_from, live_rows)
+            leaving += segment.live_rows - live_rows
+        return leaving
+
+    def _aggregate_child(self) -> Iterator[Moved]:
+        source, child = self.dataset.children[self.step.number - 2 : self.step.number]
+        time, slices = self.dataset.time, None
+        while slices is None or slices:
+            with writing(self.store, self.dataset, self._activity) as database:
+                slices = slices or database.slices(source, f"{LIVE} AND {between(time, end=self.step.cutoff)}")
+                if not slices:
+                    return
+                within = between(time, *slices.pop(0))
+                with committing(database, "move", self.cycle) as commit:
+                    leaving = database.read(source, list(state_schema(source.layout)), f"{LIVE} AND {within}")
+                    states = merge(adapt(leaving, source.layout, child.layout), child.layout)
+                    merge_into(commit, child, states)
+                    commit.retire(source, within)
+            yield Moved(leaving.height, states.height, int(leaving[ROWS].sum()))
+
+    def _delete_child(self) -> Iterator[Moved]:
+        source, due = self.dataset.children[-1], between(self.dataset.time, end=self.step.cutoff)
+        with (
+            writing(self.store, self.dataset, self._activity) as database,
+            committing(database, "move", self.cycle) as commit,
+        ):
+            rows, raw_rows = database.row(
+                f"SELECT count(*), coalesce(sum({ROWS}), 0) FROM {table_sql(source)} WHERE {LIVE} AND {due}"
+            )
+            commit.retire(source, due)
+            commit.count_deleted(raw_rows, f"rule {self.step.number}: {self.step.rule}")
+        yield Moved(rows, 0, raw_rows)

@@ -1,0 +1,16 @@
+"""Finishing what a killed process left half told."""
+
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.locks import Lock
+
+
+def recover(store: Store, dataset: Dataset, *, wait: bool = True) -> None:
+    """Brings the ledger up to the last commit. Without `wait`, a commit that is still under way is left to itself."""
+    if not store.value("SELECT committing FROM datasets WHERE id = ?", dataset.id):
+        return
+    if wait or Lock(store, dataset.name, "database").activity() is None:
+        from lifecycle_pipeline.store.database import open_for_writing
+
+        with open_for_writing(store, dataset, "recovery"):
+            pass

@@ -1,0 +1,86 @@
+"""The tables that users' SQL sees, as views under their own names."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from lifecycle_pipeline.model.dtypes import dtype_of, sql_type
+from lifecycle_pipeline.model.layout import Column, Table
+from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
+from lifecycle_pipeline.rollup.operations import shown_columns
+from lifecycle_pipeline.store.database import LIVE, between, literal, quoted, table_sql
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.ledger import Segment
+from lifecycle_pipeline.store.rejected import rejected_folder
+
+
+def table_views(dataset: Dataset) -> dict[str, str]:
+    views = {child.name: _select(child) for child in dataset.children}
+    if dataset.rules and dataset.rules[-1].delete:
+        before = child_name(len(dataset.rules) - 1)
+        views[child_name(len(dataset.rules))] = f"FROM {before} LIMIT 0"
+        if before == COLLECTED:
+            views[child_name(1)] = f"SELECT *, 0::BIGINT AS _rows FROM {COLLECTED} LIMIT 0"
+    for view, scopes in dataset.histories.items():
+        selects = [f"SELECT {literal(scope)} AS scope, * FROM ({_select(table)})" for scope, table in scopes.items()]
+        views[f"history_{view}"] = " UNION ALL ".join(selects)
+    return views
+
+
+def _select(table: Table) -> str:
+    columns = ", ".join(f"{stored} AS {quoted(name)}" for name, stored in shown_columns(table.layout).items())
+    return f"SELECT {columns} FROM {table_sql(table)} WHERE {LIVE}"
+
+
+def collected_view(dataset: Dataset, folder: Path, segments: list[Segment]) -> str:
+    """One scan for each way in which segments are stored, and one for each that has lost its older rows."""
+    alike: dict[tuple[str, int | None], list[Segment]] = defaultdict(list)
+    for segment in segments:
+        alike[segment.columns, segment.live_from if segment.live_rows < segment.rows else None].append(segment)
+
+    def select(stored: dict[str, int | None]) -> str:
+        return "SELECT " + ", ".join(f"{_value(c, stored)} AS {quoted(c.name)}" for c in dataset.columns.values())
+
+    selects = [
+        f"{select(group[0].stored_columns)} FROM {_scan([folder / segment.file for segment in group])}"
+        + ("" if live_from is None else f" WHERE {between(dataset.time, live_from)}")
+        for (_, live_from), group in alike.items()
+    ]
+    return _union(selects or [f"{select({})} WHERE false"])
+
+
+def _union(selects: list[str]) -> str:
+    """As a balanced tree, because a long chain passes DuckDB's limit on depth."""
+    half = len(selects) // 2
+    return f"({_union(selects[:half])}) UNION ALL ({_union(selects[half:])})" if half else selects[0]
+
+
+def _value(column: Column, stored: dict[str, int | None]) -> str:
+    value = f"CAST({column.id if column.id in stored else 'NULL'} AS {sql_type(dtype_of(column))})"
+    return f"{value} / {10**places}" if (places := stored.get(column.id)) else value
+
+
+def _scan(paths: list[Path], options: str = "") -> str:
+    # Widened fields differ in type from file to file. A folder named x=9 must not become a column.
+    files = ", ".join(literal(path) for path in paths)
+    return f"read_parquet([{files}], hive_partitioning = false, union_by_name = true{options})"
+
+
+def rejected_view(store: Store, dataset: Dataset, folder: Path) -> tuple[str, list[Path]]:
+    """The view, and the files that it reads. `folder` is the dataset's."""
+    found = store.rows(
+        "SELECT file, batch, source, batches.at FROM rejected_files JOIN batches ON batches.id = batch "
+        "WHERE rejected_files.dataset = ?",
+        dataset.id,
+    )
+    if not found:
+        typed = (
+            "NULL::BIGINT AS batch, '' AS source, NULL::BIGINT AS line, '' AS reason, '' AS text, now() AS rejected_at"
+        )
+        return f"SELECT {typed} WHERE false", []
+    paths = [folder / rejected_folder(store, dataset).name / row["file"] for row in found]
+    receipts = ", ".join(f"({literal(file)}, {batch}, {literal(source)}, {at})" for file, batch, source, at in found)
+    return (
+        "SELECT batch::BIGINT AS batch, source, line, reason, text, make_timestamptz(instant::BIGINT) AS rejected_at "
+        f"FROM {_scan(paths, ', filename = true')} "
+        f"JOIN (VALUES {receipts}) AS receipts (file, batch, source, instant) ON parse_filename(filename) = file"
+    ), paths

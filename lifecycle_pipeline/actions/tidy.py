@@ -1,0 +1,116 @@
+"""Giving back the space of rows that are past the undo window, and of files that nothing lists."""
+
+from lifecycle_pipeline.actions.recovery import recover
+from lifecycle_pipeline.model.calendar import before
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store.files import sync_folder
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.ledger import Segment, replace_file, restorable_segments, segment_folder, stored_tables
+from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.rejected import rejected_folder
+
+
+def tidy(store: Store, name: str) -> None:
+    """Every cycle ends with this. Between cycles, call it when `is_untidy`."""
+    with Lock(store, name, "work").exclusive("clean-up"):
+        dataset = load_dataset(store, name)
+        recover(store, dataset)
+        tidy_locked(store, dataset)
+
+
+def is_untidy(store: Store, dataset: Dataset) -> bool:
+    old_rejects = "SELECT 1 FROM rejected_files WHERE dataset = ? AND at < ?"
+    return bool(
+        _expired_commit(store, dataset)
+        or _spent_segments(store, dataset)
+        or store.value(old_rejects, dataset.id, before(store.now(), dataset.definition.keep_rejected))
+    )
+
+
+def tidy_locked(store: Store, dataset: Dataset) -> None:
+    # A reader may still be looking at an earlier moment.
+    if (expired := _expired_commit(store, dataset)) and Lock(store, dataset.name, "reading").is_free():
+        _purge_tables(store, dataset, expired)
+    spent = _spent_segments(store, dataset)
+    for segment in spent:
+        if segment.live_rows:
+            _trim(store, dataset, segment)
+    with store.transaction():
+        store.catalog.executemany("DELETE FROM segments WHERE id = ?", [(s.id,) for s in spent if not s.live_rows])
+        oldest_kept = before(store.now(), dataset.definition.keep_rejected)
+        store.execute("DELETE FROM rejected_files WHERE dataset = ? AND at < ?", dataset.id, oldest_kept)
+    remove_unlisted_files(store, dataset)
+
+
+def first_held_batch(store: Store, dataset: Dataset) -> float:
+    """0 while a load view has yet to say what it needs; infinite without views."""
+    holds = dict(map(tuple, store.rows("SELECT view, first_batch FROM holds WHERE dataset = ?", dataset.id)))
+    return float(min((holds.get(view, 0) for view in dataset.views), default=float("inf")))
+
+
+def _expired_commit(store: Store, dataset: Dataset) -> int:
+    """The newest commit that retired rows and is past the undo window with all before it, or 0."""
+    if not first_held_batch(store, dataset):
+        return 0
+    expired = 0
+    window_start = before(store.now(), dataset.definition.undo_window)
+    for commit, kind, at in store.rows(
+        "SELECT id, kind, at FROM commits "
+        "WHERE dataset = ?1 AND id > (SELECT purged_commit FROM datasets WHERE id = ?1) ORDER BY id",
+        dataset.id,
+    ):
+        if at > window_start:
+            break
+        expired = expired if kind == "clean-up" else commit
+    return expired
+
+
+def _purge_tables(store: Store, dataset: Dataset, through: int) -> None:
+    from lifecycle_pipeline.store.commit import committing
+    from lifecycle_pipeline.store.database import open_for_writing, table_sql
+
+    with open_for_writing(store, dataset, "clean-up") as database, committing(database, "clean-up") as commit:
+        for table in stored_tables(store, dataset).values():
+            database.connection.execute(f"DELETE FROM {table_sql(table)} WHERE _died <= {through}")
+        commit.make_final(through)
+        commit.record("UPDATE datasets SET purged_commit = ? WHERE id = ?", through, dataset.id)
+
+
+def _spent_segments(store: Store, dataset: Dataset) -> list[Segment]:
+    """Those with rows that nothing can bring back. A file is rewritten at most once in each undo window."""
+    held = first_held_batch(store, dataset)
+    window_start = before(store.now(), dataset.definition.undo_window)
+    return [
+        segment
+        for segment in restorable_segments(store, dataset, "live_rows < rows")
+        if segment.live_rows < segment.rows and segment.last_batch < held
+        if not segment.live_rows or (segment.trimmed_at or 0) <= window_start
+    ]
+
+
+def _trim(store: Store, dataset: Dataset, segment: Segment) -> None:
+    from lifecycle_pipeline.store.segments import plain_rows, write_segment
+
+    folder = segment_folder(store, dataset)
+    with Lock(store, dataset.name, "writing").shared():
+        file = write_segment(folder, dataset, plain_rows(folder, dataset, segment, segment.live_from))
+        sync_folder(folder)
+        with store.transaction():
+            store.execute(*replace_file(segment, file))
+            store.execute("UPDATE segments SET trimmed_at = ? WHERE id = ?", store.now(), segment.id)
+
+
+def remove_unlisted_files(store: Store, dataset: Dataset) -> bool:
+    """False if some had to stay for now, because they may be being written or read."""
+    folders = {"segments": segment_folder(store, dataset), "rejected_files": rejected_folder(store, dataset)}
+    for table, folder in folders.items():
+        # In this order: a file whose writer is gone before the ledger is read is listed by then, or never will be.
+        names = {path.name for path in folder.glob("*.parquet")}
+        no_writer = Lock(store, dataset.name, "writing").is_free()
+        names -= {row["file"] for row in store.rows(f"SELECT file FROM {table} WHERE dataset = ?", dataset.id)}
+        if names and not (no_writer and Lock(store, dataset.name, "reading").is_free()):
+            return False
+        for name in names:
+            (folder / name).unlink(missing_ok=True)
+    return True

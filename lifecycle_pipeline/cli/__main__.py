@@ -1,0 +1,3 @@
+from lifecycle_pipeline.cli.main import main
+
+main()

@@ -1,0 +1,40 @@
+"""The `lifecycle` command. Modules import their use cases inside each command, so that it starts quickly."""
+
+import os
+import pkgutil
+import sqlite3
+import sys
+from importlib import import_module
+
+import typer
+
+from lifecycle_pipeline.cli import commands
+from lifecycle_pipeline.cli.terminal import say
+from lifecycle_pipeline.model.errors import LifecycleError
+
+_HELP = """Keeps recent rows as they came, turns older ones into exact summaries, and deletes the oldest.
+
+The store is $LIFECYCLE_HOME, or ./lifecycle_data. Try: lifecycle demo"""
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(help=_HELP, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    for module in pkgutil.iter_modules(commands.__path__):
+        app.add_typer(import_module(f"{commands.__name__}.{module.name}").app)
+    return app
+
+
+def main() -> None:
+    try:
+        build_app()(prog_name="lifecycle")
+    except LifecycleError as error:
+        say(f"Error: {error}")
+        sys.exit(1)
+    except Exception as error:
+        if os.environ.get("LIFECYCLE_DEBUG"):
+            raise
+        outside = isinstance(error, OSError | sqlite3.OperationalError | MemoryError)
+        advice = "Check the disk, its free space and its permissions." if outside else "LIFECYCLE_DEBUG=1 shows where."
+        say(f"Error: {type(error).__name__}: {error}")
+        say(f"Each step is stored whole or not at all, so no row is lost. {advice}")
+        sys.exit(1)

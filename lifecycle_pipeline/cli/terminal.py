@@ -1,0 +1,58 @@
+"""Talking to the person at the terminal. Results go to standard output, all else to standard error."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from lifecycle_pipeline.model.errors import RefusedError, UnconfirmedError
+
+if TYPE_CHECKING:
+    from lifecycle_pipeline.store.home import Store
+
+Outcome = TypeVar("Outcome")
+
+DatasetName = Annotated[str, typer.Argument(metavar="DATASET", help="The dataset's name.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before going ahead.")]
+
+_plans_shown: set[str] = set()
+
+
+def printable(text: str) -> str:
+    """Users' data must not reach the terminal as control codes."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def say(message: object) -> None:
+    typer.echo(printable(str(message)), err=True)
+
+
+def _notify(message: str) -> None:
+    if message not in _plans_shown:
+        say(message)
+
+
+def open_store(*, create: bool = False) -> Store:
+    from lifecycle_pipeline.store.home import Store
+
+    return Store(create=create, notify=_notify)
+
+
+def asking(action: Callable[[bool], Outcome], yes: bool, question: str = "Go ahead?") -> Outcome:
+    """Runs a use case with `yes`. If it wants its plan confirmed, shows the plan, asks, and runs it again."""
+    try:
+        return action(yes)
+    except UnconfirmedError as unconfirmed:
+        say(unconfirmed.plan)
+        _plans_shown.add(unconfirmed.plan)
+    typer.echo(f"{question} [y/N] ", err=True, nl=False)
+    answer = sys.stdin.readline()
+    if not sys.stdin.isatty():
+        say("")
+    if answer.strip().lower() not in ("y", "yes"):
+        raise RefusedError("This was not confirmed.", "Answer y, or add --yes.")
+    return action(True)

@@ -1,0 +1,108 @@
+"""A dataset as users define it."""
+
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import JsonValue, model_validator
+
+from lifecycle_pipeline.model.base import Frozen, InvalidAt
+from lifecycle_pipeline.model.errors import suggest
+from lifecycle_pipeline.model.field import GROUPBY, NUMBER_TYPES, TIME_TYPES, Field
+from lifecycle_pipeline.model.input import InputOptions
+from lifecycle_pipeline.model.instants import ZoneName
+from lifecycle_pipeline.model.periods import Age, Grain
+from lifecycle_pipeline.model.structures import with_structure
+
+MAX_FIELDS = 2000
+_RESERVED_COLUMNS = ("_rows", "_grain")
+
+
+class DatasetDefinition(Frozen):
+    description: str = ""
+    structure: str | None = None
+    layout: Literal["horizontal", "vertical"] = "horizontal"
+    time_field: str
+    timezone: ZoneName = "UTC"
+    weight_field: str | None = None
+    strategy: str | None = None
+    retention: Age | None = None
+    archived_at_grain: Grain | None = None
+    tags: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()
+    indexes: tuple[str, ...] | None = None
+    expect_every: Age | None = None
+    keep_rejected: Age = Age(30, "day")
+    undo_window: Age = Age(24, "hour")
+    publish: str | None = None
+    input: InputOptions = pydantic.Field(default_factory=InputOptions)
+    # Each kind of source checks its own keys, as third parties may add kinds.
+    sources: tuple[dict[str, JsonValue], ...] = ()
+    fields: Annotated[dict[str, Field], pydantic.Field(max_length=MAX_FIELDS)]
+
+    def operations_of(self, name: str) -> tuple[str, ...]:
+        field = self.fields[name]
+        if name == self.time_field:
+            return (GROUPBY, *(operation for operation in field.operations or () if operation != GROUPBY))
+        return (field.default_operation,) if field.operations is None else field.operations
+
+    def result_name(self, name: str, operation: str) -> str:
+        return name if operation == GROUPBY or len(self.operations_of(name)) == 1 else f"{name}_{operation}"
+
+    @property
+    def indexed_fields(self) -> tuple[str, ...]:
+        texts = tuple(name for name, field in self.fields.items() if field.type == "text")
+        return tuple(dict.fromkeys((*self.keys[:1], *(texts if self.indexes is None else self.indexes))))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_structure(cls, written: Any) -> Any:
+        return with_structure(written) if isinstance(written, dict) and written.get("structure") else written
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        self._check_references()
+        self._check_time_field()
+        self._check_weight()
+        self._check_column_names()
+        if self.strategy and self.retention:
+            raise InvalidAt("'retention' stands in for a strategy: give only one of them", "retention")
+        return self
+
+    def _check_references(self) -> None:
+        weight = () if self.weight_field is None else (self.weight_field,)
+        named = {"time_field": (self.time_field,), "weight_field": weight, "indexes": self.indexes, "keys": self.keys}
+        for key, names in named.items():
+            for name in names or ():
+                if name not in self.fields:
+                    raise InvalidAt(f"'{name}' is not one of the fields. {suggest(name, self.fields)}", key)
+
+    def _check_time_field(self) -> None:
+        field, where = self.fields[self.time_field], ("fields", self.time_field)
+        if field.type not in TIME_TYPES:
+            raise InvalidAt(f"the time field must be a date or datetime, not {field.type}", *where, "type")
+        if field.drop_at_rule or field.operations == ():
+            raise InvalidAt("the time field is never dropped", *where, "drop_at_rule")
+        if not set(field.operations or ()) <= {GROUPBY, "MIN", "MAX"}:
+            raise InvalidAt("the time field is always GROUPBY, and may add only MIN and MAX", *where, "operations")
+        if field.type == "date" and self.timezone != "UTC":
+            raise InvalidAt("a time field of type date has no time zone: leave 'timezone' out", "timezone")
+
+    def _check_weight(self) -> None:
+        if self.weight_field is not None:
+            if self.fields[self.weight_field].type not in NUMBER_TYPES:
+                raise InvalidAt("the weight field must be a number", "weight_field")
+            return
+        for name in self.fields:
+            if "WAVG" in self.operations_of(name):
+                raise InvalidAt("WAVG needs the dataset's 'weight_field'", "fields", name, "operations")
+
+    def _check_column_names(self) -> None:
+        taken = {name: f"the built-in column '{name}'" for name in _RESERVED_COLUMNS}
+        for name in self.fields:
+            if not name.strip() or not name.isprintable():
+                raise InvalidAt(f"{name!r} is not a field name: it is blank or holds a control character", "fields")
+            results = (self.result_name(name, operation) for operation in self.operations_of(name))
+            for column in dict.fromkeys((name, *results)):
+                if rival := taken.get(column.casefold()):
+                    raise InvalidAt(f"'{column}' collides with {rival}: case does not tell them apart", "fields", name)
+                taken[column.casefold()] = f"'{column}'" + ("" if column == name else f" (generated from '{name}')")

@@ -1,0 +1,67 @@
+"""What one row of a child, a history table or a query holds."""
+
+from dataclasses import dataclass
+
+from lifecycle_pipeline.model.field import DEFAULT_SCALE, FieldType
+from lifecycle_pipeline.model.periods import Grain
+
+ROWS = "_rows"
+
+
+@dataclass(frozen=True)
+class Column:
+    """A field under its permanent id (`f1`). Users' names appear only in reading and in results."""
+
+    id: str
+    name: str
+    type: FieldType
+    scale: int = DEFAULT_SCALE
+
+    @property
+    def number(self) -> int:
+        return int(self.id[1:])
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    column: Column
+    operation: str
+
+
+@dataclass(frozen=True)
+class Layout:
+    grain: Grain | None  # None: one total over all time
+    zone: str
+    time: Column
+    keys: tuple[Column, ...]
+    results: tuple[Result, ...]
+    weight: Column | None
+    # Tells a field that was added later (old rows have no value) from one that was dropped (their values are lost).
+    newest_field: int
+    # Children split a week at a month's end, so that months stay exact.
+    whole_weeks: bool = False
+
+    @property
+    def group_ids(self) -> list[str]:
+        return [self.time.id, *(key.id for key in self.keys)]
+
+    @property
+    def inputs(self) -> list[Column]:
+        """The columns of raw rows that this layout reads."""
+        weighted = self.weight and any(result.operation == "WAVG" for result in self.results)
+        weight = [self.weight] if self.weight and weighted else []
+        return list(dict.fromkeys([self.time, *self.keys, *(result.column for result in self.results), *weight]))
+
+
+@dataclass(frozen=True)
+class Table:
+    """A child, an archive or one scope of a history."""
+
+    name: str
+    layout: Layout
+
+    @property
+    def grain(self) -> Grain:
+        assert self.layout.grain is not None
+        return self.layout.grain

@@ -1,0 +1,98 @@
+"""A dataset as the use cases see it: its definition joined with its rules, views and permanent ids."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from lifecycle_pipeline.model.dataset import DatasetDefinition
+from lifecycle_pipeline.model.field import GROUPBY
+from lifecycle_pipeline.model.layout import Column, Layout, Result, Table
+from lifecycle_pipeline.model.load_view import LoadView
+from lifecycle_pipeline.model.periods import Grain
+from lifecycle_pipeline.model.strategy import Rule
+
+COLLECTED = "collected"
+ARCHIVE = "archive"
+
+
+def child_name(rule_number: int) -> str:
+    return f"rule_{rule_number}" if rule_number else COLLECTED
+
+
+@dataclass(frozen=True)
+class Dataset:
+    id: int
+    name: str
+    definition: DatasetDefinition
+    rules: tuple[Rule, ...]
+    views: Mapping[str, LoadView]
+    field_numbers: Mapping[str, int]
+    newest_field: int
+    active: bool
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        """By field name, in the order of the definition."""
+        return {
+            name: Column(f"f{self.field_numbers[name]}", name, field.type, field.scale)
+            for name, field in self.definition.fields.items()
+        }
+
+    @property
+    def time(self) -> Column:
+        return self.columns[self.definition.time_field]
+
+    def layout(self, grain: Grain | None, fields: Collection[str] | None = None) -> Layout:
+        definition = self.definition
+        uses = [
+            (column, operation)
+            for name, column in self.columns.items()
+            if fields is None or name in fields or name == definition.time_field
+            for operation in definition.operations_of(name)
+        ]
+        return Layout(
+            grain=grain,
+            zone=definition.timezone,
+            time=self.time,
+            keys=tuple(column for column, operation in uses if operation == GROUPBY and column != self.time),
+            results=tuple(
+                Result(definition.result_name(column.name, operation), column, operation)
+                for column, operation in uses
+                if operation != GROUPBY
+            ),
+            weight=None if definition.weight_field is None else self.columns[definition.weight_field],
+            newest_field=self.newest_field,
+        )
+
+    def fields_at(self, rule_number: int) -> list[str]:
+        fields = self.definition.fields
+        return [name for name, field in fields.items() if not field.drop_at_rule or rule_number < field.drop_at_rule]
+
+    @cached_property
+    def children(self) -> tuple[Table, ...]:
+        """The tiers after collected that can hold rows, finest first."""
+        if not self.rules and self.definition.archived_at_grain:
+            return (Table(ARCHIVE, self.layout(self.definition.archived_at_grain)),)
+        return tuple(
+            Table(child_name(number), self.layout(rule.aggregate, self.fields_at(number)))
+            for number, rule in enumerate(self.rules, start=1)
+            if rule.aggregate
+        )
+
+    @cached_property
+    def histories(self) -> dict[str, dict[str, Table]]:
+        """By view, then scope."""
+        return {
+            name: {
+                scope: Table(
+                    f"history/{name}/{scope}",
+                    replace(self.layout(Grain(1, scope), view.fields.get(self.name)), whole_weeks=True),
+                )
+                for scope in view.scopes
+            }
+            for name, view in self.views.items()
+        }
+
+    @property
+    def tables(self) -> tuple[Table, ...]:
+        return (*self.children, *(table for scopes in self.histories.values() for table in scopes.values()))

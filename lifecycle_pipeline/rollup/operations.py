@@ -1,0 +1,89 @@
+"""Each operation: the states it needs, and how its result follows from them."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import polars as pl
+
+from lifecycle_pipeline.model.dtypes import dtype_of
+from lifecycle_pipeline.model.field import QUANTILES
+from lifecycle_pipeline.model.layout import ROWS, Layout, Result
+from lifecycle_pipeline.rollup.states import Count, Edge, Extreme, Spread, State, Sum, Weighted
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    states: tuple[State, ...]
+    stored_as: str  # the column of a table that holds the result
+    finish: pl.Expr | None = None  # None where a state is the result already
+    dtype: pl.DataType = pl.Float64()  # noqa: RUF009
+
+
+def operation_of(result: Result, layout: Layout) -> Operation:
+    column, name = result.column, result.operation
+    count, least, greatest = Count(column), Extreme(column, "min"), Extreme(column, "max")
+    stored_as = f"{column.id}__{name.lower()}"
+
+    def computed(finish: pl.Expr, *states: State) -> Operation:
+        return Operation((count, *states), stored_as, finish.cast(pl.Float64))
+
+    if name == "AVG":
+        return computed(Sum(column).value.cast(pl.Float64) / count.value, Sum(column))
+    if name in ("VARIANCE", "STDDEV"):
+        variance = pl.when(count.value > 1).then(Spread(column).value / (count.value - 1))
+        return computed(variance if name == "VARIANCE" else variance.sqrt(), least, Spread(column))
+    if name == "WAVG":
+        assert layout.weight
+        weighted = Weighted(column, layout.weight)
+        weights, total = weighted.values
+        return computed(pl.when(weights != 0).then(total / weights), weighted)
+    # The sketches need libraries that are slow to import.
+    if name in QUANTILES:
+        from lifecycle_pipeline.rollup.quantiles import Quantiles
+
+        bins = Quantiles(column)
+        # Staying within the true extremes makes a constant column exact.
+        within = bins.at(*QUANTILES[name]).clip(least.value.cast(pl.Float64), greatest.value.cast(pl.Float64))
+        return computed(within, least, greatest, bins)
+    if name == "DISTINCT":
+        from lifecycle_pipeline.rollup.distinct import Distinct
+
+        estimate = pl.when(count.value == 0).then(0).otherwise(Distinct(column).estimate()).cast(pl.Int64)
+        return Operation((count, Distinct(column)), stored_as, estimate, pl.Int64())
+    state = {
+        "COUNT": count,
+        "SUM": Sum(column),
+        "MIN": least,
+        "MAX": greatest,
+        "FIRST": Edge(column, layout.time, "first"),
+        "LAST": Edge(column, layout.time, "last"),
+    }[name]
+    return Operation((count, state), state.name, dtype=state.schema[state.name])
+
+
+@lru_cache(maxsize=256)
+def operations_of(layout: Layout) -> dict[Result, Operation]:
+    return {result: operation_of(result, layout) for result in layout.results}
+
+
+def states_of(layout: Layout) -> list[State]:
+    return list(dict.fromkeys(state for operation in operations_of(layout).values() for state in operation.states))
+
+
+@lru_cache(maxsize=256)
+def state_schema(layout: Layout) -> dict[str, pl.DataType]:
+    groups = {column.id: dtype_of(column) for column in (layout.time, *layout.keys)}
+    states = {name: dtype for state in states_of(layout) for name, dtype in state.schema.items()}
+    return groups | {ROWS: pl.Int64()} | states
+
+
+def table_schema(layout: Layout) -> dict[str, pl.DataType]:
+    """Tables keep finished results beside the states, so that SQL needs none of this logic."""
+    return state_schema(layout) | {operation.stored_as: operation.dtype for operation in operations_of(layout).values()}
+
+
+def shown_columns(layout: Layout) -> dict[str, str]:
+    """Stored names by the names that users see."""
+    groups = {column.name: column.id for column in (layout.time, *layout.keys)}
+    results = {result.name: operation.stored_as for result, operation in operations_of(layout).items()}
+    return groups | results | {ROWS: ROWS}

@@ -1,0 +1,165 @@
+"""Mergeable states. Each says how one field's values become columns, and how such columns merge."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import polars as pl
+
+from lifecycle_pipeline.model.dtypes import TIME, dtype_of, instants, unpacked
+from lifecycle_pipeline.model.layout import Column
+from lifecycle_pipeline.model.raw_rows import RawRows
+
+
+@dataclass(frozen=True)
+class State(ABC):
+    column: Column
+
+    @abstractmethod
+    def parts(self) -> dict[str, pl.DataType]:
+        """The state's columns by suffix. Expressions come in this order."""
+
+    @abstractmethod
+    def from_rows(self, rows: RawRows) -> list[pl.Expr]: ...
+
+    @abstractmethod
+    def merge(self) -> list[pl.Expr]: ...
+
+    def settle(self, aggregated: pl.Expr, places: int | None) -> pl.Expr:
+        """Work on each group's aggregate that is cheaper after grouping. `places` is set for packed floats."""
+        return aggregated
+
+    @property
+    def schema(self) -> dict[str, pl.DataType]:
+        return {f"{self.column.id}_{part}": dtype for part, dtype in self.parts().items()}
+
+    @property
+    def name(self) -> str:
+        return next(iter(self.schema))
+
+    @property
+    def value(self) -> pl.Expr:
+        return pl.col(self.name)
+
+    @property
+    def values(self) -> list[pl.Expr]:
+        return [pl.col(name) for name in self.schema]
+
+
+@dataclass(frozen=True)
+class Count(State):
+    def parts(self) -> dict[str, pl.DataType]:
+        return {"count": pl.Int64()}
+
+    def from_rows(self, rows: RawRows) -> list[pl.Expr]:
+        return [pl.col(self.column.id).count()]
+
+    def merge(self) -> list[pl.Expr]:
+        return [self.value.sum()]
+
+
+@dataclass(frozen=True)
+class _Linear(State):
+    """A state that gives the same on packed floats as on plain ones, once it is unpacked itself."""
+
+    def _stored(self, rows: RawRows) -> pl.Expr:
+        return pl.col(self.column.id) if self.column.id in rows.places else rows.values(self.column)
+
+    def settle(self, aggregated: pl.Expr, places: int | None) -> pl.Expr:
+        return aggregated if places is None else unpacked(aggregated, places)
+
+
+@dataclass(frozen=True)
+class Sum(_Linear):
+    def parts(self) -> dict[str, pl.DataType]:
+        wide: dict[str, pl.DataType] = {"integer": pl.Decimal(38, 0), "boolean": pl.Int64()}
+        return {"sum": wide.get(self.column.type, dtype_of(self.column))}
+
+    def from_rows(self, rows: RawRows) -> list[pl.Expr]:
+        # Polars lets a grouped sum wrap round silently.
+        if self.column.id in rows.places or self.column.type == "boolean":
+            return [self._stored(rows).cast(pl.Int64).sum()]
+        return [(self._stored(rows).cast(pl.Int128) if self.column.type == "integer" else self._stored(rows)).sum()]
+
+    def merge(self) -> list[pl.Expr]:
+        return [self.value.sum()]
+
+
+@dataclass(frozen=True)
+class Extreme(_Linear):
+    end: str  # min or max
+
+    def parts(self) -> dict[str, pl.DataType]:
+        return {self.end: dtype_of(self.column)}
+
+    def from_rows(self, rows: RawRows) -> list[pl.Expr]:
+        return [_extreme(self._stored(rows), self.end)]
+
+    def merge(self) -> list[pl.Expr]:
+        return [_extreme(self.value, self.end)]
+
+
+@dataclass(frozen=True)
+class Edge(State):
+    """The first or last value, with its time. Equal times are settled by value, so arrival order never matters."""
+
+    time: Column
+    edge: str  # first or last
+
+    def parts(self) -> dict[str, pl.DataType]:
+        return {self.edge: dtype_of(self.column), f"{self.edge}_at": TIME}
+
+    def from_rows(self, rows: RawRows) -> list[pl.Expr]:
+        value = rows.values(self.column)
+        return self._pick(value, pl.when(value.is_not_null()).then(instants(self.time)))
+
+    def merge(self) -> list[pl.Expr]:
+        return self._pick(*self.values)
+
+    def _pick(self, value: pl.Expr, time: pl.Expr) -> list[pl.Expr]:
+        end = "min" if self.edge == "first" else "max"
+        return [_extreme(pl.when(time == _extreme(time, end)).then(value), end), _extreme(time, end)]
+
+
+@dataclass(frozen=True)
+class Spread(State):
+    """The mean and the sum of squared deviations.
+
+    The mean is kept as its distance from the minimum: 1e9 + 0.1 itself has too few digits left to merge to 1e-9.
+    """
+
+    def parts(self) -> dict[str, pl.DataType]:
+        return {"squares": pl.Float64(), "above_min": pl.Float64()}
+
+    def from_rows(self, rows: RawRows) -> list[pl.Expr]:
+        above = self._above_minimum(rows.values(self.column))
+        return [above.var(ddof=0) * pl.col(self.column.id).count(), above.mean()]
+
+    def merge(self) -> list[pl.Expr]:
+        squares, above_own = self.values
+        count = Count(self.column).value
+        above = self._above_minimum(Extreme(self.column, "min").value) + above_own
+        mean = (count * above).sum() / count.sum()
+        return [squares.sum() + (count * (above - mean) ** 2).sum(), mean]
+
+    def _above_minimum(self, value: pl.Expr) -> pl.Expr:
+        wide = value.cast(pl.Int128) if self.column.type == "integer" else value
+        return (wide - wide.min()).cast(pl.Float64)
+
+
+@dataclass(frozen=True)
+class Weighted(State):
+    weight: Column
+
+    def parts(self) -> dict[str, pl.DataType]:
+        return {f"weight_{self.weight.id}": pl.Float64(), f"times_{self.weight.id}": pl.Float64()}
+
+    def from_rows(self, rows: RawRows) -> list[pl.Expr]:
+        value, weight = (rows.values(column).cast(pl.Float64) for column in (self.column, self.weight))
+        return [pl.when(value.is_not_null()).then(weight).sum(), (value * weight).sum()]
+
+    def merge(self) -> list[pl.Expr]:
+        return [value.sum() for value in self.values]
+
+
+def _extreme(value: pl.Expr, end: str) -> pl.Expr:
+    return value.min() if end == "min" else value.max()

@@ -1,0 +1,202 @@
+"""data.duckdb: the children and history tables, and the commits that change them.
+
+Rows are never overwritten. `_born` and `_died` hold the commits between which a row counts, so a reader can keep to
+one moment without a lock, and a commit can be taken back until it is final.
+
+Each commit also stores the statements that bring the catalog's ledger up to date. They run right after it or, if
+the process dies in between, when the file is next opened. So a move is the one DuckDB transaction.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+import polars as pl
+
+from lifecycle_pipeline.model.dtypes import TIME, sql_type
+from lifecycle_pipeline.model.errors import DamageError
+from lifecycle_pipeline.model.instants import EARLIEST, LATEST, to_datetime
+from lifecycle_pipeline.model.layout import Column, Table
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.store.files import make_folder, sync_folder
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.ledger import database_path
+from lifecycle_pipeline.store.locks import Lock
+
+LIVE = "_died IS NULL"
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "memory_limit": "600MB",
+}
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def table_sql(table: Table | str) -> str:
+    return f"data.{quoted(table if isinstance(table, str) else table.name)}"
+
+
+def as_of(commit: int) -> str:
+    return f"_born <= {commit} AND (_died IS NULL OR _died > {commit})"
+
+
+def between(time: Column, start: int = EARLIEST, end: int = LATEST) -> str:
+    def bound(instant: int) -> str:
+        moment = to_datetime(instant)
+        return f"DATE '{moment.date()}'" if time.type == "date" else f"TIMESTAMPTZ '{moment}'"
+
+    # A date stands for its midnight, so a bound within a day takes effect on the next.
+    within_day = 86_400_000_000 - 1 if time.type == "date" else 0
+    return f"{time.id} >= {bound(start + within_day)} AND {time.id} < {bound(end + within_day)}"
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(config=_SETTINGS)
+    connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return connection
+
+
+@dataclass(frozen=True)
+class _ArrowStream:
+    """Hands a frame to DuckDB without importing pyarrow, which takes longer than a small cycle."""
+
+    frame: pl.DataFrame
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.frame.__arrow_c_stream__(requested_schema)
+
+
+@contextmanager
+def registered(connection: duckdb.DuckDBPyConnection, name: str, frame: pl.DataFrame) -> Iterator[None]:
+    connection.register(name, _ArrowStream(frame))
+    yield
+    connection.unregister(name)
+
+
+def to_frame(relation: Any) -> pl.DataFrame:
+    frame = pl.DataFrame(relation)
+    zoned = [name for name, dtype in frame.schema.items() if isinstance(dtype, pl.Datetime) and dtype.time_zone]
+    return frame.with_columns(frame[name].cast(TIME) for name in zoned if frame.schema[name] != TIME)
+
+
+class Database:
+    def __init__(self, store: Store, dataset: Dataset, connection: duckdb.DuckDBPyConnection) -> None:
+        self.store = store
+        self.dataset = dataset
+        self.connection = connection
+
+    def frame(self, sql: str) -> pl.DataFrame:
+        return to_frame(self.connection.sql(sql))
+
+    def row(self, sql: str) -> tuple[Any, ...]:
+        return self.connection.execute(sql).fetchall()[0]
+
+    def read(self, table: Table, columns: Sequence[str], condition: str) -> pl.DataFrame:
+        return self.frame(f"SELECT {', '.join(columns)} FROM {table_sql(table)} WHERE {condition}")
+
+    def create(self, table: Table, schema: Mapping[str, pl.DataType]) -> None:
+        columns = ", ".join(f"{name} {sql_type(dtype)}" for name, dtype in schema.items())
+        self.connection.execute(f"CREATE TABLE {table_sql(table)} ({columns}, _born INTEGER, _died INTEGER)")
+
+    def slices(self, table: Table, condition: str, cells: int = 8_000_000) -> list[tuple[int, int]]:
+        """Ranges of time, oldest first, that each hold about so many of the cells that match."""
+        described = self.connection.execute(f"DESCRIBE {table_sql(table)}").fetchall()
+        sketches = [f" + coalesce(sum(len({name})), 0)" for name, kind, *_ in described if kind.endswith("[]")]
+        size = f"count(*) * {len(described)}{''.join(sketches)}"
+        buckets = (
+            f"SELECT epoch_us({table.layout.time.id}) AS bucket, {size} AS size "
+            f"FROM {table_sql(table)} WHERE {condition} GROUP BY ALL"
+        )
+        numbered = f"SELECT bucket, sum(size) OVER (ORDER BY bucket) // {cells} AS slice FROM ({buckets})"
+        bounds = f"SELECT min(bucket), max(bucket) + 1 FROM ({numbered}) GROUP BY slice ORDER BY 1"
+        return [(start, end) for start, end in self.connection.execute(bounds).fetchall()]
+
+    def catch_up(self) -> None:
+        """Runs the last commit's ledger statements, unless the catalog has seen them."""
+        store, dataset = self.store, self.dataset
+        commit, statements = self.row("SELECT id, statements FROM data.last_commit")
+        with store.transaction():
+            self.check_in_step(commit, ahead=1)
+            if commit > store.value("SELECT last_commit FROM datasets WHERE id = ?", dataset.id):
+                for statement in json.loads(statements):
+                    store.execute(*statement)
+            store.execute("UPDATE datasets SET last_commit = ?, committing = 0 WHERE id = ?", commit, dataset.id)
+
+    def check_in_step(self, commit: int, ahead: int = 0) -> None:
+        known = self.store.value("SELECT last_commit FROM datasets WHERE id = ?", self.dataset.id)
+        if known is None or not known <= commit <= known + ahead:
+            raise DamageError(
+                f"{database_path(self.store, self.dataset)} is at commit {commit}, but the catalog is at {known}.",
+                "They come from different times: restore the whole store from one backup.",
+            )
+
+
+@contextmanager
+def _attached(store: Store, dataset: Dataset, options: str) -> Iterator[Database]:
+    path = database_path(store, dataset)
+    with connect() as connection:
+        try:
+            if not path.exists():
+                _create_file(store, dataset, connection)
+            connection.execute(
+                f"SET temp_directory = {literal(f'{path}.tmp')}; ATTACH {literal(path)} AS data {options}"
+            )
+        except duckdb.IOException as error:
+            advice = "Close any other program that has it open, and check the disk; or restore it from a backup."
+            raise DamageError(f"{path} cannot be opened: {error}", advice) from None
+        yield Database(store, dataset, connection)
+
+
+def _create_file(store: Store, dataset: Dataset, connection: duckdb.DuckDBPyConnection) -> None:
+    path = database_path(store, dataset)
+    if store.value("SELECT last_commit FROM datasets WHERE id = ?", dataset.id) != 0:
+        raise DamageError(f"{path} is missing.", "Restore the store from a backup.")
+    make_folder(path.parent)
+    # DuckDB cannot open a file whose creation was cut short, so it gets its name only when it is whole.
+    unfinished = path.with_name("unfinished.duckdb")
+    for leftover in path.parent.glob("unfinished.duckdb*"):
+        leftover.unlink()
+    connection.execute(
+        f"ATTACH {literal(unfinished)} AS data; "
+        "CREATE TABLE data.last_commit AS SELECT 0 AS id, '[]' AS statements; CHECKPOINT data; DETACH data"
+    )
+    unfinished.rename(path)
+    sync_folder(path.parent)
+
+
+def is_committing(store: Store, dataset: Dataset) -> bool:
+    return bool(store.value("SELECT committing FROM datasets WHERE id = ?", dataset.id))
+
+
+@contextmanager
+def open_for_writing(store: Store, dataset: Dataset, activity: str) -> Iterator[Database]:
+    with Lock(store, dataset.name, "database").exclusive(activity), _attached(store, dataset, "") as database:
+        if is_committing(store, dataset):
+            database.catch_up()
+        database.check_in_step(database.row("SELECT id FROM data.last_commit")[0])
+        yield database
+
+
+@contextmanager
+def open_for_reading(store: Store, dataset: Dataset) -> Iterator[Database]:
+    """While it is open no commit happens, so the catalog's ledger agrees with it."""
+    while True:
+        with Lock(store, dataset.name, "database").shared():
+            if database_path(store, dataset).exists() and not is_committing(store, dataset):
+                with _attached(store, dataset, "(READ_ONLY)") as database:
+                    database.check_in_step(database.row("SELECT id FROM data.last_commit")[0])
+                    yield database
+                return
+        with open_for_writing(store, dataset, "recovery"):
+            pass

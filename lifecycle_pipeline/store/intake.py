@@ -1,0 +1,119 @@
+"""Accepting a batch: its files are synced first, then one catalog transaction makes all of it count."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+
+import polars as pl
+
+from lifecycle_pipeline.model.errors import RefusedError
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store.files import make_folder, sync_folder, unique_name, write_synced
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.ledger import SegmentFile, add_segment, segment_folder
+from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.parallel import in_parallel
+from lifecycle_pipeline.store.rejected import rejected_folder
+from lifecycle_pipeline.store.segments import rows_per_segment, write_segment
+
+
+@dataclass(frozen=True)
+class Receipt:
+    batch: int
+    source: str
+    rows: int
+    rejected: int
+    repeat: bool  # this content had been accepted before, as `batch`
+
+
+def find_receipt(store: Store, dataset: Dataset, content_hash: str) -> Receipt | None:
+    query = "SELECT id, source, rows, rejected FROM batches WHERE dataset = ? AND content_hash = ?"
+    return next((Receipt(*row, repeat=True) for row in store.rows(query, dataset.id, content_hash)), None)  # type: ignore[misc]
+
+
+class Intake:
+    def __init__(self, store: Store, dataset: Dataset) -> None:
+        self._store = store
+        self._dataset = dataset
+        self._segments: list[SegmentFile] = []
+        self._rejected: dict[str, int] = {}
+        self.unlisted: list[Path] = []
+
+    def add(self, frames: Iterable[pl.DataFrame]) -> None:
+        """Takes typed rows with columns named by field id. A field without values may be left out."""
+        folder = segment_folder(self._store, self._dataset)
+        make_folder(folder)
+        pieces = _recut(frames, rows_per_segment(self._dataset))
+        for file in in_parallel(lambda rows: write_segment(folder, self._dataset, rows), pieces):
+            self._segments.append(file)
+            self.unlisted.append(folder / file.file)
+
+    def reject(self, rows: pl.DataFrame) -> None:
+        """Takes unreadable rows, with the columns line, reason and text."""
+        if rows.is_empty():
+            return
+        path, buffer = rejected_folder(self._store, self._dataset) / unique_name(), BytesIO()
+        make_folder(path.parent)
+        rows.select(pl.col("line").cast(pl.Int64), pl.col("reason", "text").cast(pl.String)).write_parquet(buffer)
+        self.unlisted.append(path)
+        write_synced(path, buffer.getbuffer())
+        self._rejected[path.name] = rows.height
+
+    def accept(self, source: str, content_hash: str) -> Receipt:
+        """Call it inside `store.transaction()` to commit a source's position with the batch."""
+        store, dataset, now = self._store, self._dataset, self._store.now()
+        for folder in {path.parent for path in self.unlisted}:
+            sync_folder(folder)
+        rows, rejected = sum(file.rows for file in self._segments), sum(self._rejected.values())
+        earliest = min((file.earliest for file in self._segments), default=None)
+        latest = max((file.latest for file in self._segments), default=None)
+        with store.transaction():
+            if earlier := find_receipt(store, dataset, content_hash):
+                return earlier
+            self._check_definition_holds()
+            batch = store.execute(
+                "INSERT INTO batches VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                *(dataset.id, source, content_hash, rows, rejected, earliest, latest, now, store.who),
+            )
+            for file in self._segments:
+                add_segment(store, dataset, file, batch, batch)
+            for name, count in self._rejected.items():
+                store.execute("INSERT INTO rejected_files VALUES (?, ?, ?, ?, ?)", name, dataset.id, batch, count, now)
+            store.execute("UPDATE datasets SET accepted = accepted + ? WHERE id = ?", rows, dataset.id)
+            # Whether a failed commit took effect is not always known, so from here on only clean-up removes them.
+            self.unlisted.clear()
+        return Receipt(batch, source, rows, rejected, repeat=False)
+
+    def _check_definition_holds(self) -> None:
+        read_as, current = self._dataset, load_dataset(self._store, self._dataset.name)
+        types = {column.id: (column.type, column.scale) for column in current.columns.values()}
+        kept = all(types.get(c.id, (c.type, c.scale)) == (c.type, c.scale) for c in read_as.columns.values())
+        if not kept or (current.id, current.time.id) != (read_as.id, read_as.time.id):
+            raise RefusedError(f"The fields of '{read_as.name}' changed while the rows were read.", "Collect again.")
+
+
+@contextmanager
+def intake(store: Store, dataset: Dataset) -> Iterator[Intake]:
+    """One batch. Unless it is accepted, its files are removed again."""
+    with Lock(store, dataset.name, "writing").shared():
+        batch = Intake(store, dataset)
+        try:
+            yield batch
+        finally:
+            for path in batch.unlisted:
+                path.unlink(missing_ok=True)
+
+
+def _recut(frames: Iterable[pl.DataFrame], size: int) -> Iterator[pl.DataFrame]:
+    waiting: list[pl.DataFrame] = []
+    for frame in frames:
+        waiting.append(frame)
+        if sum(part.height for part in waiting) >= size:
+            *whole, rest = pl.concat(waiting, how="diagonal").iter_slices(size)
+            yield from whole
+            waiting = [rest]
+    if any(part.height for part in waiting):
+        yield pl.concat(waiting, how="diagonal")

@@ -1,0 +1,54 @@
+"""Arranges a segment's rows so that they are small on disk and quick to aggregate. No value changes."""
+
+import polars as pl
+
+from lifecycle_pipeline.model.resolved import Dataset
+
+_SAMPLE_ROWS = 512
+_MOST_PLACES = 6
+# Below this, arranging rows costs more than it saves.
+_SMALL_SEGMENT = 2000
+
+
+def pack(rows: pl.DataFrame, dataset: Dataset) -> tuple[pl.DataFrame, dict[str, int]]:
+    """The frame to store, and the decimal places of the floats that it holds as whole numbers."""
+    if rows.height < _SMALL_SEGMENT:
+        return rows, {}
+    sample = rows.gather_every(max(1, rows.height // _SAMPLE_ROWS))
+    columns, places = [], {}
+    for values in rows.iter_columns():
+        if values.dtype == pl.Float64 and (whole := _as_whole_numbers(values, sample[values.name])):
+            values, places[values.name] = whole
+        elif values.dtype == pl.String and _repeats(sample[values.name]):
+            values = values.cast(pl.Categorical)
+        columns.append(values)
+    return _clustered(pl.DataFrame(columns), dataset), places
+
+
+def _repeats(sample: pl.Series) -> bool:
+    return sample.n_unique() < 0.97 * len(sample)
+
+
+def _as_whole_numbers(values: pl.Series, sample: pl.Series) -> tuple[pl.Series, int] | None:
+    """Measurements mostly have few decimals, and Parquet packs whole numbers far better than floats."""
+    places = next((count for count in range(_MOST_PLACES + 1) if (sample.round(count) == sample).all()), None)
+    if places is None:
+        return None
+    whole = (values * 10.0**places).round().cast(pl.Int32, strict=False)
+    if whole.null_count() != values.null_count() or not (values.round(places) == values).all():
+        return None
+    return whole, places
+
+
+def _clustered(rows: pl.DataFrame, dataset: Dataset) -> pl.DataFrame:
+    """Brings rows with equal indexed fields together, in their order of arrival."""
+    indexed = [dataset.columns[name].id for name in dataset.definition.indexed_fields]
+    # Text that hardly repeats would only scatter the rows.
+    codes = [pl.col(name).to_physical() for name in indexed if name in rows.columns and rows.schema[name] != pl.String]
+    if not codes:
+        return rows
+    # One integer sorts much faster than several columns: 20 bits of the first field, 22 of the rest, 22 of position.
+    first = codes[0].hash() // 2**44 * 2**44
+    rest = sum((code.hash(seed) // 2**42 for seed, code in enumerate(codes[1:])), pl.lit(0, pl.UInt64)) % 2**22
+    order = (first + rest * 2**22 + pl.int_range(pl.len(), dtype=pl.UInt64)).sort() % 2**22
+    return rows.rechunk()[rows.select(order.cast(pl.UInt32)).to_series()] if rows.height <= 2**22 else rows

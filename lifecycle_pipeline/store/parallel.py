@@ -1,0 +1,25 @@
+"""Work on several segments at once, in bounded memory."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+# Polars spreads each piece over the cores too. These threads only fill the gaps between its parallel stretches.
+WORKERS = max(2, min(4, os.cpu_count() or 1))
+
+
+def in_parallel(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
+    """Like `map`, and never more than a few items ahead of the consumer."""
+    with ThreadPoolExecutor(WORKERS) as pool:
+        running: deque[Future[Outcome]] = deque()
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > WORKERS:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

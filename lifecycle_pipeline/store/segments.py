@@ -1,0 +1,94 @@
+"""Segments: immutable Parquet files of raw rows, with columns named by field id."""
+
+import io
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+import xxhash
+
+from lifecycle_pipeline.model.dtypes import dtype_of, instants
+from lifecycle_pipeline.model.errors import DamageError
+from lifecycle_pipeline.model.instants import EARLIEST, LATEST
+from lifecycle_pipeline.model.layout import Column
+from lifecycle_pipeline.model.raw_rows import RawRows
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.store.files import unique_name, write_synced
+from lifecycle_pipeline.store.ledger import Segment, SegmentFile
+from lifecycle_pipeline.store.packing import pack
+
+BATCH = "_batch"
+_CELLS_PER_SEGMENT = 7_000_000
+
+
+def rows_per_segment(dataset: Dataset) -> int:
+    return max(10_000, min(1_000_000, _CELLS_PER_SEGMENT // len(dataset.columns)))
+
+
+def write_segment(folder: Path, dataset: Dataset, rows: pl.DataFrame) -> SegmentFile:
+    """Writes at least one row. The file counts for nothing until its folder is synced and the ledger lists it."""
+    packed, places = pack(rows, dataset)
+    buffer = io.BytesIO()
+    packed.write_parquet(buffer, compression="zstd", compression_level=1, statistics=False, row_group_size=rows.height)
+    content, name = buffer.getbuffer(), unique_name()
+    write_synced(folder / name, content)
+    instant = instants(dataset.time)
+    earliest, latest = rows.select(earliest=instant.min(), latest=instant.max()).row(0)
+    columns = json.dumps({name: places.get(name) for name in packed.columns}, sort_keys=True)
+    return SegmentFile(name, rows.height, len(content), xxhash.xxh3_64_hexdigest(content), columns, earliest, latest)
+
+
+def checked_content(folder: Path, segment: SegmentFile) -> bytes:
+    path, advice = folder / segment.file, "Put the file back from a backup; 'lifecycle verify' checks the rest."
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise DamageError(f"The segment {path} ({segment.rows:,} rows) is missing.", advice) from None
+    if xxhash.xxh3_64_hexdigest(content) != segment.checksum:
+        raise DamageError(f"The segment {path} ({segment.rows:,} rows) does not match its checksum.", advice)
+    return content
+
+
+def read_segment(
+    folder: Path,
+    segment: Segment,
+    time: Column,
+    columns: Sequence[Column],
+    start: int = EARLIEST,
+    end: int = LATEST,
+    *,
+    retired_too: bool = False,
+) -> RawRows:
+    """The live rows from `start` up to `end`, with each row's batch in `_batch`."""
+    stored = segment.stored_columns
+    frame = pl.scan_parquet(checked_content(folder, segment))
+    start = start if retired_too else max(start, segment.live_from)
+    if start > segment.earliest:
+        frame = frame.filter(instants(time) >= start)
+    if end <= segment.latest:
+        frame = frame.filter(instants(time) < end)
+    # A column that is absent was added later, or had no values.
+    absent = [pl.lit(None, dtype_of(column)).alias(column.id) for column in columns if column.id not in stored]
+    batch = pl.lit(segment.first_batch, pl.Int64) + (pl.col(BATCH) if BATCH in stored else 0)
+    places = {name: count for name, count in stored.items() if count is not None}
+    earliest = max(start, segment.earliest)
+    frame = frame.with_columns(*absent, batch.alias(BATCH))
+    return RawRows(frame, earliest, max(earliest, min(end - 1, segment.latest)), places)
+
+
+def plain_rows(folder: Path, dataset: Dataset, segment: Segment, start: int = EARLIEST) -> pl.DataFrame:
+    """What the file holds from `start` on, retired or not, ready to be written again as the same segment."""
+    columns = list(dataset.columns.values())
+    rows = read_segment(folder, segment, dataset.time, columns, start, retired_too=True)
+    batch = [pl.col(BATCH) - segment.first_batch] if segment.last_batch > segment.first_batch else []
+    return rows.frame.select(*(rows.values(column) for column in columns), *batch).collect()
+
+
+def remainder(folder: Path, segment: Segment, time: Column, cutoff: int) -> tuple[int, int]:
+    """The earliest time and the number of the rows that stay live when those before the cutoff leave."""
+    if segment.latest < cutoff:
+        return segment.latest + 1, 0
+    staying = read_segment(folder, segment, time, [], cutoff).frame
+    live_from, live_rows = staying.select(instants(time).min(), pl.len()).collect().row(0)
+    return live_from, live_rows

@@ -1,0 +1,102 @@
+"""The right answers, from raw rows by the plainest means. Shares no code with the product."""
+
+import math
+import statistics
+from collections import defaultdict
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from fractions import Fraction
+from functools import cache
+from zoneinfo import ZoneInfo
+
+MINUTE = timedelta(minutes=1)
+
+
+def _label(moment, grain, zone, split_weeks):
+    """Equal for two instants exactly if they share a bucket."""
+    count, unit = int(grain.split()[0]), grain.split()[1].removesuffix("s")
+    local = moment.astimezone(ZoneInfo(zone))
+    if unit == "minute" or (unit, count) == ("hour", 1):
+        return local.date(), local.hour, local.minute // (count if unit == "minute" else 60), local.utcoffset()
+    return {
+        "hour": (local.date(), local.hour // count),
+        "day": local.date(),
+        "week": (local.isocalendar()[:2], local.month if split_weeks else 0),
+        "month": (local.year, local.month),
+        "quarter": (local.year, (local.month - 1) // 3),
+        "year": local.year,
+    }[unit]
+
+
+@cache
+def _bucket_of_minute(moment, grain, zone, split_weeks):
+    label = _label(moment, grain, zone, split_weeks)
+    for step in (timedelta(days=8), timedelta(hours=4), 15 * MINUTE, MINUTE):
+        while _label(moment - step, grain, zone, split_weeks) == label:
+            moment -= step
+    return moment
+
+
+def bucket(moment, grain, zone="UTC", split_weeks=True):
+    """Walks back in time for as long as the local clock shows the same period."""
+    if not isinstance(moment, datetime):
+        return bucket(datetime(moment.year, moment.month, moment.day, tzinfo=UTC), grain, "UTC", split_weeks).date()
+    return _bucket_of_minute(moment.astimezone(UTC).replace(second=0, microsecond=0), grain, zone, split_weeks)
+
+
+def result(operation, rows, field, time="t", weight=None):
+    rows = [row for row in rows if row.get(field) is not None]
+    values = [row[field] for row in rows]
+    if operation in ("COUNT", "DISTINCT"):
+        return len(values if operation == "COUNT" else set(values))
+    if not values:
+        return None
+    if operation in ("MIN", "MAX"):
+        return min(values) if operation == "MIN" else max(values)
+    if operation in ("FIRST", "LAST"):
+        return (min if operation == "FIRST" else max)((row[time], row[field]) for row in rows)[1]
+    if operation == "SUM":
+        return math.fsum(values) if isinstance(values[0], float) else sum(values)
+    if operation == "AVG":
+        return float(sum(map(Fraction, values)) / len(values))
+    if operation in ("VARIANCE", "STDDEV"):
+        variance = float(statistics.variance(map(Fraction, values))) if len(values) > 1 else None
+        return math.sqrt(variance) if variance and operation == "STDDEV" else variance
+    if operation == "WAVG":
+        pairs = [(Fraction(row[field]), Fraction(row[weight])) for row in rows if row.get(weight) is not None]
+        total = sum(w for _, w in pairs)
+        return float(sum(value * w for value, w in pairs) / total) if total else None
+    share = Fraction(1, 2) if operation == "MEDIAN" else Fraction(operation[1:].replace("_", ".")) / 100
+    return Near(sorted(values)[math.floor(share * (len(values) - 1))])
+
+
+class Near(float):
+    """A percentile: right to within 1%."""
+
+
+def aggregate(rows, grain, results, keys=(), zone="UTC", time="t", weight=None, split_weeks=True):
+    """`results` maps a column's name to (field, operation). Gives rows by (bucket, *keys)."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[bucket(row[time], grain, zone, split_weeks), *(row.get(key) for key in keys)].append(row)
+    return {
+        group: {name: result(operation, members, field, time, weight) for name, (field, operation) in results.items()}
+        | {"_rows": len(members)}
+        for group, members in groups.items()
+    }
+
+
+def same(found, expected):
+    if found is None or expected is None or isinstance(expected, int | Decimal | str | date):
+        return found == expected
+    return math.isclose(found, expected, rel_tol=0.01 if isinstance(expected, Near) else 1e-9, abs_tol=1e-11)
+
+
+def assert_rows(frame, expected, keys=(), time="t"):
+    """The frame has exactly the expected groups, each once, with the expected values."""
+    found = {(row[time], *(row[key] for key in keys)): row for row in frame.to_dicts()}
+    assert len(found) == frame.height, "a group appears twice"
+    assert found.keys() == expected.keys(), (found.keys() - expected.keys(), expected.keys() - found.keys())
+    for group, values in expected.items():
+        for name, value in values.items():
+            assert same(found[group][name], value), (group, name, found[group][name], value)
