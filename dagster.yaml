@@ -1,0 +1,1 @@
+lifecycle_pipeline/orchestration/dagster.yaml

@@ -1,0 +1,43 @@
+"""demo and up."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lifecycle_pipeline.cli.terminal import open_store, say
+
+app = typer.Typer()
+_PANEL = "Start"
+
+Port = Annotated[int, typer.Option("--port", "-p", min=1, max=65535, help="The port of Dagster's web UI, on loopback.")]
+
+
+@app.command(rich_help_panel=_PANEL)
+def demo(
+    port: Port = 3000,
+    folder: Annotated[Path, typer.Option(help="Where the demo keeps its own store.")] = Path("lifecycle_demo"),
+) -> None:
+    """Generate a few datasets in a store of their own, and watch Dagster age them.
+
+    Example: lifecycle demo
+    """
+    from shlex import quote
+
+    from lifecycle_pipeline.actions.demo import prepare_demo
+    from lifecycle_pipeline.cli.supervisor import serve
+
+    store = prepare_demo(folder, say)
+    say(f"In another terminal, try: LIFECYCLE_HOME={quote(str(folder))} lifecycle status")
+    serve(store, port)
+
+
+@app.command(rich_help_panel=_PANEL)
+def up(port: Port = 3000) -> None:
+    """Start Dagster's web UI and daemon on your store. Its sensors collect and age what is due.
+
+    Example: lifecycle up --port 3000
+    """
+    from lifecycle_pipeline.cli.supervisor import serve
+
+    serve(open_store(), port)

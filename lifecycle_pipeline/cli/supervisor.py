@@ -1,0 +1,133 @@
+"""Dagster's web UI and daemon as processes of their own, which start and stop together."""
+
+import logging
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+from typing import BinaryIO
+
+import psutil
+
+import lifecycle_pipeline
+from lifecycle_pipeline.cli.terminal import say
+from lifecycle_pipeline.model.errors import RefusedError
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.locks import Lock
+
+HOST = "127.0.0.1"
+_SETTINGS = Path(lifecycle_pipeline.__file__).with_name("orchestration") / "dagster.yaml"
+_WORKSPACE = "load_from:\n  - python_module: {module_name: lifecycle_pipeline.definitions, location_name: lifecycle}\n"
+_STOP_SECONDS = 15
+
+
+def serve(store: Store, port: int) -> None:
+    """Runs until Ctrl-C or SIGTERM, and leaves no process behind."""
+    url, lock = f"http://{HOST}:{port}", Lock(store, "store", "dagster")
+    if running := lock.activity():
+        raise RefusedError(f"Dagster is running on this store already: {running}.", "Use that one, or stop it first.")
+    _check_free(port)
+    with lock.exclusive(url):
+        home = _dagster_home(store)
+        environment = {
+            "LIFECYCLE_HOME": str(store.home),
+            "DAGSTER_HOME": str(home),
+            "DAGSTER_DISABLE_TELEMETRY": "1",
+            "PYTHONWARNINGS": "ignore",
+        }
+        dagster = ["dagster", "dev", "--host", HOST, "--port", str(port), "--log-level", "warning"]
+        say(f"Starting Dagster on {store.home} ...")
+        _supervise([dagster], environment, home, port, lambda: say(f"Dagster is at {url}. Ctrl-C stops it."))
+
+
+def _check_free(port: int) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        problem = f"Port {port} cannot be used: {os.strerror(error.errno or 0)}."
+        raise RefusedError(problem, "Choose another with --port.") from None
+
+
+def _dagster_home(store: Store) -> Path:
+    home = store.home / "dagster"
+    home.mkdir(exist_ok=True)
+    if not (home / _SETTINGS.name).exists():
+        shutil.copyfile(_SETTINGS, home / _SETTINGS.name)
+    (home / "workspace.yaml").write_text(_WORKSPACE)
+    return home
+
+
+def _supervise(
+    modules: Sequence[Sequence[str]], environment: Mapping[str, str], folder: Path, port: int, ready: Callable[[], None]
+) -> None:
+    stopping = threading.Event()
+    # With a handler here, the processes also start with SIGINT working, which a shell turns off in the background.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: stopping.set())
+    log = folder / "server.log"
+    with _rotating(log) as output:
+        processes = [
+            subprocess.Popen(
+                [sys.executable, "-m", *module],
+                env={**os.environ, **environment},
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+            for module in modules
+        ]
+    family: set[psutil.Process] = set()
+    announced = False
+    try:
+        while not stopping.wait(0.5 if not announced else 2):
+            # Remembered, because a process whose parent has died can no longer be found from here.
+            family = {each for each in family if each.is_running()} | _descendants()
+            if any(process.poll() is not None for process in processes) and not stopping.is_set():
+                raise RefusedError("A server stopped by itself.", f"{log} says why.", changed="No row is lost.")
+            if not announced and (announced := _is_listening(port)):
+                ready()
+    finally:
+        _stop(family | _descendants())
+
+
+def _rotating(path: Path) -> BinaryIO:
+    """A pipe into a log file of bounded size. Dagster prints every event of every run."""
+    reading, writing = os.pipe()
+    logger = logging.Logger(path.name)
+    logger.addHandler(RotatingFileHandler(path, maxBytes=5_000_000, backupCount=1, encoding="utf-8"))
+
+    def copy() -> None:
+        for line in os.fdopen(reading, errors="replace"):
+            logger.info(line.rstrip())
+
+    threading.Thread(target=copy, daemon=True).start()
+    return os.fdopen(writing, "wb")
+
+
+def _descendants() -> set[psutil.Process]:
+    return set(psutil.Process().children(recursive=True))
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+def _stop(family: set[psutil.Process]) -> None:
+    say("Stopping ...")
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(signal.SIGINT)
+    _, remaining = psutil.wait_procs(family, timeout=_STOP_SECONDS)
+    for process in {*remaining, *_descendants()}:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()

@@ -1,0 +1,66 @@
+"""The catalog as it was when the code location loaded. Definitions are built from this, never from the live store."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
+from pydantic import TypeAdapter
+
+from lifecycle_pipeline.model.errors import LifecycleError, NotFoundError
+from lifecycle_pipeline.model.load_view import LoadView
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.store.catalog import dataset_names, load_dataset
+from lifecycle_pipeline.store.home import Store
+
+_PIN = "lifecycle_blueprint"
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """It gives names and shapes. A run or a tick reads states, such as `active`, from the store."""
+
+    fingerprint: str = ""
+    datasets: dict[str, Dataset] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)  # the reason, by dataset
+
+    @property
+    def views(self) -> dict[str, LoadView]:
+        return {name: view for dataset in self.datasets.values() for name, view in dataset.views.items()}
+
+
+def catalog_fingerprint() -> str:
+    """Changes with any definition. Empty while there is no store."""
+    try:
+        return _fingerprint(Store())
+    except NotFoundError:
+        return ""
+
+
+def _fingerprint(store: Store) -> str:
+    rows = store.rows("SELECT kind, name, body FROM definitions ORDER BY kind, name")
+    return hashlib.sha256(repr([tuple(row) for row in rows]).encode()).hexdigest()
+
+
+def _read_catalog() -> Blueprint:
+    try:
+        store = Store()
+    except NotFoundError:
+        return Blueprint()
+    with store.transaction(read_only=True):
+        blueprint = Blueprint(_fingerprint(store))
+        for name in dataset_names(store):
+            try:
+                blueprint.datasets[name] = load_dataset(store, name)
+            except LifecycleError as error:
+                blueprint.unreadable[name] = error.problem
+    return blueprint
+
+
+def load_blueprint() -> Blueprint:
+    """A worker gets the blueprint that its run was launched from, as a newer one might lack the run's steps."""
+    loading, as_json = DefinitionsLoadContext.get(), TypeAdapter(Blueprint)
+    pinned = loading.load_type == DefinitionsLoadType.RECONSTRUCTION and loading.reconstruction_metadata.get(_PIN)
+    blueprint = as_json.validate_json(pinned) if pinned else _read_catalog()
+    text = pinned or as_json.dump_json(blueprint, exclude_defaults=True).decode()
+    loading.add_to_pending_reconstruction_metadata(_PIN, text)
+    return blueprint

@@ -1,0 +1,22 @@
+"""The one place where Dagster's definitions are put together."""
+
+from collections.abc import Callable
+
+import dagster as dg
+
+from lifecycle_pipeline.orchestration import chains, housekeeping, launching, reloading
+from lifecycle_pipeline.orchestration.blueprint import Blueprint, load_blueprint
+
+BUILDERS: tuple[Callable[[Blueprint], dg.Definitions], ...] = (
+    chains.build,
+    launching.build,
+    reloading.build,
+    housekeeping.build,
+)
+
+
+def build_definitions() -> dg.Definitions:
+    blueprint = load_blueprint()
+    # A process for each step would cost more than a small cycle. Polars uses every core as it is.
+    in_process = dg.Definitions(executor=dg.in_process_executor)
+    return dg.Definitions.merge(in_process, *(build(blueprint) for build in BUILDERS))

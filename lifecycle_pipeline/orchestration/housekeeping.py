@@ -1,0 +1,54 @@
+"""Keeping the store and Dagster's own records in order."""
+
+import dagster as dg
+
+from lifecycle_pipeline.actions.tidy import is_untidy, tidy
+from lifecycle_pipeline.model.errors import LifecycleError, RefusedError
+from lifecycle_pipeline.orchestration.blueprint import Blueprint
+from lifecycle_pipeline.orchestration.dead_runs import free_dead_runs
+from lifecycle_pipeline.orchestration.sensing import UNFINISHED, current_datasets, running_sensor, sparing_others
+from lifecycle_pipeline.orchestration.use_cases import use_case_job
+from lifecycle_pipeline.store.home import Store
+
+
+class CleanUpConfig(dg.Config):
+    datasets: list[str]
+
+
+def clean_up(store: Store, config: CleanUpConfig) -> str:
+    """Gives back the space of rows that are past their undo window. Every cycle does so too."""
+    problems = []
+    for name in config.datasets:
+        try:
+            tidy(store, name)
+        except LifecycleError as error:
+            problems.append(f"'{name}': {error.problem}")
+    if problems:
+        raise RefusedError("\n".join(problems), changed="Any other datasets were cleaned up.")
+    return f"Cleaned up {', '.join(config.datasets)}."
+
+
+def build(blueprint: Blueprint) -> dg.Definitions:
+    job = use_case_job(clean_up, blueprint)
+
+    @running_sensor(seconds=300, job=job)
+    def give_space_back(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        """Cleans up datasets whose undo window has passed with no cycle to do it."""
+        untidy, problems = [], list[str]()
+        if blueprint.datasets and not context.instance.get_runs(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED)):
+            store = Store()
+            for dataset in current_datasets(store, blueprint):
+                with sparing_others(context, dataset.name, problems):
+                    untidy += [dataset.name] if is_untidy(store, dataset) else []
+        if untidy:
+            return dg.RunRequest(run_config={"datasets": untidy})
+        return dg.SkipReason(" ".join(["There is nothing to clean up.", *problems]))
+
+    @running_sensor(seconds=30)
+    def keep_run_history(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        """Fails runs whose process is gone, so that their work is launched again."""
+        origin = context.code_location_origin
+        freed = free_dead_runs(context.instance, origin.location_name if origin else None)
+        return dg.SkipReason(f"Runs freed: {freed}.")
+
+    return dg.Definitions(jobs=[job], sensors=[give_space_back, keep_run_history])

@@ -1,0 +1,85 @@
+"""The sensors that launch what is due. Each serves all datasets, as every sensor costs time even when idle."""
+
+import time
+from collections.abc import Callable
+from itertools import takewhile
+
+import dagster as dg
+
+from lifecycle_pipeline.actions.status import due_rules
+from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
+from lifecycle_pipeline.orchestration.blueprint import Blueprint
+from lifecycle_pipeline.orchestration.runs import DATASET_TAG, TASK_TAG
+from lifecycle_pipeline.orchestration.sensing import UNFINISHED, current_datasets, running_sensor, sparing_others
+from lifecycle_pipeline.orchestration.tiers import tier_key, tier_names
+from lifecycle_pipeline.store.home import Store
+
+_FIRST_RETRY_SECONDS = 30
+_MOST_DOUBLINGS = 5
+
+
+def build(blueprint: Blueprint) -> dg.Definitions:
+    if not blueprint.datasets:
+        return dg.Definitions()
+    keys = [tier_key(name, tier) for name, dataset in blueprint.datasets.items() for tier in tier_names(dataset)]
+    job = dg.define_asset_job(
+        "collect_and_age",
+        dg.AssetSelection.assets(*keys),
+        description="Collects from the sources and runs the rules. Sensors launch the part of it that is due.",
+    )
+
+    @running_sensor(seconds=10, job=job)
+    def collect_new_rows(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """Collects for each dataset whose sources have something new."""
+        return _launch(context, blueprint, "collect", _tiers_with_news, "No source has anything new.")
+
+    @running_sensor(seconds=10, job=job)
+    def age_due_rows(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """Runs the rules of active datasets when rows have passed their cutoff, as often as `every` allows."""
+        return _launch(context, blueprint, "cycle", _tiers_due, "No rule is due.")
+
+    return dg.Definitions(jobs=[job], sensors=[collect_new_rows, age_due_rows])
+
+
+def _tiers_with_news(store: Store, dataset: Dataset) -> list[str]:
+    if not dataset.definition.sources:
+        return []
+    from lifecycle_pipeline.actions.collect_sources import has_news
+
+    return [COLLECTED] if has_news(store, dataset) else []
+
+
+def _tiers_due(store: Store, dataset: Dataset) -> list[str]:
+    return [child_name(number) for number in due_rules(store, dataset)]
+
+
+def _launch(
+    context: dg.SensorEvaluationContext,
+    blueprint: Blueprint,
+    task: str,
+    wanted: Callable[[Store, Dataset], list[str]],
+    idle: str,
+) -> dg.SensorResult:
+    # Read before the store: a run that ends in between would otherwise be launched again, with nothing to do.
+    under_way = context.instance.get_runs(dg.RunsFilter(statuses=UNFINISHED, tags={TASK_TAG: task}))
+    busy = {run.tags.get(DATASET_TAG) for run in under_way}
+    store, requests, problems = Store(), [], list[str]()
+    for dataset in current_datasets(store, blueprint):
+        tags = {DATASET_TAG: dataset.name, TASK_TAG: task}
+        with sparing_others(context, dataset.name, problems):
+            tiers = [] if dataset.name in busy else wanted(store, dataset)
+            if tiers and not _resting(context.instance, store, dataset, tags):
+                keys = [tier_key(dataset.name, tier) for tier in tiers]
+                requests.append(dg.RunRequest(asset_selection=keys, tags=tags))
+    return dg.SensorResult(requests) if requests else dg.SensorResult(skip_reason=" ".join([idle, *problems]))
+
+
+def _resting(instance: dg.DagsterInstance, store: Store, dataset: Dataset, tags: dict[str, str]) -> bool:
+    """After each failure in a row the wait doubles, until someone does something to the dataset."""
+    latest = instance.get_run_records(dg.RunsFilter(tags=tags), limit=_MOST_DOUBLINGS + 1)
+    failed = list(takewhile(lambda record: record.dagster_run.status == dg.DagsterRunStatus.FAILURE, latest))
+    if not failed:
+        return False
+    ended = failed[0].update_timestamp.timestamp()
+    touched = store.value("SELECT max(at) / 1e6 FROM log WHERE dataset = ?", dataset.id) or 0
+    return touched <= ended and 0 <= time.time() - ended < _FIRST_RETRY_SECONDS * 2 ** (len(failed) - 1)

@@ -1,0 +1,27 @@
+"""Markdown for descriptions and metadata, in which users' text stays text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+
+class Markup(str):
+    """Markdown already, so it is not escaped again."""
+
+
+def escaped(value: object) -> Markup:
+    """One line that shows the value as it is. None shows as nothing."""
+    if isinstance(value, Markup):
+        return value
+    text = "" if value is None else f"{value:,}" if type(value) is int else " ".join(str(value).split())
+    text = re.sub(r"[\\`*\[\]<>|#&~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]", r"\\\g<0>", text)
+    return Markup(re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", text))
+
+
+def asset_link(text: object, *key: str) -> Markup:
+    return Markup(f"[{escaped(text)}](/assets/{'/'.join(key)})")
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
+    """Escapes each cell that is not Markup."""
+    lines = [columns, [Markup("---")] * len(columns), *rows]
+    return Markup("\n".join(f"| {' | '.join(map(escaped, line))} |" for line in lines))
