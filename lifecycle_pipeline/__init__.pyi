@@ -3,9 +3,13 @@ from .actions.activation import deactivate as deactivate
 from .actions.activation import restart as restart
 from .actions.apply import apply as apply
 from .actions.apply import export as export
+from .actions.chart import draw_chart as draw_chart
 from .actions.collect import collect as collect
 from .actions.cycle import run as run
 from .actions.preview import plan as plan
+from .actions.publish import publish as publish
+from .actions.query import query as query
+from .actions.query import query_batches as query_batches
 from .actions.sql import sql as sql
 from .actions.status import status as status
 from .model.errors import LifecycleError as LifecycleError

@@ -83,9 +83,9 @@ def _after_cycle(store: Store, dataset: Dataset) -> None:
     try:
         tidy_locked(store, dataset)
         if dataset.definition.publish:
-            from lifecycle_pipeline.actions.publish import publish
+            from lifecycle_pipeline.actions.publish import publish_after_cycle
 
-            publish(store, dataset.name)
+            publish_after_cycle(store, dataset)
     except LifecycleError as error:
         log(store, dataset.id, f"After the cycle: {error.problem}", "ERROR")
         error.changed = "The cycle itself is complete."

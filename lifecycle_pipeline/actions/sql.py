@@ -1,8 +1,6 @@
 """Users' own SQL: read-only, confined to one dataset, and limited in memory and time."""
 
-import itertools
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +8,7 @@ from pathlib import Path
 import duckdb
 import polars as pl
 
+from lifecycle_pipeline.actions.sandbox import DEFAULT_MEMORY, DEFAULT_SECONDS, confine, limited
 from lifecycle_pipeline.actions.sql_views import collected_view, rejected_view, table_views
 from lifecycle_pipeline.actions.tables import conform_now
 from lifecycle_pipeline.model.errors import DamageError, InputError
@@ -20,8 +19,7 @@ from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import live_segments, segment_folder, stored_tables
 from lifecycle_pipeline.store.locks import Lock
 
-DEFAULT_MEMORY = "1GB"
-DEFAULT_SECONDS = 60.0
+_ADVICE = "It must be one SELECT over collected, rule_1 ..., rejected or history_VIEW."
 _BATCH_ROWS = 250_000
 
 
@@ -40,7 +38,10 @@ def sql_batches(
         raise InputError(f"{timeout:g} seconds is not a time limit.", "Give a number from 1 to 1000000.")
     with tempfile.TemporaryDirectory(prefix="lifecycle-") as scratch:
         waiting: list[Path] = []
-        with _confined(store, dataset, Path(scratch), memory) as connection, _limited(connection, timeout, memory):
+        with (
+            _confined(store, dataset, Path(scratch), memory) as connection,
+            limited(connection, timeout, memory, _ADVICE),
+        ):
             # query() takes one SELECT and nothing else, however the text is dressed up.
             reader = connection.sql(f"FROM query({literal(text)})").to_arrow_reader(_BATCH_ROWS)
             for field in reader.schema:
@@ -49,7 +50,7 @@ def sql_batches(
                         f"The column '{field.name}' has a type that no output format has.", "Cast it to VARCHAR."
                     )
             first = to_frame(next(reader, None) or reader.schema.empty_table())
-            for number, batch in zip(itertools.count(), reader):
+            for number, batch in enumerate(reader):
                 waiting.append(Path(scratch, f"{number}.arrow"))
                 to_frame(batch).write_ipc(waiting[-1], compression="lz4")
         yield first
@@ -79,41 +80,9 @@ def _create_views_and_lock(database: Database, scratch: Path, memory: str) -> No
     rejected, paths = rejected_view(store, dataset, folder)
     views = {COLLECTED: collected_view(dataset, collected, segments), "rejected": rejected} | table_views(dataset)
     paths += [collected / segment.file for segment in segments]
-    try:
-        connection.execute(f"SET memory_limit = {literal(memory)}")
-    except duckdb.Error:
-        raise InputError(f"'{memory}' is not an amount of memory.", "Write it as 500MB or 4GB.") from None
-    connection.execute(
-        f"SET temp_directory = ''; SET allowed_paths = [{', '.join(map(literal, paths))}]; "
-        "SET enable_external_access = false; SET lock_configuration = true"
-    )
+    confine(connection, memory, paths)
     try:
         for view, select in views.items():
             connection.execute(f"CREATE VIEW {quoted(view)} AS {select}")
     except (duckdb.IOException, duckdb.InvalidInputException) as error:
         raise DamageError(f"A file of '{dataset.name}' cannot be read: {error}", "Run 'lifecycle verify'.") from None
-
-
-@contextmanager
-def _limited(connection: duckdb.DuckDBPyConnection, timeout: float, memory: str) -> Iterator[None]:
-    late = threading.Event()
-
-    def interrupt() -> None:
-        late.set()
-        connection.interrupt()
-
-    timer = threading.Timer(timeout, interrupt)
-    timer.start()
-    try:
-        yield
-    # Once rows stream, DuckDB's errors arrive through Arrow as OSError.
-    except (duckdb.Error, OSError, pl.exceptions.PolarsError) as error:
-        if late.is_set():
-            raise InputError(f"The query passed its time limit of {timeout:g} s.", "Raise it with --timeout.") from None
-        if "Out of Memory" in str(error):
-            raise InputError(f"The query passed its memory cap of {memory}.", "Raise it with --memory.") from None
-        cause = str(error).partition("\n\nLINE")[0]
-        advice = "It must be one SELECT over collected, rule_1 ..., rejected or history_VIEW."
-        raise InputError(f"The query failed: {cause}", advice) from None
-    finally:
-        timer.cancel()

@@ -13,6 +13,7 @@ import typer
 
 from lifecycle_pipeline.cli.terminal import printable, say
 from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.sizes import size_text
 
 if TYPE_CHECKING:
     import polars as pl
@@ -61,14 +62,6 @@ def print_records(records: Sequence[Mapping[str, Any]], columns: Sequence[str], 
         print_frames(
             [pl.DataFrame({name: [record[name] for record in records] for name in columns}, strict=False)], output
         )
-
-
-def size_text(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if abs(size) < 1000:
-            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:.1f} TB"
 
 
 def _time_text(value: Any) -> Any:

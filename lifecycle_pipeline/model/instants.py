@@ -1,7 +1,7 @@
 """Instants are whole microseconds since 1970 UTC inside the product, and aware datetimes at its edges."""
 
 import re
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import cache
 from typing import Annotated
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
@@ -57,13 +57,24 @@ def _check_zone(name: str) -> str:
 ZoneName = Annotated[str, AfterValidator(_check_zone)]
 
 
-def parse_instant(value: datetime | str, zone: str = "UTC") -> int:
+def parse_instant(value: date | str, zone: str = "UTC") -> int:
     """A time given as an argument. Without an offset it is read in `zone`."""
     try:
-        moment = value if isinstance(value, datetime) else datetime.fromisoformat(value.strip())
+        moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value).strip())
     except ValueError:
         raise InputError(f"'{value}' is not a time.", "Write it as 2024-01-31 or 2024-01-31T12:00:00Z.") from None
     instant = to_instant(moment if moment.tzinfo else moment.replace(tzinfo=zone_named(zone)))
     if not EARLIEST <= instant <= LATEST:
         raise InputError(f"'{value}' is out of range.", "Give a time between the years 1100 and 3000.")
     return instant
+
+
+def parse_range(start: date | str | None, end: date | str | None, zone: str) -> tuple[int, int]:
+    first = EARLIEST if start is None else parse_instant(start, zone)
+    last = LATEST if end is None else parse_instant(end, zone)
+    if first >= last:
+        advice = "Swap --from and --to." if first > last else "--to is exclusive, so make it later."
+        raise InputError(
+            f"The range from {to_text(first)} to {to_text(last)} is {'reversed' if first > last else 'empty'}.", advice
+        )
+    return first, last

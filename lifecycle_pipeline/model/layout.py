@@ -1,11 +1,14 @@
 """What one row of a child, a history table or a query holds."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from lifecycle_pipeline.model.field import DEFAULT_SCALE, FieldType
 from lifecycle_pipeline.model.periods import Grain
 
 ROWS = "_rows"
+GRAIN = "_grain"
+Resolution = Grain | Literal["raw", "all"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Layout:
-    grain: Grain | None  # None: one total over all time
+    grain: Resolution  # raw: each instant is a bucket; all: one total
     zone: str
     time: Column
     keys: tuple[Column, ...]
@@ -63,5 +66,5 @@ class Table:
 
     @property
     def grain(self) -> Grain:
-        assert self.layout.grain is not None
+        assert isinstance(self.layout.grain, Grain)
         return self.layout.grain

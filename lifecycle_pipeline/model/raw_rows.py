@@ -19,7 +19,7 @@ class RawRows:
 
     def values(self, column: Column) -> pl.Expr:
         if column.id in self.places:
-            return unpacked(pl.col(column.id), self.places[column.id])
+            return unpacked(pl.col(column.id), self.places[column.id]).alias(column.id)
         return pl.col(column.id).cast(dtype_of(column))
 
     def plain(self, columns: list[Column]) -> pl.LazyFrame:

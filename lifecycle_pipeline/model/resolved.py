@@ -6,7 +6,7 @@ from functools import cached_property
 
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.field import GROUPBY
-from lifecycle_pipeline.model.layout import Column, Layout, Result, Table
+from lifecycle_pipeline.model.layout import Column, Layout, Resolution, Result, Table
 from lifecycle_pipeline.model.load_view import LoadView
 from lifecycle_pipeline.model.periods import Grain
 from lifecycle_pipeline.model.strategy import Rule
@@ -42,7 +42,7 @@ class Dataset:
     def time(self) -> Column:
         return self.columns[self.definition.time_field]
 
-    def layout(self, grain: Grain | None, fields: Collection[str] | None = None) -> Layout:
+    def layout(self, grain: Resolution, fields: Collection[str] | None = None) -> Layout:
         definition = self.definition
         uses = [
             (column, operation)

@@ -9,8 +9,8 @@ from lifecycle_pipeline.model.periods import DAY, Grain
 
 def bucket_starts(instant: pl.Expr, layout: Layout, earliest: int, latest: int) -> pl.Expr:
     """For instants that all lie between `earliest` and `latest`."""
-    if layout.grain is None:
-        return instant * 0
+    if not isinstance(layout.grain, Grain):
+        return instant if layout.grain == "raw" else instant * 0
     calendar = Calendar(layout.grain, layout.zone)
     if layout.grain.length <= DAY:
         return _by_arithmetic(instant, calendar, earliest, latest)

@@ -32,11 +32,11 @@ def operation_of(result: Result, layout: Layout) -> Operation:
     if name in ("VARIANCE", "STDDEV"):
         variance = pl.when(count.value > 1).then(Spread(column).value / (count.value - 1))
         return computed(variance if name == "VARIANCE" else variance.sqrt(), least, Spread(column))
-    if name == "WAVG":
+    if name in ("WAVG", "WEIGHT"):
         assert layout.weight
         weighted = Weighted(column, layout.weight)
         weights, total = weighted.values
-        return computed(pl.when(weights != 0).then(total / weights), weighted)
+        return computed(pl.when(weights != 0).then(total / weights) if name == "WAVG" else weights, weighted)
     # The sketches need libraries that are slow to import.
     if name in QUANTILES:
         from lifecycle_pipeline.rollup.quantiles import Quantiles

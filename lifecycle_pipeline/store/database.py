@@ -182,6 +182,8 @@ def is_committing(store: Store, dataset: Dataset) -> bool:
 @contextmanager
 def open_for_writing(store: Store, dataset: Dataset, activity: str) -> Iterator[Database]:
     with Lock(store, dataset.name, "database").exclusive(activity), _attached(store, dataset, "") as database:
+        # Without this, DuckDB inserts on one core.
+        database.connection.execute("SET preserve_insertion_order = false")
         if is_committing(store, dataset):
             database.catch_up()
         database.check_in_step(database.row("SELECT id FROM data.last_commit")[0])

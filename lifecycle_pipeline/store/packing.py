@@ -6,6 +6,7 @@ from lifecycle_pipeline.model.resolved import Dataset
 
 _SAMPLE_ROWS = 512
 _MOST_PLACES = 6
+_BLOCK = 65_536
 # Below this, arranging rows costs more than it saves.
 _SMALL_SEGMENT = 2000
 
@@ -31,13 +32,23 @@ def _repeats(sample: pl.Series) -> bool:
 
 def _as_whole_numbers(values: pl.Series, sample: pl.Series) -> tuple[pl.Series, int] | None:
     """Measurements mostly have few decimals, and Parquet packs whole numbers far better than floats."""
-    places = next((count for count in range(_MOST_PLACES + 1) if (sample.round(count) == sample).all()), None)
-    if places is None:
-        return None
-    whole = (values * 10.0**places).round().cast(pl.Int32, strict=False)
-    if whole.null_count() != values.null_count() or not (values.round(places) == values).all():
-        return None
-    return whole, places
+    import numpy as np
+
+    floats, few = (each.fill_null(0).to_numpy() for each in (values, sample))
+    whole, scratch = np.empty(len(floats), np.int32), np.empty(_BLOCK)
+    with np.errstate(all="ignore"):
+        places = next((count for count in range(_MOST_PLACES + 1) if np.array_equal(few.round(count), few)), None)
+        if places is None:
+            return None
+        # Block by block, so that the steps stay in the processor's cache.
+        for start in range(0, len(floats), _BLOCK):
+            block, packed = floats[start : start + _BLOCK], whole[start : start + _BLOCK]
+            work = scratch[: len(block)]
+            np.rint(np.multiply(block, 10.0**places, out=work), out=packed, casting="unsafe")
+            if not (np.divide(packed, 10.0**places, out=work) == block).all():
+                return None
+    stored = pl.Series(values.name, whole)
+    return (stored.set(values.is_null(), None) if values.has_nulls() else stored), places
 
 
 def _clustered(rows: pl.DataFrame, dataset: Dataset) -> pl.DataFrame:

@@ -1,14 +1,66 @@
-"""sql."""
+"""query, sql and publish."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from lifecycle_pipeline.cli.printing import Format, FormatOption, print_frames
-from lifecycle_pipeline.cli.terminal import DatasetName, open_store
+from lifecycle_pipeline.cli.terminal import DatasetName, open_store, say
 
 app = typer.Typer()
 _PANEL = "Ask"
+
+
+@app.command(rich_help_panel=_PANEL)
+def query(
+    dataset: DatasetName,
+    by: Annotated[
+        str, typer.Option(metavar="GRAIN", help="Such as '1 day'; all for one total; raw for the finest left.")
+    ],
+    keys: Annotated[
+        str | None, typer.Option(metavar="a,b", help='Default: those that the whole range has. "" for none.')
+    ] = None,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="TIME", help="Inclusive. Without an offset: the dataset's zone.")
+    ] = None,
+    end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Exclusive.")] = None,
+    where: Annotated[str | None, typer.Option(metavar="EXPR", help="A SQL condition over keys.")] = None,
+    columns: Annotated[str | None, typer.Option(metavar="a,b", help="Results or fields. Default: all.")] = None,
+    output: FormatOption = Format.table,
+    chart: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw it instead, as .svg, .png or .html.")] = None,
+) -> None:
+    """Ask one question of all tiers, and get what the raw rows would have given.
+
+    Example: lifecycle query weather --by month --where "origin = 'JFK'" --columns temp
+    """
+    from lifecycle_pipeline.actions.query import query_batches
+
+    store = open_store()
+    pieces = query_batches(store, dataset, by, keys=keys, start=start, end=end, where=where, columns=columns)
+    if chart is None:
+        print_frames(pieces, output)
+        return
+    from lifecycle_pipeline.actions.chart import draw_chart
+
+    left_out = draw_chart(store, dataset, pieces, chart)
+    say(
+        f"Drew {chart}." + (f" There was no room for {', '.join(left_out)}: choose with --columns." if left_out else "")
+    )
+
+
+@app.command(rich_help_panel=_PANEL)
+def publish(
+    dataset: DatasetName,
+    folder: Annotated[str | None, typer.Argument(metavar="DIR", help="Default: the definition's publish.")] = None,
+) -> None:
+    """Write the whole history as plain Parquet for other tools. Only periods that changed are rewritten.
+
+    Example: lifecycle publish weather ./published
+    """
+    from lifecycle_pipeline.actions.publish import publish
+
+    typer.echo(publish(open_store(), dataset, folder))
 
 
 @app.command(rich_help_panel=_PANEL)
