@@ -1,20 +1,124 @@
 """How delivered rows are read."""
 
-from typing import Annotated, Literal
+import codecs
+import re
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from lifecycle_pipeline.model.base import Frozen
+from lifecycle_pipeline.model.base import Frozen, InvalidAt
 from lifecycle_pipeline.model.instants import ZoneName
+
+# Microseconds in a unit.
+EPOCHS = {"epoch_s": 1e6, "epoch_ms": 1e3, "epoch_us": 1.0, "epoch_ns": 1e-3}
+SPREADSHEET_DAYS = "spreadsheet_days"
+
+
+def _delimiter(written: str) -> str:
+    delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(written, written)
+    if len(delimiter.encode()) != 1 or delimiter in '"\r\n' or delimiter.isalnum():
+        raise ValueError("a delimiter is one ASCII sign, 'tab' or 'space'; for anything else use 'parser'")
+    return delimiter
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+        return codecs.lookup(name).name
+    except (LookupError, ValueError):
+        raise ValueError(f"'{name}' is not an encoding; examples are utf-8, utf-16, cp1252 and shift_jis") from None
+
+
+def _share(written: Any) -> Any:
+    if isinstance(written, str) and (percent := re.fullmatch(r"([0-9]+\.?[0-9]*) ?%", written)):
+        written = float(percent[1]) / 100
+    elif isinstance(written, bool) or not isinstance(written, int | float):
+        written = -1
+    if not 0 <= written <= 1:
+        raise ValueError("give the share of a batch's rows, such as 5% or 0.05")
+    return written
+
+
+def _listed(written: Any) -> Any:
+    return [written] if isinstance(written, str | int | float) else written
+
+
+def _format(pattern: str) -> str:
+    if pattern in (*EPOCHS, SPREADSHEET_DAYS):
+        return pattern
+    codes = set(re.findall(r"%[-.:#0-9]*(.?)", pattern))
+    if "Z" in codes:
+        raise ValueError("zone names (%Z) are ambiguous: write the name as it stands, and set input.timezone")
+    if not codes & set("YyFDs+") or not codes <= set("YymdejbBhaAHIklMSfpPzFTRDs+%"):
+        named = ", ".join((*EPOCHS, SPREADSHEET_DAYS))
+        raise ValueError(f"'{pattern}' is not a strptime pattern with a year, such as %d/%m/%Y %H:%M, nor {named}")
+    if codes & set("Il") and not codes & set("pP"):
+        raise ValueError("a 12-hour clock (%I) needs AM or PM (%p); %H is the 24-hour clock")
+    return pattern
+
+
+def _parser(parser: Any) -> Any:
+    if isinstance(parser, dict):
+        for name, columns in parser.items():
+            ends = re.fullmatch(r"([1-9][0-9]{0,5})(?:-([0-9]{1,6})?)?", str(columns))
+            if not ends or int(ends[2] or ends[1]) < int(ends[1]):
+                raise InvalidAt("give the first and last character, counted from 1, such as 1-19 or 20-", name)
+    elif not isinstance(parser, str):
+        raise ValueError("give a regular expression, positions by column such as {host: 1-8}, or a plug-in's name")
+    elif not is_plug_in(parser):
+        import polars as pl
+
+        try:
+            groups = pl.Series([""]).str.extract_groups(parser).struct.fields
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            raise ValueError(f"this is not a regular expression: {str(error).splitlines()[-1]}") from None
+        if all(group.isdigit() for group in groups):
+            raise ValueError("the regular expression needs named groups, such as (?P<host>\\S+)")
+    return parser
+
+
+def is_plug_in(parser: str) -> bool:
+    return bool(re.fullmatch(r"[\w.-]+", parser))
+
+
+Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
 
 class InputOptions(Frozen):
     timezone: ZoneName | None = None
+    repeated_hour: Literal["in_order", "earlier", "later"] | None = None
     unknown_fields: Literal["refuse", "ignore", "add"] = "refuse"
+    overlap: Literal["refuse", "skip", "keep"] = "refuse"
+    max_rejected: Annotated[float, BeforeValidator(_share)] = 0.01
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
+    decimal: Literal[".", ","] | None = None
+    thousands: Literal[".", ",", " ", "'"] | None = None
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    sheet: str | None = None
+    columns: Texts = ()
+    skip: Texts = ()
+    missing: Texts = ()
+    parser: Annotated[str | dict[str, str] | None, BeforeValidator(_parser)] = None
+    metric_column: str | None = None
+    value_column: str = "VALUE"
+
+    @model_validator(mode="after")
+    def _marks_differ(self) -> Self:
+        if self.decimal and self.decimal == self.thousands:
+            raise InvalidAt("the decimal mark and the thousands mark must differ", "thousands")
+        return self
+
+    @property
+    def decimal_mark(self) -> str | None:
+        return self.decimal or {".": ",", ",": "."}.get(self.thousands or "")
 
 
 class FieldInput(Frozen):
     """The keys of a field that only reading looks at."""
 
     source: Annotated[str | tuple[str, ...] | None, pydantic.Field(alias="from")] = None
-    format: str | None = None
+    format: Annotated[str, AfterValidator(_format)] | None = None
+    min: int | float | str | None = None
+    max: int | float | str | None = None
+    allowed: tuple[str | bool | int | float, ...] | None = None

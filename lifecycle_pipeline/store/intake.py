@@ -1,9 +1,10 @@
 """Accepting a batch: its files are synced first, then one catalog transaction makes all of it count."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import chain, islice
 from pathlib import Path
 
 import polars as pl
@@ -34,58 +35,90 @@ def find_receipt(store: Store, dataset: Dataset, content_hash: str) -> Receipt |
     return next((Receipt(*row, repeat=True) for row in store.rows(query, dataset.id, content_hash)), None)  # type: ignore[misc]
 
 
+@dataclass(frozen=True)
+class Entry:
+    """What a receipt is written from."""
+
+    source: str
+    content_hash: str
+    rows: int
+    earliest: int | None
+    latest: int | None
+    rejected_files: Mapping[str, int]
+    header: str = ""
+
+
 class Intake:
+    """The files of one batch, or of several small ones that share a segment and a commit."""
+
     def __init__(self, store: Store, dataset: Dataset) -> None:
         self._store = store
         self._dataset = dataset
         self._segments: list[SegmentFile] = []
-        self._rejected: dict[str, int] = {}
+        self._synced = 0
         self.unlisted: list[Path] = []
 
     def add(self, frames: Iterable[pl.DataFrame]) -> None:
-        """Takes typed rows with columns named by field id. A field without values may be left out."""
+        """Takes typed rows with columns named by field id. A field without values may be left out.
+
+        Rows of several batches have a column `_batch`, with their entry's place in the list that `accept` gets.
+        """
         folder = segment_folder(self._store, self._dataset)
         make_folder(folder)
-        pieces = _recut(frames, rows_per_segment(self._dataset))
-        for file in in_parallel(lambda rows: write_segment(folder, self._dataset, rows), pieces):
-            self._segments.append(file)
-            self.unlisted.append(folder / file.file)
 
-    def reject(self, rows: pl.DataFrame) -> None:
-        """Takes unreadable rows, with the columns line, reason and text."""
+        def write(rows: pl.DataFrame) -> SegmentFile:
+            file = write_segment(folder, self._dataset, rows)
+            self.unlisted.append(folder / file.file)
+            return file
+
+        pieces = _recut(frames, rows_per_segment(self._dataset))
+        # Starting threads would take longer than writing a small batch.
+        first = list(islice(pieces, 1))
+        small = not first or first[0].height < rows_per_segment(self._dataset)
+        self._segments += map(write, first) if small else in_parallel(write, chain(iter(first), pieces))
+
+    def reject(self, rows: pl.DataFrame) -> dict[str, int]:
+        """Takes unreadable rows, with the columns line, reason and text. Returns their file, for an entry."""
         if rows.is_empty():
-            return
+            return {}
         path, buffer = rejected_folder(self._store, self._dataset) / unique_name(), BytesIO()
         make_folder(path.parent)
         rows.select(pl.col("line").cast(pl.Int64), pl.col("reason", "text").cast(pl.String)).write_parquet(buffer)
         self.unlisted.append(path)
         write_synced(path, buffer.getbuffer())
-        self._rejected[path.name] = rows.height
+        return {path.name: rows.height}
 
-    def accept(self, source: str, content_hash: str) -> Receipt:
-        """Call it inside `store.transaction()` to commit a source's position with the batch."""
-        store, dataset, now = self._store, self._dataset, self._store.now()
-        for folder in {path.parent for path in self.unlisted}:
+    def sync(self) -> None:
+        """`accept` does this too. Called before a transaction, it keeps that short."""
+        for folder in {path.parent for path in self.unlisted[self._synced :]}:
             sync_folder(folder)
-        rows, rejected = sum(file.rows for file in self._segments), sum(self._rejected.values())
-        earliest = min((file.earliest for file in self._segments), default=None)
-        latest = max((file.latest for file in self._segments), default=None)
-        with store.transaction():
-            if earlier := find_receipt(store, dataset, content_hash):
-                return earlier
-            self._check_definition_holds()
+        self._synced = len(self.unlisted)
+
+    def accept(self, entries: Sequence[Entry]) -> list[int]:
+        """Returns the batches' ids. Call it in the transaction that found no receipt for any of them."""
+        store, dataset, now = self._store, self._dataset, self._store.now()
+        rows = sum(entry.rows for entry in entries)
+        assert store.catalog.in_transaction
+        assert rows == sum(file.rows for file in self._segments)
+        self.sync()
+        self._check_definition_holds()
+        batches = []
+        for entry in entries:
             batch = store.execute(
                 "INSERT INTO batches VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                *(dataset.id, source, content_hash, rows, rejected, earliest, latest, now, store.who),
+                *(dataset.id, entry.source, entry.content_hash, entry.rows, sum(entry.rejected_files.values())),
+                *(entry.earliest, entry.latest, now, store.who),
             )
-            for file in self._segments:
-                add_segment(store, dataset, file, batch, batch)
-            for name, count in self._rejected.items():
-                store.execute("INSERT INTO rejected_files VALUES (?, ?, ?, ?, ?)", name, dataset.id, batch, count, now)
-            store.execute("UPDATE datasets SET accepted = accepted + ? WHERE id = ?", rows, dataset.id)
-            # Whether a failed commit took effect is not always known, so from here on only clean-up removes them.
-            self.unlisted.clear()
-        return Receipt(batch, source, rows, rejected, repeat=False)
+            batches.append(batch)
+            for name, count in entry.rejected_files.items():
+                listing = "INSERT INTO rejected_files VALUES (?, ?, ?, ?, ?, ?)"
+                store.execute(listing, name, dataset.id, batch, count, now, entry.header)
+        for file in self._segments:
+            add_segment(store, dataset, file, batches[0], batches[-1])
+        store.execute("UPDATE datasets SET accepted = accepted + ? WHERE id = ?", rows, dataset.id)
+        # Whether a failed commit took effect is not always known, so from here on only clean-up removes them.
+        self.unlisted.clear()
+        return batches
 
     def _check_definition_holds(self) -> None:
         read_as, current = self._dataset, load_dataset(self._store, self._dataset.name)
@@ -97,7 +130,7 @@ class Intake:
 
 @contextmanager
 def intake(store: Store, dataset: Dataset) -> Iterator[Intake]:
-    """One batch. Unless it is accepted, its files are removed again."""
+    """Unless they are accepted, its files are removed again."""
     with Lock(store, dataset.name, "writing").shared():
         batch = Intake(store, dataset)
         try:

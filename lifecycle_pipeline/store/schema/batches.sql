@@ -14,12 +14,46 @@ CREATE TABLE batches (
 );
 CREATE INDEX batches_by_time ON batches (dataset, at);
 
--- Parquet files in rejected/, with the columns line, reason and text.
+-- Parquet files in rejected/, with the columns line, reason and text. `header` is the CSV line that names its cells.
 CREATE TABLE rejected_files (
     file TEXT PRIMARY KEY,
     dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
     batch INTEGER NOT NULL REFERENCES batches ON DELETE CASCADE,
     rows INTEGER NOT NULL,
-    at INTEGER NOT NULL
+    at INTEGER NOT NULL,
+    header TEXT NOT NULL DEFAULT ''
 );
+CREATE INDEX rejected_files_by_batch ON rejected_files (batch);
 CREATE INDEX rejected_files_by_time ON rejected_files (dataset, at);
+
+-- How far each source has got: a value for each file, partition or table. An entry with a batch is forgotten with it.
+-- One that was refused counts only while the dataset's definition has the hash in refused_under.
+CREATE TABLE positions (
+    dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
+    source TEXT NOT NULL,
+    key TEXT NOT NULL,
+    value TEXT NOT NULL,
+    batch INTEGER REFERENCES batches ON DELETE CASCADE,
+    refused_under TEXT,
+    refusal TEXT,
+    PRIMARY KEY (dataset, source, key)
+) WITHOUT ROWID;
+CREATE INDEX positions_by_batch ON positions (batch);
+
+-- A batch's content hash is that of the first `size` bytes of a text file. `head` is a hash of its first lines.
+CREATE TABLE text_files (
+    batch INTEGER PRIMARY KEY REFERENCES batches ON DELETE CASCADE,
+    head TEXT NOT NULL,
+    size INTEGER NOT NULL
+);
+CREATE INDEX text_files_by_head ON text_files (head, size);
+
+-- Hashes of a few rows of each file, its earliest and latest among them. They show an overlap after the rows have aged.
+CREATE TABLE row_marks (
+    batch INTEGER NOT NULL REFERENCES batches ON DELETE CASCADE,
+    instant INTEGER NOT NULL,
+    hash INTEGER NOT NULL,
+    dataset INTEGER NOT NULL,
+    PRIMARY KEY (batch, instant, hash)
+) WITHOUT ROWID;
+CREATE INDEX row_marks_by_time ON row_marks (dataset, instant, hash);

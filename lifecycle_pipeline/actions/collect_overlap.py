@@ -1,0 +1,207 @@
+"""Rows of a file that an earlier batch has delivered already."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from lifecycle_pipeline.actions.collect_batch import Sieve
+from lifecycle_pipeline.actions.collect_reports import counted
+from lifecycle_pipeline.actions.recovery import recover
+from lifecycle_pipeline.model.dtypes import instants
+from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.instants import EARLIEST
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.reading.conversion import Typed
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.ledger import Segment, live_segments, segment_folder
+from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.row_marks import Mark, batches_marked, lasting_hashes, marked_instants, save_marks
+from lifecycle_pipeline.store.segments import read_segment
+
+NOT_COMPARABLE = "it may repeat a row of an earlier file, whose rows have aged"
+_MARKS_PER_CHUNK = 8
+_HASHES_IN_MEMORY = 8_000_000
+_ADVICE = "Set input.overlap to skip to take only the new rows, or to keep if the equal rows are real."
+
+Hashes = NDArray[np.uint64]
+
+
+class ReadAgain(Exception):
+    """What was learnt on the way changes how the file's earlier rows are judged."""
+
+    def __init__(self, aged_batches: frozenset[int] = frozenset()) -> None:
+        self.aged_batches = aged_batches
+
+
+def row_hashes(rows: pl.DataFrame) -> Hashes:
+    """For this process only. A missing value adds nothing, so absent columns make no difference."""
+    total = np.zeros(rows.height, np.uint64)
+    for values in rows.iter_columns():
+        hashes = values.hash(int(values.name[1:])).to_numpy()
+        hashes = hashes * values.is_not_null().to_numpy() if values.has_nulls() else hashes
+        # Seeds alone do not always tell columns apart, and sums of equal hashes could be swapped between them.
+        total += (hashes ^ (hashes >> np.uint64(29))) * np.uint64(
+            (int(values.name[1:]) * 0x9E3779B97F4A7C16 + 1) % 2**64
+        )
+    return total
+
+
+class Held(ExitStack):
+    """The sorted hashes of collected rows, kept from one file to the next. Beyond a budget they go to disk."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__()
+        self._store = store
+        self._hashes: dict[tuple[int, int, int], Hashes] = {}
+        self._in_memory = 0
+        # Of the small files that are read and not committed yet.
+        self.waiting: set[int] = set()
+
+    def between(self, dataset: Dataset, earliest: int, latest: int) -> Iterator[tuple[Segment, Hashes]]:
+        if not live_segments(self._store, dataset, earliest, latest + 1):
+            return
+        with Lock(self._store, dataset.name, "reading").shared():
+            for segment in live_segments(self._store, dataset, earliest, latest + 1):
+                if (key := (segment.id, segment.live_from, segment.live_rows)) not in self._hashes:
+                    self._hashes[key] = self._read(dataset, segment)
+                yield segment, self._hashes[key]
+
+    def _read(self, dataset: Dataset, segment: Segment) -> Hashes:
+        columns = list(dataset.columns.values())
+        rows = read_segment(segment_folder(self._store, dataset), segment, dataset.time, columns)
+        hashes = np.sort(row_hashes(rows.plain(columns).collect()))
+        self._in_memory += len(hashes)
+        if self._in_memory <= _HASHES_IN_MEMORY:
+            return hashes
+        with tempfile.TemporaryFile(dir=self._store.home) as file:
+            hashes.tofile(file)
+            return np.memmap(file, np.uint64, "r")
+
+
+@dataclass
+class _Used:
+    """Which of a segment's rows have been matched. Each stands for one row of the file, however many are equal."""
+
+    bits: NDArray[np.uint8]
+
+    def match(self, held: Hashes, wanted: Hashes, rank: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """`wanted` is sorted, and `rank` counts the equal ones before each."""
+        first = np.searchsorted(held, wanted)
+        if not (held[np.minimum(first, len(held) - 1)] == wanted).any():
+            return np.zeros(len(wanted), bool)
+        used = np.unpackbits(self.bits, count=len(held))
+        before, last = np.concatenate([[0], np.cumsum(used, dtype=np.int32)]), np.searchsorted(held, wanted, "right")
+        at = first + before[last] - before[first] + rank
+        used[at[matched := at < last]] = 1
+        self.bits = np.packbits(used)
+        return matched
+
+
+class Overlap(Sieve):
+    """`aged_batches` are earlier files that this one is known to overlap where their rows have aged."""
+
+    def __init__(self, store: Store, dataset: Dataset, held: Held, aged_batches: frozenset[int]) -> None:
+        self._store = store
+        self._dataset = dataset
+        self._held = held
+        self._policy = "keep" if dataset.definition.keys else dataset.definition.input.overlap
+        self._aged_batches = aged_batches
+        self._found: set[int] = set()
+        self._used: dict[int, _Used] = {}
+        self._marks: list[Mark] = []
+        self._hashes: list[Hashes] = []
+        self._repeated = self._incomparable = self._rows = 0
+        self._repeated_batches: set[int] = set()
+        self._compared = False
+        recover(store, dataset, wait=False)
+        self._state = self._ledger_state()
+
+    def _ledger_state(self) -> tuple[int, int]:
+        """The last commit, and the time before which rows may have left collected."""
+        query = "SELECT last_commit, (SELECT max(cutoff) FROM rule_runs WHERE dataset = ?1) FROM datasets WHERE id = ?1"
+        commit, cutoff = self._store.rows(query, self._dataset.id)[0]
+        return commit, EARLIEST if cutoff is None else cutoff
+
+    def sift(self, typed: Typed) -> Typed:
+        times = typed.rows.select(instants(self._dataset.time)).to_series().to_numpy()
+        marked = [times.argmin(), times.argmax(), *range(0, len(times), len(times) // _MARKS_PER_CHUNK + 1)]
+        self._marks += zip(times[marked].tolist(), lasting_hashes(typed.rows[np.array(marked)]), strict=True)
+        self._rows += len(times)
+        if self._policy == "keep":
+            return typed
+        repeated = self._still_held(typed.rows, times)
+        self._repeated += int(repeated.sum())
+        old = ~repeated & (times < self._state[1])
+        if old.any():
+            self._look_for_marks(typed.rows.filter(old), times[old])
+            old &= self._in_aged_batches(times)
+            self._incomparable += int(old.sum())
+        if repeated.any() or old.any():
+            return typed.without(pl.Series(repeated)).rejecting(pl.Series(old[~repeated]), NOT_COMPARABLE)
+        return typed
+
+    def _still_held(self, rows: pl.DataFrame, times: NDArray[np.int64]) -> NDArray[np.bool_]:
+        repeated, hashes, order = np.zeros(rows.height, bool), None, None
+        if self._held.waiting:
+            self._hashes.append(hashes := row_hashes(rows))
+            if not self._held.waiting.isdisjoint(hashes.tolist()):
+                raise ReadAgain
+        for segment, held in self._held.between(self._dataset, int(times.min()), int(times.max())):
+            self._compared = True
+            hashes = row_hashes(rows) if hashes is None else hashes
+            order = np.argsort(hashes, kind="stable") if order is None else order[~repeated[order]]
+            wanted = hashes[order]
+            used = self._used.setdefault(segment.id, _Used(np.zeros(len(held) // 8 + 1, np.uint8)))
+            matched = used.match(held, wanted, np.arange(len(wanted)) - np.searchsorted(wanted, wanted))
+            repeated[order[matched]] = True
+            if matched.any() and segment.first_batch == segment.last_batch:
+                self._repeated_batches.add(segment.first_batch)
+        return repeated
+
+    def _look_for_marks(self, rows: pl.DataFrame, times: NDArray[np.int64]) -> None:
+        marked = np.isin(times, marked_instants(self._store, self._dataset, int(times.min()), int(times.max())))
+        if marked.any():
+            marks = zip(times[marked].tolist(), lasting_hashes(rows.filter(marked)), strict=True)
+            self._found |= batches_marked(self._store, self._dataset, marks)
+
+    def _in_aged_batches(self, times: NDArray[np.int64]) -> NDArray[np.bool_]:
+        inside = np.zeros(len(times), bool)
+        for batch in self._aged_batches:
+            for earliest, latest in self._store.rows("SELECT earliest, latest FROM batches WHERE id = ?", batch):
+                inside |= (times >= earliest) & (times <= latest) if earliest is not None else False
+        return inside
+
+    def finish(self) -> None:
+        if self._policy == "keep":
+            return
+        if self._found - self._aged_batches or self._missed_a_move():
+            raise ReadAgain(frozenset(self._found))
+        if self._policy == "refuse" and (self._repeated or self._incomparable):
+            said = [f"{self._repeated:,} of its {counted(self._rows, 'row')} repeat collected ones"] * bool(
+                self._repeated
+            )
+            said += [f"up to {counted(self._incomparable, 'row')} repeat ones that have aged"] * bool(
+                self._incomparable
+            )
+            batches = ", ".join(map(str, sorted(self._repeated_batches | self._aged_batches)[:10]))
+            raise InputError(
+                f"It overlaps {f'batch {batches}' if batches else 'earlier files'}: {', and '.join(said)}.", _ADVICE
+            )
+
+    def _missed_a_move(self) -> bool:
+        """Rows that a cycle took meanwhile may have been compared neither as held nor as aged."""
+        if (state := self._ledger_state()) == self._state:
+            return False
+        return any(instant < state[1] for instant, _ in self._marks) and (self._compared or state[1] != self._state[1])
+
+    def wait(self, frames: tuple[pl.DataFrame, ...]) -> None:
+        for hashes in self._hashes or map(row_hashes, frames):
+            self._held.waiting.update(hashes.tolist())
+
+    def commit(self, batch: int) -> None:
+        save_marks(self._store, self._dataset, batch, self._marks)

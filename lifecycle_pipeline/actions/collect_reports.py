@@ -1,0 +1,62 @@
+"""What became of each delivery."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from lifecycle_pipeline.model.errors import InputError, LifecycleError
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def listed_causes(causes: Mapping[str, int]) -> str:
+    ranked = sorted(causes.items(), key=lambda cause: -cause[1])
+    return "; ".join(f"{cause} ({count:,})" for cause, count in ranked[:20]) + "; …" * (len(ranked) > 20)
+
+
+@dataclass(frozen=True)
+class Report:
+    """`rows` and `rejected` count what this delivery added, so both are 0 for a repeat."""
+
+    source: str
+    batch: int | None = None  # for a repeat, the batch that it repeats
+    rows: int = 0
+    rejected: int = 0
+    repeat: bool = False
+    skipped: int = 0
+    causes: Mapping[str, int] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    dry_run: bool = False
+    refusal: LifecycleError | None = None
+
+    def __str__(self) -> str:
+        if self.refusal:
+            return f"{self.source} was refused. {self.refusal.problem}"
+        if self.repeat:
+            return f"{self.source} was already collected, as batch {self.batch}. This repeat is not counted again."
+        was = "would be" if self.dry_run else "was" if self.rows == 1 else "were"
+        said = [f"{counted(self.rows, 'row')} {was} accepted{f' as batch {self.batch}' if self.batch else ''}."]
+        if self.skipped:
+            said.append(f"Skipped as collected before: {self.skipped:,}.")
+        if self.rejected:
+            said.append(f"{self.rejected:,} rejected: {listed_causes(self.causes)}.")
+        return f"{self.source}: {' '.join((*said, *self.notes))}"
+
+
+class BatchesRefusedError(InputError):
+    """Some deliveries were refused. `reports` tells of all, the accepted ones too."""
+
+    def __init__(self, reports: Sequence[Report]) -> None:
+        refusals = [report.refusal for report in reports if report.refusal]
+        lines = [str(report) for report in reports if report.refusal]
+        more = [f"… and {len(lines) - 20:,} more."] if len(lines) > 20 else []
+        accepted = sum(1 for report in reports if report.batch and not report.repeat)
+        super().__init__(
+            "\n".join(lines[:20] + more),
+            " ".join(list(dict.fromkeys(refusal.advice for refusal in refusals))[:5]),
+            changed=f"Nothing of that was kept. Accepted besides: {counted(accepted, 'batch')}."
+            if accepted
+            else "Nothing was changed.",
+        )
+        self.reports = list(reports)

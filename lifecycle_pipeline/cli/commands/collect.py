@@ -1,0 +1,53 @@
+"""collect."""
+
+from typing import Annotated
+
+import typer
+
+from lifecycle_pipeline.cli.terminal import DatasetName, open_store, printable, say
+
+app = typer.Typer()
+_FILES_HELP = "Files, folders or patterns; - is standard input. Without any, the dataset's sources are asked."
+
+
+@app.command(rich_help_panel="Collect")
+def collect(
+    dataset: DatasetName,
+    files: Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help=_FILES_HELP)] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be accepted.")] = False,
+    rejected: Annotated[bool, typer.Option("--rejected", help="Read the rejected rows again.")] = False,
+) -> None:
+    """Add rows from CSV, JSON, Parquet or xlsx files. What was collected before is not counted twice.
+
+    Example: lifecycle collect weather exports/*.csv
+    """
+    from lifecycle_pipeline.actions.collect import collecting
+    from lifecycle_pipeline.actions.collect_reports import BatchesRefusedError, counted
+    from lifecycle_pipeline.store.catalog import load_dataset
+    from lifecycle_pipeline.store.positions import refusals
+
+    store, reports = open_store(), []
+    if rejected and files:
+        raise typer.BadParameter("give files or --rejected, not both")
+    if rejected:
+        from lifecycle_pipeline.actions.collect_rejected import collect_rejected
+
+        coming = iter(collect_rejected(store, dataset, dry_run=dry_run))
+    else:
+        coming = collecting(store, dataset, files or None, dry_run=dry_run)
+    for report in coming:
+        reports.append(report)
+        if not report.refusal:
+            typer.echo(printable(str(report)))
+    if len(reports) > 1:
+        rows = counted(sum(report.rows for report in reports), "row")
+        say(f"In all: {rows} from {counted(len(reports), 'file' if files else 'batch')}.")
+    if any(report.rejected for report in reports) and not dry_run:
+        say(f'See the rejected rows with: lifecycle sql {dataset} "FROM rejected"')
+    if any(report.refusal for report in reports):
+        raise BatchesRefusedError(reports)
+    if not reports:
+        say("There are no rejected rows." if rejected else "Nothing is new.")
+    if not files and not rejected:
+        for name, refusal in refusals(store, load_dataset(store, dataset)).items():
+            say(f"{name} was refused earlier, and waits until it or the definition changes. {refusal}")

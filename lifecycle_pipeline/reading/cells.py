@@ -1,0 +1,86 @@
+"""Text as people type it and spreadsheets save it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import polars as pl
+
+MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "\\N")
+# These can be real text, and cannot be a number, a time or a truth value. Letter case does not count.
+_MISSING_VALUE = (
+    *map(str.lower, MISSING_TEXT),
+    "nan",
+    "-nan",
+    "nat",
+    "none",
+    "nil",
+    "<na>",
+    "n.a.",
+    "(null)",
+    "-",
+    "–",
+    "—",
+    "--",
+)
+_TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True) | dict.fromkeys(
+    ("false", "f", "no", "n", "off", "0", "0.0"), False
+)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The values of one column that are wrong in one way."""
+
+    rows: pl.Series
+    complaint: str
+
+
+Parsed = tuple[pl.Series, list[Fault]]
+
+
+def lost(before: pl.Series, after: pl.Series, complaint: str) -> list[Fault]:
+    """The values that a step could not convert."""
+    if after.null_count() == before.null_count():
+        return []
+    return [Fault(after.is_null() & before.is_not_null(), complaint)]
+
+
+def without(values: pl.Series, unwanted: pl.Series) -> pl.Series:
+    return values.set(unwanted.fill_null(False), None) if unwanted.any() else values
+
+
+def _trimmed(cells: pl.Expr) -> pl.Expr:
+    return cells.str.strip_chars().str.replace(r'^="(.*)"$', "$1")
+
+
+def tidy_text(cells: pl.Series, missing: Collection[str]) -> pl.Series:
+    # Keys repeat, so a look at the distinct ones mostly shows that there is nothing to do.
+    distinct = cells.unique() if len(cells) > 1000 else cells
+    if not distinct.str.contains(r"^[\s=]|[\s\x00]$|[^\x00-\x7f]").any() and not distinct.is_in(list(missing)).any():
+        return cells
+    text = _trimmed(pl.first().str.strip_chars_end("\0")).str.normalize("NFC")
+    tidy = cells.to_frame("cell").select(text).to_series()
+    return without(tidy, tidy.is_in(list(missing)))
+
+
+def tidy_values(cells: pl.Series, missing: Collection[str]) -> pl.Series:
+    """For cells that are to become anything but text."""
+    tidy = cells.to_frame("cell").select(_trimmed(pl.first().str.normalize("NFKC"))).to_series()
+    return without(tidy, tidy.str.to_lowercase().is_in([*_MISSING_VALUE, *map(str.lower, missing)]))
+
+
+def read_booleans(cells: pl.Series, missing: Collection[str]) -> Parsed:
+    if cells.dtype == pl.Boolean:
+        return cells, []
+    text = cells.cast(pl.String)
+    spellings = text.unique().drop_nulls()
+    tidy = tidy_values(spellings, missing).str.to_lowercase()
+    truths = tidy.replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
+    values = text.replace_strict(spellings, truths, default=None, return_dtype=pl.Boolean)
+    wrong = spellings.filter(tidy.is_not_null() & truths.is_null())
+    return values, [Fault(text.is_in(wrong.implode()), "is not true or false")] if len(wrong) else []
+
+
+def shown(text: object, limit: int = 60) -> str:
+    whole = str(text)
+    return whole if len(whole) <= limit else f"{whole[:limit]}…"

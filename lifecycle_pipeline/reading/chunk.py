@@ -1,0 +1,56 @@
+"""What every format is read into: cells under their own column names, a bounded piece at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.reading.columns import Columns
+
+_REJECTED = {"line": pl.Int64, "cause": pl.String, "reason": pl.String, "text": pl.String}
+NONE_REJECTED = pl.DataFrame(schema=_REJECTED)
+
+
+def rejects(
+    lines: pl.Series, texts: pl.Series, cause: str | pl.Series, reason: pl.Series | None = None
+) -> pl.DataFrame:
+    """A cause is shared by many rows and quotes no value, so it can be counted and logged. A reason is one row's."""
+    causes = pl.repeat(cause, len(lines), dtype=pl.String, eager=True) if isinstance(cause, str) else cause
+    columns = (lines, causes, causes if reason is None else reason, texts)
+    return pl.DataFrame(dict(zip(_REJECTED, columns, strict=True))).cast(NONE_REJECTED.schema)
+
+
+def numbered(first: int, count: int) -> pl.Series:
+    return pl.int_range(first, first + count, eager=True)
+
+
+class IncompleteError(InputError):
+    """The content is damaged, or its writer has not finished."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem, "Check that the file is complete and undamaged.")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    cells: pl.DataFrame
+    lines: pl.Series
+    # The rows at these positions as they were delivered. Missing for what is no row, such as a repeated header.
+    text: Callable[[pl.Series], pl.Series]
+    unreadable: pl.DataFrame = field(default_factory=lambda: NONE_REJECTED)
+
+
+class Reader(ABC):
+    # Whether cells are text that people type and spreadsheets save, where spaces mean nothing and NA means no value.
+    untyped = False
+    # Whether every cell is text, so that 1.234 may be a thousand and more.
+    only_text = False
+    delimiter = ""
+    # The line that makes the text of rejected rows readable again.
+    header = ""
+
+    @abstractmethod
+    def chunks(self, columns: Columns, *, whole: bool = False) -> Iterator[Chunk]:
+        """May be called again. With `whole`, the lines that were collected before are included."""

@@ -1,0 +1,132 @@
+"""Which delivered column feeds which field."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import polars as pl
+
+from lifecycle_pipeline.model.dataset import DatasetDefinition
+from lifecycle_pipeline.model.input import InputOptions
+from lifecycle_pipeline.reading.limits import check_columns
+
+METRIC_COLUMNS = ("OBJNM", "OBJNAME")
+
+
+@lru_cache(maxsize=8192)
+def folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).replace("\ufeff", "").casefold().split())
+
+
+@lru_cache(maxsize=8192)
+def _as_word(name: str) -> str:
+    return re.sub(r"[ _-]|^#", "", folded(name))
+
+
+def is_unnamed(name: str) -> bool:
+    return bool(re.fullmatch(r"column_[0-9]+", name))
+
+
+def column_names(header: Sequence[str | None]) -> list[str]:
+    """A name of its own for each column, also where the header has none or has one twice."""
+    check_columns(len(header))
+    names: dict[str, str] = {}
+    for number, cell in enumerate(header, start=1):
+        name = " ".join((cell or "").split()) or f"column_{number}"
+        while folded(name) in names:
+            name = f"{name}_{number}"
+        names[folded(name)] = name
+    return list(names.values())
+
+
+@dataclass(frozen=True)
+class Match:
+    fields: Mapping[str, tuple[str, ...]]
+    # In the vertical layout, the columns with each row's metric and value.
+    vertical: tuple[str, str] | None
+    unknown: tuple[str, ...]
+
+
+class Columns:
+    """Without a definition, as for `init`, every column is wanted."""
+
+    def __init__(self, options: InputOptions, definition: DatasetDefinition | None = None) -> None:
+        self.options = options
+        self.definition = definition
+        self.sources: dict[str, tuple[str, ...]] = {
+            name: (field.source,) if isinstance(field.source, str) else field.source or (name,)
+            for name, field in (definition.fields if definition else {}).items()
+        }
+        self._metric = (options.metric_column,) if options.metric_column else METRIC_COLUMNS
+        self._is_vertical = bool(definition and definition.layout == "vertical")
+        vertical = (*self._metric, options.value_column) if self._is_vertical else ()
+        self._declared = {
+            _as_word(name) for names in (*self.sources.values(), self.sources, vertical) for name in names
+        }
+        self._skipped = {folded(name) for name in options.skip}
+        # Fields whose numbers a format's own decoder must leave as text.
+        self.irregular: set[str] = set()
+        self._matches: dict[tuple[str, ...], Match] = {}
+
+    def declares(self, name: str) -> bool:
+        return _as_word(name) in self._declared
+
+    def skips(self, name: str) -> bool:
+        """Skipping a JSON path skips all that is below it."""
+        steps = folded(name).split(".")
+        return any(".".join(steps[: depth + 1]) in self._skipped for depth in range(len(steps)))
+
+    def wants(self, name: str) -> bool:
+        ignoring = self.definition is not None and self.options.unknown_fields == "ignore"
+        return self.declares(name) or not (ignoring or self.skips(name))
+
+    def has_time(self, names: Iterable[str]) -> bool:
+        return self.definition is not None and self.definition.time_field in self.match(names).fields
+
+    def match(self, names: Iterable[str]) -> Match:
+        delivered = tuple(names)
+        if delivered not in self._matches:
+            self._matches[delivered] = self._match(delivered)
+        return self._matches[delivered]
+
+    def _match(self, delivered: tuple[str, ...]) -> Match:
+        vertical = (*self._metric, self.options.value_column) if self._is_vertical else ()
+        asked = [*(name for names in self.sources.values() for name in names), *vertical]
+        found = _pair(asked, delivered)
+        fields = {
+            field: tuple(map(found.__getitem__, names))
+            for field, names in self.sources.items()
+            if found.keys() >= {*names}
+        }
+        # Frames and our own exports have the fields' names, whatever `from` says.
+        spare = [name for name in delivered if name not in found.values() and not self.skips(name)]
+        fields |= {field: (name,) for field, name in _pair([f for f in self.sources if f not in fields], spare).items()}
+        metric = next((found[name] for name in self._metric if name in found), None) if vertical else None
+        pair = (metric, found[vertical[-1]]) if metric and vertical[-1] in found else None
+        used = {name for names in (*fields.values(), pair or ()) for name in names}
+        return Match(fields, pair, tuple(name for name in delivered if name not in used and not self.skips(name)))
+
+    def plain_numbers(self, names: Iterable[str]) -> dict[str, pl.DataType]:
+        """The columns that a format's own decoder may try to read as numbers, which is faster than through text."""
+        types: dict[str, set[pl.DataType | None]] = {}
+        for field, sources in self.match(names).fields.items() if self.definition else ():
+            assert self.definition
+            dtype = {"integer": pl.Int64(), "float": pl.Float64()}.get(self.definition.fields[field].type)
+            for source in sources:
+                types.setdefault(source, set()).add(
+                    dtype if len(sources) == 1 and field not in self.irregular else None
+                )
+        return {name: dtype for name, (dtype, *others) in types.items() if dtype and not others}
+
+
+def _pair(asked: Sequence[str], delivered: Sequence[str]) -> dict[str, str]:
+    """Exact names first, then other letter case and spacing, then words for an identifier (Wind Dir for wind_dir)."""
+    found: dict[str, str] = {}
+    spellings: tuple[Callable[[str], str], ...] = (str, folded, _as_word)
+    for spell in spellings:
+        taken = set(found.values())
+        free = {spell(name): name for name in reversed(delivered) if name not in taken}
+        found |= {name: free.pop(spell(name)) for name in asked if name not in found and spell(name) in free}
+    return found

@@ -1,0 +1,118 @@
+"""A delivered file as plain bytes: unpacked, and in UTF-8 if it is text."""
+
+import gzip
+import io
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Literal
+
+import xxhash
+
+from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.reading.chunk import IncompleteError
+from lifecycle_pipeline.reading.limits import check_unpacked
+
+Kind = Literal["text", "parquet", "workbook"]
+_PIECE = 1 << 20
+_KINDS: dict[bytes, Kind] = {b"PAR1": "parquet", b"PK\x03\x04": "workbook", b"\xd0\xcf\x11\xe0": "workbook"}
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+
+
+@dataclass
+class Content:
+    file: IO[bytes]
+    size: int
+    kind: Kind
+    name: str
+
+    def pieces(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+        end = self.size if end is None else end
+        for at in range(start, end, _PIECE):
+            self.file.seek(at)
+            yield self.file.read(min(_PIECE, end - at))
+
+    def hashes(self, sizes: Iterable[int]) -> dict[int, str]:
+        """Of the first so many bytes, in one pass."""
+        digest, done, hashes = xxhash.xxh3_128(), 0, {}
+        for size in sorted(sizes):
+            for piece in self.pieces(done, size):
+                digest.update(piece)
+            hashes[done := size] = digest.hexdigest()
+        return hashes
+
+
+def open_content(file: IO[bytes], name: str, encoding: str | None, stack: ExitStack, scratch: Path | None) -> Content:
+    """Copies that have to be made go to unnamed files in `scratch`, which last as long as `stack`."""
+
+    def spooled(pieces: Iterable[bytes]) -> IO[bytes]:
+        copy = stack.enter_context(tempfile.SpooledTemporaryFile(8 * _PIECE, dir=scratch))  # noqa: SIM115
+        for piece in pieces:
+            copy.write(piece)
+        return copy
+
+    def described(plain: IO[bytes]) -> tuple[Content, bytes]:
+        size = plain.seek(0, io.SEEK_END)
+        plain.seek(0)
+        magic = plain.read(4)
+        return Content(plain, size, _KINDS.get(magic, "text"), name), magic
+
+    content, magic = described(file if file.seekable() else spooled(iter(lambda: file.read(_PIECE), b"")))
+    if magic.startswith((_GZIP, _ZSTD)):
+        content, _ = described(spooled(_unpacked(content.file, magic)))
+    if content.kind == "text":
+        head = next(content.pieces(), b"")
+        encoding = encoding or _encoding(content, head)
+        if encoding not in ("utf-8", "utf-8-sig") or (b"\r" in head[:-1] and b"\n" not in head.rstrip()):
+            content, _ = described(spooled(_as_utf8(content.file, encoding)))
+    return content
+
+
+def _unpacked(file: IO[bytes], magic: bytes) -> Iterator[bytes]:
+    from backports import zstd
+
+    file.seek(0)
+    size = 0
+    try:
+        with gzip.open(file) if magic.startswith(_GZIP) else zstd.open(file) as packed:
+            while piece := packed.read(_PIECE):
+                check_unpacked(file.tell(), size := size + len(piece))
+                yield piece
+    except (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
+        raise IncompleteError(f"It cannot be unpacked: {error}.") from None
+
+
+def _encoding(content: Content, head: bytes) -> str:
+    # ASCII says nothing about an encoding, so the sample is the first piece that holds anything else.
+    sample = head if b"\0" in head[:8] else next((piece for piece in content.pieces() if not piece.isascii()), b"")
+    if not sample or (b"\0" not in sample[:8] and not sample.decode(errors="ignore").isascii()):
+        return "utf-8"
+    from charset_normalizer import from_bytes
+
+    # Code pages cannot be told apart for sure, so only the usual one is offered.
+    usual = (
+        ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+        if b"\0" in sample[:8] or sample[:2] in (b"\xff\xfe", b"\xfe\xff")
+        else ["cp1252"]
+    )
+    if best := from_bytes(sample, cp_isolation=usual, threshold=0.2 if usual == ["cp1252"] else 1).best():
+        return best.encoding
+    raise InputError(
+        "It is not Parquet, a workbook, or text in UTF-8, UTF-16 or Windows-1252.",
+        "If it is text, name its encoding in input.encoding.",
+    )
+
+
+def _as_utf8(file: IO[bytes], encoding: str) -> Iterator[bytes]:
+    file.seek(0)
+    text = io.TextIOWrapper(file, encoding)
+    try:
+        while piece := text.read(_PIECE):
+            yield piece.encode()
+    except UnicodeError as error:
+        raise InputError(f"It is not text in {encoding}: {error}.", "Name its encoding in input.encoding.") from None
+    finally:
+        text.detach()

@@ -1,0 +1,62 @@
+"""The reader for some content. The bytes decide, as names often mislead."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import polars as pl
+
+from lifecycle_pipeline.reading.chunk import IncompleteError, Reader
+from lifecycle_pipeline.reading.columns import Columns
+from lifecycle_pipeline.reading.content import Content
+from lifecycle_pipeline.reading.delimited import DelimitedReader
+from lifecycle_pipeline.reading.frames import FrameReader
+from lifecycle_pipeline.reading.json_documents import JsonDocumentReader, wrapped_rows
+from lifecycle_pipeline.reading.json_lines import JsonLinesReader
+from lifecycle_pipeline.reading.text import Text
+
+
+def reader_for(content: Content, columns: Columns, known: int = 0) -> Reader:
+    """The first `known` bytes of text were collected before."""
+    if content.kind == "parquet":
+        content.file.seek(0)
+        return FrameReader(pl.scan_parquet(content.file, hive_partitioning=False))
+    if content.kind == "workbook":
+        from lifecycle_pipeline.reading.workbooks import WorkbookReader
+
+        return WorkbookReader(content)
+    text = Text(content.file, content.size, known)
+    if columns.options.parser:
+        from lifecycle_pipeline.reading.parsers import ParsedReader
+
+        return ParsedReader(text)
+    opening = text.head[text.start : text.start + 10_000].lstrip()
+    if re.match(rb'\{\s*["}]|\[\s*[\[\]{]', opening) or re.search(r"\.(jsonl?|ndjson)(\.\w+)?$", content.name, re.I):
+        return _json_reader(text, columns)
+    return DelimitedReader(text)
+
+
+def json_reader(content: bytes, columns: Columns) -> Reader:
+    """For one object, an array of them, or lines."""
+    return _json_reader(Text(io.BytesIO(content), len(content)), columns)
+
+
+def _json_reader(text: Text, columns: Columns) -> Reader:
+    opening = text.head[text.start :].lstrip()
+    first, _, rest = opening.partition(b"\n")
+    array = re.match(rb"\[\s*([\[\]{]|$)", opening) and not (first.rstrip().endswith(b"]") and rest.startswith(b"{"))
+    indented = first.rstrip().endswith((b"{", b"[", b",")) and rest.strip() and not rest.startswith(b"{")
+    if array or indented or (b"[" in first and wrapped_rows(text.head, text.start, columns)):
+        return JsonDocumentReader(text)
+    return JsonLinesReader(text)
+
+
+@contextmanager
+def decoding() -> Iterator[None]:
+    """Turns what a decoder says about damaged content into a refusal."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        said = str(error).strip().splitlines()[0][:200]
+        raise IncompleteError(f"It cannot be decoded: {said}.") from None

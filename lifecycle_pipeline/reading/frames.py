@@ -1,0 +1,89 @@
+"""Rows that come typed: frames and Parquet."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+import xxhash
+
+from lifecycle_pipeline.reading.chunk import Chunk, Reader, numbered
+from lifecycle_pipeline.reading.columns import Columns
+from lifecycle_pipeline.reading.limits import check_columns
+
+_CELLS_PER_CHUNK = 2_000_000
+
+
+def as_text(values: pl.Series) -> pl.Series:
+    dtype = values.dtype
+    if dtype == pl.String:
+        return values
+    if dtype.is_nested():
+        encoded = values.to_frame("v").select(
+            pl.when(pl.col("v").is_not_null()).then(pl.struct("v").struct.json_encode())
+        )
+        return encoded.to_series().str.slice(len('{"v":')).str.head(-1).alias(values.name)
+    if dtype.is_float():
+        return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if dtype == pl.Duration:
+        return values.dt.to_string("iso")
+    if isinstance(dtype, pl.Datetime) or dtype == pl.Time:
+        # A placeholder far outside the calendar has no text.
+        printable = values.to_physical().abs() < {"ms": 2**47, "us": 2**57}.get(
+            getattr(dtype, "time_unit", ""), 2**63 - 1
+        )
+        return values.set(~printable.fill_null(True), None).dt.to_string("iso")
+    return values.cast(pl.String, strict=dtype == pl.Binary)
+
+
+def as_json(rows: pl.DataFrame) -> pl.Series:
+    """As text inside JSON, every value comes back exactly as it was."""
+    texts = pl.DataFrame([as_text(values) for values in rows.iter_columns()])
+    return texts.to_struct().struct.json_encode()
+
+
+def frame_hash(frame: pl.DataFrame) -> str:
+    """Of the names and values alone, so that it outlasts versions of Polars and the frame's arrangement in memory."""
+    digest = xxhash.xxh3_128(repr(frame.columns).encode())
+    for part in frame.iter_slices(_CELLS_PER_CHUNK // max(1, frame.width)):
+        for values in part.iter_columns():
+            digest.update(values.is_null().to_numpy())
+            present = values.drop_nulls()
+            if values.dtype.is_float() or values.dtype.is_temporal() or values.dtype == pl.Int64:
+                digest.update(present.to_physical().to_numpy().tobytes())
+            else:
+                text = as_text(present)
+                digest.update(text.str.len_bytes().to_numpy().tobytes() + text.str.join("").item().encode())
+    return digest.hexdigest()
+
+
+@dataclass
+class FrameReader(Reader):
+    """Columns go by name, and the fields of a struct by their path. `first_line` numbers the rows."""
+
+    frame: pl.DataFrame | pl.LazyFrame
+    first_line: int = 1
+
+    def chunks(self, columns: Columns, *, whole: bool = False) -> Iterator[Chunk]:
+        names = self.frame.collect_schema().names()
+        check_columns(len(names))
+        size, line = max(1000, _CELLS_PER_CHUNK // max(1, len(names))), self.first_line
+        if isinstance(self.frame, pl.DataFrame):
+            parts: Iterator[pl.DataFrame] = self.frame.iter_slices(size)
+        else:
+            parts = iter(self.frame.collect_batches(chunk_size=size))
+        for part in parts:
+            cells = pl.DataFrame([leaf for values in part.iter_columns() for leaf in _leaves(values, columns)])
+            yield chunk_of(cells, numbered(line, cells.height))
+            line += cells.height
+
+
+def chunk_of(cells: pl.DataFrame, lines: pl.Series) -> Chunk:
+    return Chunk(cells, lines, lambda positions: as_json(cells[positions]))
+
+
+def _leaves(values: pl.Series, columns: Columns) -> Iterator[pl.Series]:
+    if isinstance(values.dtype, pl.Struct) and not columns.declares(values.name):
+        for inner in values.struct.unnest().iter_columns():
+            yield from _leaves(inner.alias(f"{values.name}.{inner.name}"), columns)
+    else:
+        yield values

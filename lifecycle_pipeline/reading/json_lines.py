@@ -1,0 +1,188 @@
+"""JSON objects, one to a line. A column is a path of keys, joined by points."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from lifecycle_pipeline.reading.chunk import Chunk, Reader, numbered, rejects
+from lifecycle_pipeline.reading.columns import Columns
+from lifecycle_pipeline.reading.limits import NESTING, check_columns
+from lifecycle_pipeline.reading.text import NOT_UTF8, Text, count, split_lines
+
+Path = tuple[str, ...]
+STRING = r'"(?:[^"\\]|\\.)*"'
+# A float holds 15 digits for sure, and exponents up to 308.
+_INEXACT_NUMBER = r"[:,\[]\s*-?(?:[0-9.]{17,}|[0-9.]+[eE][-+]?[0-9]{3})"
+_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
+
+
+@dataclass
+class JsonLinesReader(Reader):
+    source: Text
+
+    def chunks(self, columns: Columns, *, whole: bool = False) -> Iterator[Chunk]:
+        for block in self.source.blocks(whole=whole):
+            yield read_objects(block.content, numbered(block.first_line, block.lines), columns)
+
+
+@dataclass
+class MessageReader(Reader):
+    """One JSON object in each message. `numbers`, such as offsets, stand in for lines in `rejected`."""
+
+    messages: Sequence[bytes]
+    numbers: Sequence[int] | None = None
+
+    def chunks(self, columns: Columns, *, whole: bool = False) -> Iterator[Chunk]:
+        content = b"\n".join(self.messages) + b"\n"
+        if count(content, "\n") != len(self.messages):
+            content = b"".join(message.replace(b"\n", b" ") + b"\n" for message in self.messages)
+        if self.messages:
+            lines = numbered(1, len(self.messages)) if self.numbers is None else pl.Series(self.numbers, dtype=pl.Int64)
+            yield read_objects(content, lines, columns)
+
+
+def read_objects(content: bytes, lines: pl.Series, columns: Columns) -> Chunk:
+    """`content` has one line for each of `lines`."""
+    cells = _read_uniform(content, len(lines), columns)
+    if cells is not None:
+        return Chunk(cells, lines, lambda rows: split_lines(content)[0].gather(rows))
+    texts, invalid = split_lines(content)
+    table = pl.DataFrame({"line": lines, "text": texts, "invalid": invalid})
+    table = table.filter(pl.col("text").str.contains(r"[^\s\x00\x1a]"))
+    objects, causes = _checked(table["text"].str.strip_prefix("\ufeff").str.strip_chars(), table["invalid"])
+    bad, good = table.filter(causes.is_not_null()), table.filter(causes.is_null())
+    unreadable = rejects(bad["line"], bad["text"], "the line " + causes.drop_nulls())
+    return Chunk(_read_varied(objects.filter(causes.is_null()), columns), good["line"], good["text"].gather, unreadable)
+
+
+def _read_uniform(content: bytes, rows: int, columns: Columns) -> pl.DataFrame | None:
+    """The usual case: every line is valid, and has no key and no nesting that the first one lacks."""
+    first = content[: content.find(b"\n")]
+    opened = count(first, "{")
+    if opened > NESTING or b"[" in content or count(content, "{") != rows * opened or not content.startswith(b"{"):
+        return None
+    if opened > 1 and split_lines(content)[0].str.count_matches("{", literal=True).max() != opened:
+        return None
+    if opened == 1 and count(content, "}") != rows or content.count(b"\n{") != rows - 1:  # noqa: RUF021
+        return None
+    try:
+        paths = _paths([json.loads(first)], columns, every=True)
+        numbers = columns.plain_numbers(paths)
+        cells = _decode(content, paths, numbers)
+    except (ValueError, *_FAILURES):
+        return None
+    # Every key has to be one that was read. A key is a colon after a quote.
+    values = sum(rows - values.null_count() for values in cells.iter_columns()) + rows * (opened - 1)
+    nulls = 0 if values == rows * (cells.width + opened - 1) else content.count(b'":null') + content.count(b'": null')
+    spaced = b" " in content and b'" :' in content
+    if cells.height != rows or spaced or _count_keys(content) != values + nulls:
+        return None
+    texts = (values for values in cells.iter_columns() if values.dtype == pl.String)
+    if any(values.str.contains(r"^-?[0-9.]{15,}$|^-?[0-9]*\.?[0-9]+$").any() for values in texts):
+        return None if split_lines(content)[0].str.contains(_INEXACT_NUMBER).any() else cells
+    return cells
+
+
+def _count_keys(content: bytes) -> int:
+    codes = np.frombuffer(content, np.uint8)
+    return int(np.count_nonzero((codes[:-1] == ord('"')) & (codes[1:] == ord(":"))))
+
+
+def _checked(texts: pl.Series, invalid: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """The lines as Polars can read them, and why it cannot read the others."""
+    causes = pl.repeat(None, len(texts), dtype=pl.String, eager=True).set(invalid, NOT_UTF8)
+    for at in (texts.str.count_matches(r"[\[{]") > NESTING).arg_true():
+        if _depth(texts.slice(at, 1)) > NESTING:
+            causes[at] = f"is nested deeper than the limit of {NESTING} levels"
+    texts = texts.set(causes.is_not_null(), None).str.strip_suffix(",")
+    causes = causes.set(causes.is_null() & ~texts.str.starts_with("{").fill_null(True), "is not a JSON object")
+    doubtful = texts.str.json_path_match("$").is_null() | texts.str.contains(_INEXACT_NUMBER + r"|\\u[dD]")
+    at = (doubtful & causes.is_null()).arg_true()
+    mended = pl.Series(list(map(_with_numbers_as_text, texts.gather(at))), dtype=pl.String)
+    return texts.scatter(at, mended), causes.scatter(at.filter(mended.is_null()), "is not valid JSON")
+
+
+def _depth(line: pl.Series) -> int:
+    codes = np.frombuffer(line.str.replace_all(STRING, "").item().encode(), np.uint8) | 0x20
+    return int(np.cumsum((codes == ord("{")).astype(np.int32) - (codes == ord("}"))).max(initial=0))
+
+
+def _with_numbers_as_text(line: str) -> str | None:
+    """For what Polars would round or refuse: long numbers, and the NaN and Infinity that Python writes."""
+    try:
+        exact = json.loads(line, parse_float=str, parse_int=str, parse_constant=_constant, strict=False)
+        return json.dumps(exact, ensure_ascii=False).encode().decode()
+    except (ValueError, RecursionError):
+        return None
+
+
+def _constant(name: str) -> str | None:
+    return None if name == "NaN" else name
+
+
+def _read_varied(objects: pl.Series, columns: Columns) -> pl.DataFrame:
+    if objects.is_empty():
+        return pl.DataFrame()
+    # One object of each shape shows all keys.
+    shapes = objects.str.replace_all(rf'":\s*(?:{STRING}|[-\w.+]+)', '":')
+    paths = _paths(map(json.loads, objects.filter(shapes.is_first_distinct())), columns)
+    content = objects.str.join("\n").item().encode()
+    # A key may hold a value in one object and an object in the next, and one schema cannot say both.
+    depths = sorted({len(path) for spellings in paths.values() for path in spellings})
+    levels = [{name: fit for name, each in paths.items() if (fit := [p for p in each if len(p) == d])} for d in depths]
+    cells: dict[str, pl.Series] = {}
+    for level in levels:
+        for values in _decode(content, level, {}, lenient=True).iter_columns():
+            cells[values.name] = cells[values.name].fill_null(values) if values.name in cells else values
+    return pl.DataFrame([cells[name] for name in paths] or [pl.Series("column_1", [None] * len(objects))])
+
+
+def _paths(objects: Iterable[Any], columns: Columns, *, every: bool = False) -> dict[str, list[Path]]:
+    """By column name. A name has two paths if it is written both as "a.b" and as "a": {"b"}."""
+    found: dict[Path, None] = {}
+
+    def visit(node: dict[str, Any], above: Path) -> None:
+        for key, value in node.items():
+            name = ".".join(path := (*above, key))
+            if isinstance(value, dict) and not columns.declares(name):
+                visit(value, path)
+            elif every or (columns.wants(name) and (value is not None or columns.declares(name))):
+                found[path] = None
+        check_columns(len(found))
+
+    for each in objects:
+        visit(each, ())
+    paths: dict[str, list[Path]] = {}
+    for path in found:
+        paths.setdefault(".".join(path), []).append(path)
+    return paths
+
+
+def _decode(
+    content: bytes, paths: dict[str, list[Path]], numbers: dict[str, pl.DataType], *, lenient: bool = False
+) -> pl.DataFrame:
+    tree: dict[str, Any] = {}
+    for name, spellings in paths.items():
+        for *above, key in spellings:
+            node = tree
+            for step in above:
+                node = node.setdefault(step, {})
+            node[key] = numbers.get(name, pl.String())
+
+    def schema(node: dict[str, Any]) -> dict[str, Any]:
+        return {key: pl.Struct(schema(inner)) if isinstance(inner, dict) else inner for key, inner in node.items()}
+
+    frame = pl.read_ndjson(content, schema=schema(tree), ignore_errors=lenient)
+
+    def column(path: Path) -> pl.Series:
+        values = frame.get_column(path[0])
+        for key in path[1:]:
+            values = values.struct.unnest().get_column(key)
+        return values
+
+    merged = {name: [column(path) for path in spellings] for name, spellings in paths.items()}
+    return pl.DataFrame([(each[0].fill_null(each[1]) if each[1:] else each[0]).alias(n) for n, each in merged.items()])

@@ -1,0 +1,128 @@
+"""Numbers in any common spelling, never rounded."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection
+
+import polars as pl
+
+from lifecycle_pipeline.model.field import DECIMAL_DIGITS
+from lifecycle_pipeline.model.layout import Column
+from lifecycle_pipeline.reading.cells import Fault, Parsed, lost, tidy_values, without
+
+_NOT_A_NUMBER = "is not a number"
+_OTHER_MARK = {".": ",", ",": "."}
+_EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_VOTERS = 2000
+
+
+def _pattern(mark: str) -> str:
+    grouped = rf"[1-9][0-9]{{0,2}}(?:(?:[{_OTHER_MARK[mark]} '’][0-9]{{2}})*|(?:[{_OTHER_MARK[mark]} '’][0-9]{{3}})*)[{_OTHER_MARK[mark]} '’][0-9]{{3}}"  # noqa: E501
+    return rf"^[-+]?(?:(?:[0-9]+|{grouped})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]{{1,4}})?$"
+
+
+def signed(text: pl.Series) -> pl.Series:
+    """Accountants' (5) and 5-, and the typographic minus, become -5."""
+    return text.str.replace(r"^(?:\(([^-+].*)\)|[−–](.+)|([^-+].*)-)$", "-$1$2$3")
+
+
+def with_marks(cells: pl.Series) -> pl.Series:
+    return cells.filter(cells.str.contains_any([".", ","]))
+
+
+def votes_for_mark(cells: pl.Series) -> Counter[str]:
+    """How many of the values can be read with only this decimal mark."""
+    marked = with_marks(cells)
+    text = signed(tidy_values(marked.filter(~marked.str.contains(_EITHER_WAY)).head(_VOTERS), ()))
+    point, comma = (text.str.contains(_pattern(mark)) for mark in ".,")
+    return +Counter({".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())})
+
+
+def readable_either_way(cells: pl.Series) -> pl.Series:
+    """Like 1,234 and 1.234."""
+    return signed(tidy_values(cells, ())).str.contains(_EITHER_WAY).fill_null(False)
+
+
+def plain_text(tidy: pl.Series, mark: str) -> pl.Series:
+    """As programs write them. Missing where the text is no number."""
+    text = signed(tidy)
+    plain = text.str.replace_all(f"[{_OTHER_MARK[mark]} '’]", "").str.replace(",", ".", literal=True)
+    return without(plain, ~text.str.contains(_pattern(mark)))
+
+
+def is_plain(cells: pl.Series) -> bool:
+    return cells.cast(pl.Float64, strict=False).null_count() == cells.null_count()
+
+
+def read_numbers(cells: pl.Series, column: Column, mark: Callable[[], str], missing: Collection[str]) -> Parsed:
+    """`mark` gives the decimal mark of text, and is asked only if that matters."""
+    if missing and cells.dtype != pl.String:
+        codes = pl.Series(list(missing)).cast(pl.Float64, strict=False)
+        cells = without(cells, cells.cast(pl.Float64).is_in(codes.drop_nulls().implode()))
+    if cells.dtype.is_float():
+        return _from_floats(cells if column.type != "float" else cells.cast(pl.Float64), column)
+    if cells.dtype == pl.String:
+        return _from_text(cells, column, mark, missing)
+    if column.type == "float":
+        return cells.cast(pl.Float64), []
+    if column.type == "integer" and cells.dtype.is_integer():
+        whole = cells.cast(pl.Int64, strict=False)
+        return whole, lost(cells, whole, "is too large for an integer")
+    return _exact(cells.cast(pl.String), column)
+
+
+def _from_floats(values: pl.Series, column: Column) -> Parsed:
+    faults = []
+    # A sum is finite only if every value is, and costs far less than asking each.
+    if not math.isfinite(values.sum()):
+        faults = [Fault(infinite, "is infinite")] if (infinite := values.is_infinite()).any() else []
+        values = without(values, ~values.is_finite())
+    if column.type == "float":
+        return values, faults
+    exact, inexact = _exact(values.cast(pl.String), column)
+    return exact, faults + inexact
+
+
+def _from_text(cells: pl.Series, column: Column, mark: Callable[[], str], missing: Collection[str]) -> Parsed:
+    if missing:
+        codes = pl.Series(list(missing)).cast(pl.Float64, strict=False).drop_nulls().implode()
+        cells = without(cells, cells.is_in(list(missing)) | cells.cast(pl.Float64, strict=False).is_in(codes))
+    if column.type == "integer" and (whole := cells.cast(pl.Int64, strict=False)).null_count() == cells.null_count():
+        return whole, []
+    text, decimal_mark = cells, mark()
+    if decimal_mark == ",":
+        text = without(cells, cells.str.contains(".", literal=True)).str.replace(",", ".", literal=True)
+    values, faults = text.cast(pl.Float64, strict=False), []
+    if values.null_count() > cells.null_count():
+        odd = (values.is_null() & cells.is_not_null()).arg_true()
+        tidy = tidy_values(cells.gather(odd), missing)
+        mended = plain_text(tidy, decimal_mark)
+        values = values.scatter(odd, mended.cast(pl.Float64, strict=False))
+        if column.type != "float":
+            text = text.clone().scatter(odd, mended)
+        if len(wrong := odd.filter(mended.is_null() & tidy.is_not_null())):
+            faults = [Fault(pl.repeat(False, len(cells), eager=True).scatter(wrong, True), _NOT_A_NUMBER)]
+    values, infinite = _from_floats(values, Column(column.id, column.name, "float"))
+    if column.type == "float":
+        return values, faults + infinite
+    exact, inexact = _exact(without(text, values.is_null()), column)
+    return exact, faults + infinite + inexact
+
+
+def _exact(text: pl.Series, column: Column) -> Parsed:
+    """Polars rounds when it casts, so the text is first asked how many decimal places it needs."""
+    scale = column.scale if column.type == "decimal" else 0
+    faults = []
+    if text.str.contains(rf"[eE]|\.[0-9]{{{scale}}}0*[1-9]").any():
+        parts = text.str.extract_groups(r"([0-9]*)\.?([0-9]*)(?:[eE]([-+]?[0-9]+))?$").struct.unnest()
+        whole, fraction, exponent = pl.col("1"), pl.col("2"), pl.col("3").cast(pl.Int64, strict=False).fill_null(0)
+        digits = (whole + fraction).str.strip_chars_end("0").str.len_bytes().cast(pl.Int64)
+        too_fine = parts.select((digits > 0) & (digits - whole.str.len_bytes() - exponent > scale)).to_series()
+        if too_fine.any():
+            faults = [Fault(too_fine, f"has more than {scale} decimal places" if scale else "is not a whole number")]
+            text = without(text, too_fine)
+    if column.type == "integer":
+        values = text.cast(pl.Decimal(38, 0), strict=False).cast(pl.Int64, strict=False)
+        return values, faults + lost(text, values, "is too large for an integer")
+    values = text.cast(pl.Decimal(DECIMAL_DIGITS, scale), strict=False).cast(pl.Decimal(38, scale))
+    return values, faults + lost(text, values, f"has more than {DECIMAL_DIGITS - scale} digits before the point")

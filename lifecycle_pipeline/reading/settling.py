@@ -1,0 +1,142 @@
+"""What one value leaves open and the rest of its batch may settle. What nothing settles is refused, never guessed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.reading.cells import shown
+from lifecycle_pipeline.reading.chunk import Reader
+from lifecycle_pipeline.reading.numbers import readable_either_way, votes_for_mark, with_marks
+from lifecycle_pipeline.reading.times import votes_for_order
+
+UNSETTLED = "unsettled"
+
+
+class AmbiguousError(InputError):
+    """`choices` are the settings that would settle it, as KEY=VALUE."""
+
+    def __init__(self, problem: str, example: str, choices: list[str]) -> None:
+        spelled = (f"{key}: {value!r}" for key, _, value in (choice.partition("=") for choice in choices))
+        super().__init__(f"{problem}\n  {example}", f"In the dataset's definition, set {' or '.join(spelled)}.")
+        self.choices = choices
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One chunk's cells by field."""
+
+    of: Mapping[str, pl.Series]
+    lines: pl.Series
+
+    def first(self, field: str, rows: pl.Series) -> str:
+        at = rows.arg_true()[0]
+        return f"line {self.lines[at]:,}: {field}: '{shown(self.of[field][at])}'"
+
+
+Survey = Callable[[], Iterator[Cells]]
+
+
+def _winner(votes: Counter[str]) -> str | None:
+    ranked = votes.most_common(2)
+    return ranked[0][0] if ranked and (len(ranked) == 1 or ranked[0][1] > ranked[1][1]) else None
+
+
+class DecimalMarks:
+    """A field's own values decide, and failing that the other numbers of the batch."""
+
+    def __init__(self, fields: list[str], stated: str | None, reader: Reader, survey: Survey) -> None:
+        self._fields = fields
+        self._stated = stated
+        self._reader = reader
+        self._survey = survey
+        self._votes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._surveyed = False
+
+    @property
+    def points_are_safe(self) -> bool:
+        """Whether 1.234 can be taken as it stands, with no look at other values."""
+        if self._stated:
+            return self._stated == "."
+        marks = {_winner(votes) for votes in self._votes.values()}
+        # Semicolons are what spreadsheets write where the comma is the decimal mark.
+        return "," not in marks and ("." in marks or self._reader.delimiter != ";")
+
+    def mark(self, field: str, cells: Cells) -> str:
+        if mark := self._stated or self._own(field):
+            return mark
+        if not len(with_marks(cells.of[field])):
+            return "."
+        self._count(cells, [field])
+        if mark := self._own(field):
+            return mark
+        if not (doubtful := readable_either_way(cells.of[field])).any():
+            return "."
+        self._count(cells, self._fields)
+        with_commas = doubtful & cells.of[field].str.contains(",", literal=True)
+        if not with_commas.any() and (self.points_are_safe or not self._reader.only_text):
+            return "."
+        if not self._surveyed:
+            for others in self._survey():
+                self._count(others, self._fields)
+                if mark := self._own(field):
+                    return mark
+            self._surveyed = True
+        marks = {_winner(votes) for votes in self._votes.values()} - {None}
+        if len(marks) == 1:
+            return str(marks.pop())
+        raise AmbiguousError(
+            f"The numbers in {field} are ambiguous: their mark may start the decimals or group the thousands.",
+            cells.first(field, with_commas if with_commas.any() else doubtful),
+            ["input.decimal=.", "input.decimal=,"],
+        )
+
+    def _own(self, field: str) -> str | None:
+        return _winner(self._votes[field])
+
+    def _count(self, cells: Cells, fields: list[str]) -> None:
+        for field in fields:
+            if field in cells.of and cells.of[field].dtype == pl.String and not self._own(field):
+                self._votes[field] += votes_for_mark(cells.of[field])
+
+
+class DateOrders:
+    """Whether a field's dates start with the day or the month: the order that can read the most of them."""
+
+    def __init__(self, fields: list[str], survey: Survey) -> None:
+        self._fields = fields
+        self._survey = survey
+        self.settled: dict[str, str] = {}
+
+    def choose(self, field: str, cells: Cells, patterns: dict[str, str], readings: dict[str, pl.Series]) -> str:
+        """Without readings, it only says what is known."""
+        if not readings:
+            return self.settled.get(field, UNSETTLED)
+        first, *others = readings.values()
+        if all(first.equals(other) for other in others):
+            return next(iter(readings))
+        order = _winner(+Counter({order: values.count() for order, values in readings.items()}))
+        # A stray date of the other order must not decide for a whole file, so few votes call for all of them.
+        counts = sorted(values.count() for values in readings.values())
+        if not order or counts[-1] - counts[-2] < 100:
+            order = self._by_survey(field)
+        if order in patterns:
+            self.settled[field] = order
+            return order
+        differs = pl.DataFrame(readings).select(pl.any_horizontal(pl.all().ne_missing(pl.first()))).to_series()
+        example = cells.first(field, differs if len(differs) == len(cells.lines) else cells.of[field].is_not_null())
+        raise AmbiguousError(
+            f"The dates in {field} are ambiguous: the day or the month may come first.",
+            example,
+            [f"fields.{field}.format={pattern.replace('%#z', '%z')}" for pattern in patterns.values()],
+        )
+
+    def _by_survey(self, field: str) -> str | None:
+        votes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for cells in self._survey():
+            for name in self._fields:
+                if name in cells.of and cells.of[name].dtype == pl.String:
+                    votes[name] += votes_for_order(cells.of[name])
+        return _winner(votes[field]) or _winner(sum(votes.values(), Counter()))

@@ -1,0 +1,175 @@
+"""Written times and numbers to clock readings."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from lifecycle_pipeline.model.input import EPOCHS, SPREADSHEET_DAYS
+from lifecycle_pipeline.model.instants import EARLIEST, LATEST
+from lifecycle_pipeline.model.periods import DAY
+from lifecycle_pipeline.reading.cells import Fault, lost, tidy_values, without
+from lifecycle_pipeline.reading.time_patterns import ONE_WAY, has_offset, patterns_of
+
+_MOST_SHAPES = 64
+# Counts since 1970 name their unit by their size, between the years 1989 and 2096.
+_LEAST_SECONDS, _MOST_SECONDS = 6e8, 4e9
+_NOT_A_TIME = "is not a time that can be read without a 'format' on the field"
+
+# Says which order of day and month holds, given the patterns that fit and the readings of each.
+ChooseOrder = Callable[[dict[str, str], dict[str, pl.Series]], str]
+
+
+@dataclass
+class Readings:
+    """Microseconds since 1970, by UTC or, where `local`, by a clock that the text does not name."""
+
+    values: pl.Series
+    local: pl.Series | bool
+    faults: list[Fault] = field(default_factory=list)
+
+
+def read_times(cells: pl.Series, pattern: str | None, choose: ChooseOrder, missing: Collection[str]) -> Readings:
+    if cells.dtype == pl.Date or isinstance(cells.dtype, pl.Datetime):
+        readings = _from_typed(cells)
+    elif pattern in (*EPOCHS, SPREADSHEET_DAYS):
+        readings = _from_count(cells, pattern, missing)
+    elif pattern:
+        readings = _by_pattern(cells.cast(pl.String), pattern, missing)
+    elif cells.dtype.is_numeric() and (unit := epoch_unit(cells)):
+        readings = _from_count(cells, unit, missing)
+    else:
+        readings = _by_shape(cells.cast(pl.String), choose, missing)
+    ranged = _in_range(readings.values)
+    return Readings(ranged, readings.local, readings.faults + lost(readings.values, ranged, "is not in 1100 to 2999"))
+
+
+def _in_range(values: pl.Series) -> pl.Series:
+    least, most = values.min(), values.max()
+    if not isinstance(least, int) or not isinstance(most, int) or (least >= EARLIEST + DAY and most < LATEST - DAY):
+        return values
+    return without(values, ~values.is_between(EARLIEST, LATEST, "left"))
+
+
+def _from_typed(cells: pl.Series) -> Readings:
+    count, dtype = cells.to_physical().cast(pl.Int64), cells.dtype
+    unit = dtype.time_unit if isinstance(dtype, pl.Datetime) else "day"
+    if size := {"ms": 1000, "day": DAY}.get(unit):
+        count = count.clip(EARLIEST // size - 1, LATEST // size + 1) * size
+    return Readings(count // 1000 if unit == "ns" else count, not getattr(dtype, "time_zone", None))
+
+
+def epoch_unit(cells: pl.Series) -> str | None:
+    """The unit in which most of these numbers are recent times."""
+    numbers = cells.cast(pl.Float64, strict=False)
+    middle = numbers.head(1000).median() or numbers.median()
+    if not isinstance(middle, float):
+        return None
+    # 2024013123 is also an hour of a day.
+    as_hours = r"^20[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])([01][0-9]|2[0-3])$"
+    if 2e9 < middle < 2.1e9 and cells.cast(pl.String).str.contains(as_hours).all():
+        return None
+    return next((unit for unit, size in EPOCHS.items() if _LEAST_SECONDS <= middle * size / 1e6 < _MOST_SECONDS), None)
+
+
+def _from_count(cells: pl.Series, unit: str, missing: Collection[str]) -> Readings:
+    whole = cells if cells.dtype.is_integer() else cells.cast(pl.String).cast(pl.Int64, strict=False)
+    size = EPOCHS.get(unit, DAY)
+    if whole.null_count() == cells.null_count() and unit in EPOCHS and not missing:
+        text, scaled = whole, whole.cast(pl.Int128) * int(size * 1000) // 1000
+    else:
+        text = tidy_values(cells.cast(pl.String), missing).str.replace(",", ".", literal=True)
+        billionths = text.cast(pl.Decimal(28, 9), strict=False).to_physical()
+        scaled = billionths * int(size * 1000) // 10**12 if unit in EPOCHS else _from_days(text)
+    values = scaled.clip(EARLIEST - 1, LATEST).cast(pl.Int64)
+    faults = lost(text, values, f"is not a number, as {unit} needs")
+    if unit in EPOCHS and unit != "epoch_s":
+        # Seconds that are taken for milliseconds all land in January 1970, where a rule would delete them.
+        too_small = (values < _MOST_SECONDS * 1e3) & (values >= _LEAST_SECONDS * size)
+        faults += [Fault(too_small, f"counts larger units than {unit}")] if too_small.any() else []
+    return Readings(values, unit == SPREADSHEET_DAYS, faults)
+
+
+def _from_days(text: pl.Series) -> pl.Series:
+    """Spreadsheets count from 30 December 1899, and keep milliseconds."""
+    days = text.cast(pl.Float64, strict=False).clip(-1e7, 1e7) - 25569
+    return (days * (DAY // 1000)).round().cast(pl.Int64, strict=False) * 1000
+
+
+def _parse(text: pl.Series, pattern: str) -> pl.Series:
+    # Rows mostly come in runs that share a time. Where they do not, remembering what was parsed only costs.
+    repeats = len(text) > 1000 and text.head(1000).n_unique() < 250
+    return text.str.to_datetime(pattern, time_unit="us", strict=False, cache=repeats).to_physical()
+
+
+def _by_pattern(cells: pl.Series, written: str, missing: Collection[str]) -> Readings:
+    pattern = written.replace("%z", "%#z").replace(".%f", "%.f").replace(",%f", "%.f")
+    # Polars wants minutes wherever there are hours, and would read %f as a count of nanoseconds.
+    minutes = " 00" if re.search("%-?[HI]", pattern) and not re.search("%-?M", pattern) else ""
+    pattern = pattern.replace("%f", "%6f") + (" %M" if minutes else "")
+
+    def parse(text: pl.Series) -> pl.Series:
+        text = text.str.replace(r"(:[0-9]{2}),([0-9])", "$1.$2") if ",%f" in written else text
+        return _parse(text + minutes if minutes else text, pattern)
+
+    values = parse(cells) if not missing else cells.clear(len(cells)).cast(pl.Int64)
+    if values.null_count() > cells.null_count():
+        values = parse(cells := tidy_values(cells, missing))
+    return Readings(values, not has_offset(pattern), lost(cells, values, f"does not match the format {written}"))
+
+
+def _by_shape(cells: pl.Series, choose: ChooseOrder, missing: Collection[str]) -> Readings:
+    """Mostly the first value's pattern reads all. What it leaves is read one shape after another."""
+    present = cells.drop_nulls()
+    if len(present) and not missing and (usual := _by_example(cells, present[0], choose)):
+        values, local = usual.values, pl.repeat(usual.local is True, len(cells), eager=True)
+        if values.null_count() == cells.null_count():
+            return usual
+    else:
+        values, local = (
+            pl.repeat(None, len(cells), dtype=pl.Int64, eager=True),
+            pl.repeat(False, len(cells), eager=True),
+        )
+    left = (values.is_null() & cells.is_not_null()).arg_true()
+    text = tidy_values(cells.gather(left), missing).str.replace(r"(:[0-9]{2}),([0-9])", "$1.$2")
+    for rows in _same_shape(text):
+        if readings := _by_example(text.gather(rows), text[rows[0]], choose):
+            values.scatter(left.gather(rows), readings.values)
+            local.scatter(left.gather(rows), readings.local is True)
+    wrong = left.filter(text.is_not_null() & values.gather(left).is_null())
+    unread = pl.repeat(False, len(cells), eager=True).scatter(wrong, True)
+    return Readings(values, local, [Fault(unread, _NOT_A_TIME)] if len(wrong) else [])
+
+
+def _same_shape(text: pl.Series) -> Iterator[pl.Series]:
+    shape = pl.col("text").str.replace_all("[0-9]", "9").str.replace_all("[A-Z]?[a-z]{2,}", "a").alias("shape")
+    groups = text.to_frame("text").with_row_index().drop_nulls().group_by(shape, maintain_order=True).agg("index")
+    yield from groups.sort(pl.col("index").list.len(), descending=True, maintain_order=True)["index"][:_MOST_SHAPES]
+
+
+def _by_example(text: pl.Series, example: str, choose: ChooseOrder) -> Readings | None:
+    if patterns := patterns_of(example):
+        readings = {order: _in_range(_parse(text, pattern)) for order, pattern in _worth_trying(patterns, choose)}
+        order = next(iter(readings)) if len(readings) == 1 else choose(patterns, readings)
+        return Readings(readings[order], not has_offset(patterns[order]))
+    if re.fullmatch(r"[0-9]{9,19}(\.[0-9]*)?", example) and (unit := epoch_unit(text)):
+        counted = _from_count(text, unit, ()).values
+        return Readings(without(counted, ~counted.is_between(_LEAST_SECONDS * 1e6, _MOST_SECONDS * 1e6)), False)
+    return None
+
+
+def _worth_trying(patterns: dict[str, str], choose: ChooseOrder) -> list[tuple[str, str]]:
+    settled = ONE_WAY if ONE_WAY in patterns else choose(patterns, {})
+    return [(settled, patterns[settled])] if settled in patterns else list(patterns.items())
+
+
+def votes_for_order(cells: pl.Series) -> Counter[str]:
+    """How many of the values each order of day and month can read."""
+    votes: Counter[str] = Counter()
+    text = tidy_values(cells.cast(pl.String).unique(), ())
+    for rows in _same_shape(text):
+        for order, pattern in patterns_of(text[rows[0]]).items():
+            votes[order] += _parse(text.gather(rows), pattern).count() if order != ONE_WAY else 0
+    return +votes

@@ -1,0 +1,93 @@
+"""Files in a folder, or that match a pattern."""
+
+import glob
+import os
+import re
+import stat
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Self
+
+import pydantic
+from pydantic import JsonValue
+
+from lifecycle_pipeline.sources.base import Delivery, FileDelivery, Source, Step
+from lifecycle_pipeline.store.positions import Position
+
+# Hidden files, the markers of Spark and Hadoop, editors' copies, and what is still being transferred.
+_NO_DATA = re.compile(r"^[._]|^~\$|(~|\.(tmp|temp|part|partial|filepart|crdownload|download|swp|_COPYING_))$", re.I)
+_UNFINISHED = "unfinished"
+
+
+def files_at(pattern: str) -> dict[str, os.stat_result]:
+    """A file, all in a folder and below it, or all that match a pattern. The oldest come first."""
+    found = {}
+    literal = os.path.lexists(pattern)
+    for match in [pattern] if literal else glob.iglob(pattern, recursive=True):  # noqa: PTH207
+        for path in _below(match) if os.path.isdir(match) else [match]:  # noqa: PTH112
+            if path == pattern or not _NO_DATA.search(path.rpartition(os.sep)[2]):
+                try:
+                    found[path] = os.stat(path)  # noqa: PTH116
+                except FileNotFoundError:  # rotated away since it was listed
+                    continue
+    regular = ((path, info) for path, info in found.items() if stat.S_ISREG(info.st_mode) or path == pattern)
+    return dict(sorted(regular, key=lambda file: (file[1].st_mtime_ns, file[0])))
+
+
+def _below(folder: str) -> Iterator[str]:
+    for parent, folders, names in os.walk(folder):
+        # A store inside the folder must not be collected into itself.
+        is_store = "catalog.sqlite" in names
+        folders[:] = [] if is_store else [name for name in folders if not _NO_DATA.search(name)]
+        yield from () if is_store else (f"{parent.rstrip(os.sep)}{os.sep}{name}" for name in names)
+
+
+def printable_path(path: str) -> str:
+    """A name whose bytes are not UTF-8 cannot be stored as it is."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+class FilesSource(Source):
+    path: Annotated[str, pydantic.Field(min_length=1)]
+    # A last line without a line end is taken once its file has not changed for this long.
+    settle_seconds: Annotated[float, pydantic.Field(ge=0)] = 60
+
+    def anchored(self, folder: Path) -> Self:
+        path = Path(self.path).expanduser()
+        return self.model_copy(update={"path": os.path.normpath(Path(glob.escape(str(folder))) / path)})
+
+    @property
+    def identity(self) -> str:
+        return f"files {self.path}"
+
+    def has_news(self, position: Position) -> bool:
+        return any(self._is_new(info, position.get(printable_path(path))) for path, info in self._files().items())
+
+    def deliveries(self, position: Position) -> Iterator[Delivery | FileDelivery | Step]:
+        files = {printable_path(path): (path, info) for path, info in self._files().items()}
+        for name, (path, info) in files.items():
+            if self._is_new(info, position.get(name)):
+                unfinished: Position = {name: [*_version(info), _UNFINISHED]}
+                opener = partial(Path(path).open, "rb")
+                yield FileDelivery(
+                    name, opener, {name: _version(info)}, None if self._has_settled(info) else unfinished
+                )
+        if gone := position.keys() - files.keys():
+            yield Step(dict.fromkeys(gone))
+
+    def _files(self) -> dict[str, os.stat_result]:
+        return {path: info for path, info in files_at(self.path).items() if info.st_size}
+
+    def _is_new(self, info: os.stat_result, seen: JsonValue) -> bool:
+        return self._has_settled(info) if seen == [*_version(info), _UNFINISHED] else seen != _version(info)
+
+    def _has_settled(self, info: os.stat_result) -> bool:
+        # By the file system's clock, not the store's.
+        return abs(time.time() - info.st_mtime) >= self.settle_seconds
+
+
+def _version(info: os.stat_result) -> list[JsonValue]:
+    # The change time also moves when permissions are mended, or a copy keeps an old modification time.
+    return [info.st_size, info.st_mtime_ns, info.st_ctime_ns]
