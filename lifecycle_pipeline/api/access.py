@@ -1,0 +1,66 @@
+"""Who is asking. A route takes a `Reader`, `Writer` or `Admin`: the store, acting for a user who has that role."""
+
+import base64
+import copy
+from collections.abc import Awaitable, Callable
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from fastapi import Depends, HTTPException
+from starlette.requests import HTTPConnection
+
+from lifecycle_pipeline.actions.users import User, token_holder
+from lifecycle_pipeline.api.passwords import Passwords, unauthorised
+from lifecycle_pipeline.model.roles import Role
+from lifecycle_pipeline.store.home import Store
+
+LOGIN_PATH = "/zhb/api/v1/users/public/login"
+SCHEMES = {"token": {"type": "apiKey", "in": "header", "name": "token"}, "basic": {"type": "http", "scheme": "basic"}}
+
+
+async def user_with_password(connection: HTTPConnection, name: str, password: str) -> User:
+    passwords: Passwords = connection.app.state.passwords
+    return await passwords.check(connection.client.host if connection.client else "", name, password)
+
+
+async def acting(connection: HTTPConnection, role: Role) -> Store:
+    """For a request or a WebSocket. Raises the HTTPException that refuses it."""
+    user = await _user(connection)
+    if not user.role.covers(role):
+        raise HTTPException(403, f"This needs the role {role}, and '{user.name}' has the role {user.role}.")
+    # The copy shares the threads' connections to the catalog.
+    store: Store = copy.copy(connection.app.state.store)
+    store.who = f"{user.name} (HTTP)"
+    return store
+
+
+async def _user(connection: HTTPConnection) -> User:
+    headers = connection.headers
+    if (token := headers.get("token")) is not None:
+        if user := token_holder(connection.app.state.store, token):
+            return user
+        raise unauthorised(f"The token is unknown or has expired. {LOGIN_PATH} gives a new one.")
+    scheme, _, encoded = headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "basic":
+        raise unauthorised(f"Send a 'token' header from {LOGIN_PATH}, or use basic authentication.")
+    try:
+        name, _, password = base64.b64decode(encoded).decode().partition(":")
+        origin = urlsplit(headers.get("origin", "")).netloc
+    except ValueError:
+        raise unauthorised("Basic authentication is 'name:password' in UTF-8 and Base64.") from None
+    # A browser adds a password that it remembers to the requests of any site.
+    if "origin" in headers and origin != headers.get("host"):
+        raise HTTPException(403, "A page from another site cannot use basic authentication. Send a 'token' header.")
+    return await user_with_password(connection, name, password)
+
+
+def _needing(role: Role) -> Callable[[HTTPConnection], Awaitable[Store]]:
+    async def store_for_user(connection: HTTPConnection) -> Store:
+        return await acting(connection, role)
+
+    return store_for_user
+
+
+Reader = Annotated[Store, Depends(_needing(Role.reader))]
+Writer = Annotated[Store, Depends(_needing(Role.writer))]
+Admin = Annotated[Store, Depends(_needing(Role.admin))]

@@ -1,0 +1,53 @@
+"""Every failure as JSON that gives the cause."""
+
+import sqlite3
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, HTTPConnection
+
+from lifecycle_pipeline.model.errors import DamageError, DefinitionError, InputError, LifecycleError, NotFoundError
+
+_STATUSES = {InputError: 400, DefinitionError: 400, NotFoundError: 404, DamageError: 500}
+
+
+class Problem(BaseModel):
+    error: str = Field(description="What failed, and why.")
+    advice: str = Field("", description="Whether data changed, and what to do next.")
+
+
+DOCUMENTED: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem, "description": "The request was refused."}}
+
+
+def answer_failures(app: FastAPI) -> None:
+    expected = (LifecycleError, HTTPException, RequestValidationError, ClientDisconnect, OSError, sqlite3.Error)
+    for kind in (*expected, Exception):
+        app.add_exception_handler(kind, _answer)
+
+
+async def _answer(connection: HTTPConnection, error: Exception) -> JSONResponse:
+    status, *texts = _explained(error)
+    # A request can hold half of a surrogate pair, which has no UTF-8.
+    cause, advice = (text.encode(errors="replace").decode() for text in texts)
+    headers = error.headers if isinstance(error, HTTPException) else None
+    return JSONResponse({"error": cause, "advice": advice}, status, headers)
+
+
+def _explained(error: Exception) -> tuple[int, str, str]:
+    if isinstance(error, LifecycleError):
+        status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 409)
+        return status, error.problem, f"{error.changed} {error.advice}".strip()
+    if isinstance(error, HTTPException):
+        return error.status_code, error.detail, ""
+    if isinstance(error, RequestValidationError):
+        causes = (f"{'.'.join(map(str, each['loc'])) or 'The body'}: {each['msg']}." for each in error.errors())
+        return 400, " ".join(causes), "/docs describes each route."
+    if isinstance(error, ClientDisconnect):
+        return 400, "The request ended before its body did.", ""
+    if isinstance(error, OSError | sqlite3.OperationalError):
+        return 503, f"The store cannot be used: {error}.", "Check its disk, free space and permissions."
+    return 500, f"The server failed with {type(error).__name__}.", "Its log says where."

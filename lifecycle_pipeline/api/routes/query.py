@@ -1,0 +1,37 @@
+"""One question of a dataset's whole history."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from lifecycle_pipeline.actions.output import FileFormat
+from lifecycle_pipeline.actions.query import query_batches
+from lifecycle_pipeline.api.access import Reader
+from lifecycle_pipeline.api.tables import MEDIA_TYPES, page, streamed
+
+router = APIRouter(tags=["Datasets"])
+_LARGEST_PAGE = 100_000
+
+
+@router.get(
+    "/datasets/{dataset}/query",
+    response_class=Response,
+    responses={200: {"description": "The rows.", "content": {kind: {} for kind in MEDIA_TYPES.values()}}},
+)
+def query(
+    request: Request,
+    store: Reader,
+    dataset: str,
+    by: Annotated[str, Query(description="A grain such as `1 day`, `all` for one total, or `raw`.")],
+    keys: Annotated[str | None, Query(description="With commas. Default: all that the range has. Empty: none.")] = None,
+    start: Annotated[str | None, Query(alias="from", description="Inclusive.")] = None,
+    end: Annotated[str | None, Query(alias="to", description="Exclusive.")] = None,
+    where: Annotated[str | None, Query(description="A SQL condition over keys.")] = None,
+    columns: Annotated[str | None, Query(description="Results or fields, with commas. Default: all.")] = None,
+    file_format: Annotated[FileFormat, Query(alias="format")] = "json",
+    limit: Annotated[int | None, Query(ge=1, le=_LARGEST_PAGE, description="Rows a page. Default: all.")] = None,
+    offset: Annotated[int, Query(ge=0, description="Rows to pass over.")] = 0,
+) -> Response:
+    """Merges all tiers, and gives the rows in order of time and keys. The `Link` header leads to the next page."""
+    frames = query_batches(store, dataset, by, keys=keys, start=start, end=end, where=where, columns=columns)
+    return streamed(frames, file_format, offset) if limit is None else page(request, frames, file_format, offset, limit)
