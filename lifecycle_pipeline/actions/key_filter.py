@@ -2,8 +2,9 @@
 
 import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import duckdb
@@ -16,6 +17,7 @@ from lifecycle_pipeline.model.layout import Column, Table
 from lifecycle_pipeline.model.raw_rows import RawRows
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.database import Database, connect, literal, quoted, registered, table_sql, to_frame
+from lifecycle_pipeline.store.ledger import Segment
 
 _MOST_CHARACTERS = 100_000
 _ADVICE = "Write a condition over keys, such as: host = 'web-1' AND region IN ('north', 'east')"
@@ -26,6 +28,7 @@ class KeyFilter:
         if len(text) > _MOST_CHARACTERS:
             raise InputError(f"The filter is longer than the limit of {_MOST_CHARACTERS:,} characters.", _ADVICE)
         self._connection, self._in_use = connect(), threading.Lock()
+        self._passing_values: dict[tuple[str | None, ...], pl.Series] = {}
         confine(self._connection, DEFAULT_MEMORY)
         try:
             self._condition = str(duckdb.SQLExpression(text))
@@ -48,6 +51,21 @@ class KeyFilter:
         if len(verdicts) != combinations.height:
             raise InputError("The filter must give one answer for each row.", _ADVICE)
         return combinations.filter(verdicts)
+
+    def narrowed(self, segment: Segment, rows: Callable[[], RawRows]) -> RawRows | None:
+        """The segment's rows that pass, or None if there are none. Where its index tells, it is not even read."""
+        key = self.keys[0]
+        if len(self.keys) > 1 or (listed := segment.index.get(key.id)) is None:
+            passing = self.passing(read := rows())
+            return None if passing is None else replace(read, frame=read.frame.filter(passing))
+        if (values := tuple(listed)) not in self._passing_values:
+            self._passing_values[values] = self.matching(
+                pl.DataFrame({key.id: listed}, {key.id: pl.String})
+            ).to_series()
+        if (wanted := self._passing_values[values]).is_empty():
+            return None
+        read = rows()
+        return replace(read, frame=read.frame.filter(pl.col(key.id).is_in(wanted.implode(), nulls_equal=True)))
 
     def passing(self, rows: RawRows) -> pl.Expr | None:
         """The condition for these raw rows, or None if none of them passes. Only their keys are decoded."""

@@ -1,7 +1,7 @@
 """All tiers of a snapshot, merged into one layout and handed out in order of time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import polars as pl
@@ -68,12 +68,9 @@ class Merging:
     def _from_segment(self, segment: Segment) -> pl.DataFrame:
         layout, key_filter = self.layout, self.key_filter
         columns = list(dict.fromkeys([*layout.inputs, *(key_filter.keys if key_filter else ())]))
-        rows = read_segment(self.moment.folder, segment, layout.time, columns, self.start, self.end)
-        if key_filter:
-            if (passing := key_filter.passing(rows)) is None:
-                return empty(layout)
-            rows = replace(rows, frame=rows.frame.filter(passing))
-        return summarise(rows, layout)
+        read = partial(read_segment, self.moment.folder, segment, layout.time, columns, self.start, self.end)
+        rows = key_filter.narrowed(segment, read) if key_filter else read()
+        return summarise(rows, layout) if rows else empty(layout)
 
     def _from_child(self, child: Table, start: int, end: int) -> pl.DataFrame:
         columns = [name for name in state_schema(child.layout) if name in state_schema(self.layout)]

@@ -64,7 +64,7 @@ class Move:
             checked_content(segment_folder(store, dataset), segment)
         with writing(store, dataset, self._activity) as database, committing(database, "move", self.cycle) as commit:
             rows = self._retire(commit, segments)
-            commit.count_deleted(rows, f"rule {self.step.number}: {self.step.rule}")
+            commit.count_deleted(rows, f"rule {self.step.number}: {self.step.rule}", self.step.cutoff)
         yield Moved(rows, 0, rows)
 
     def _retire(self, commit: Commit, segments: list[Segment]) -> int:
@@ -102,5 +102,5 @@ class Move:
                 f"SELECT count(*), coalesce(sum({ROWS}), 0) FROM {table_sql(source)} WHERE {LIVE} AND {due}"
             )
             commit.retire(source, due)
-            commit.count_deleted(raw_rows, f"rule {self.step.number}: {self.step.rule}")
+            commit.count_deleted(raw_rows, f"rule {self.step.number}: {self.step.rule}", self.step.cutoff)
         yield Moved(rows, 0, raw_rows)

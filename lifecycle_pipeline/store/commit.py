@@ -64,9 +64,9 @@ class Commit:
         self.record("UPDATE segments SET live_from = ?, live_rows = ? WHERE id = ?", live_from, live_rows, segment.id)
         self._balance += live_rows - segment.live_rows
 
-    def count_deleted(self, rows: int, reason: str) -> None:
+    def count_deleted(self, rows: int, reason: str, until: int | None = None) -> None:
         """Negative for rows that come back."""
-        self.record("INSERT INTO deletions VALUES (?, ?, ?, ?)", self.dataset.id, self.id, reason, rows)
+        self.record("INSERT INTO deletions VALUES (?, ?, ?, ?, ?)", self.dataset.id, self.id, reason, rows, until)
         self._balance += rows
 
     def count_accepted(self, rows: int) -> None:

@@ -21,8 +21,14 @@ class SegmentFile:
     bytes: int
     checksum: str
     columns: str  # JSON: each stored column's id, with its decimal places if it holds packed floats
+    indexed: str  # JSON: the ids that rows are clustered by, each with its values if it is text and they are few
     earliest: int
     latest: int
+
+    @property
+    def index(self) -> dict[str, list[str | None] | None]:
+        index: dict[str, list[str | None] | None] = json.loads(self.indexed)
+        return index
 
     @property
     def stored_columns(self) -> dict[str, int | None]:

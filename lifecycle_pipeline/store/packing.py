@@ -7,13 +7,14 @@ from lifecycle_pipeline.model.resolved import Dataset
 _SAMPLE_ROWS = 512
 _MOST_PLACES = 6
 _BLOCK = 65_536
+_MOST_LISTED_VALUES = 1000
 # Below this, arranging rows costs more than it saves.
-_SMALL_SEGMENT = 2000
+SMALL_SEGMENT = 2000
 
 
 def pack(rows: pl.DataFrame, dataset: Dataset) -> tuple[pl.DataFrame, dict[str, int]]:
     """The frame to store, and the decimal places of the floats that it holds as whole numbers."""
-    if rows.height < _SMALL_SEGMENT:
+    if rows.height < SMALL_SEGMENT:
         return rows, {}
     sample = rows.gather_every(max(1, rows.height // _SAMPLE_ROWS))
     columns, places = [], {}
@@ -24,6 +25,19 @@ def pack(rows: pl.DataFrame, dataset: Dataset) -> tuple[pl.DataFrame, dict[str, 
             values = values.cast(pl.Categorical)
         columns.append(values)
     return _clustered(pl.DataFrame(columns), dataset), places
+
+
+def indexed_ids(dataset: Dataset) -> list[str]:
+    return [dataset.columns[name].id for name in dataset.definition.indexed_fields]
+
+
+def index_of(packed: pl.DataFrame, dataset: Dataset) -> dict[str, list[str | None] | None]:
+    """The values of each indexed text field, where they are few. A look-up then knows which segments to open."""
+    index: dict[str, list[str | None] | None] = dict.fromkeys(indexed_ids(dataset))
+    for name in index:
+        if packed.schema.get(name) == pl.Categorical and len(values := packed[name].unique()) <= _MOST_LISTED_VALUES:
+            index[name] = values.cast(pl.String).sort().to_list()
+    return index
 
 
 def _repeats(sample: pl.Series) -> bool:
@@ -53,7 +67,7 @@ def _as_whole_numbers(values: pl.Series, sample: pl.Series) -> tuple[pl.Series, 
 
 def _clustered(rows: pl.DataFrame, dataset: Dataset) -> pl.DataFrame:
     """Brings rows with equal indexed fields together, in their order of arrival."""
-    indexed = [dataset.columns[name].id for name in dataset.definition.indexed_fields]
+    indexed = indexed_ids(dataset)
     # Text that hardly repeats would only scatter the rows.
     codes = [pl.col(name).to_physical() for name in indexed if name in rows.columns and rows.schema[name] != pl.String]
     if not codes:

@@ -16,7 +16,7 @@ from lifecycle_pipeline.model.raw_rows import RawRows
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.files import unique_name, write_synced
 from lifecycle_pipeline.store.ledger import Segment, SegmentFile
-from lifecycle_pipeline.store.packing import pack
+from lifecycle_pipeline.store.packing import index_of, pack
 
 BATCH = "_batch"
 _CELLS_PER_SEGMENT = 7_000_000
@@ -36,7 +36,8 @@ def write_segment(folder: Path, dataset: Dataset, rows: pl.DataFrame) -> Segment
     instant = instants(dataset.time)
     earliest, latest = rows.select(earliest=instant.min(), latest=instant.max()).row(0)
     columns = json.dumps({name: places.get(name) for name in packed.columns}, sort_keys=True)
-    return SegmentFile(name, rows.height, len(content), xxhash.xxh3_64_hexdigest(content), columns, earliest, latest)
+    checksum, index = xxhash.xxh3_64_hexdigest(content), json.dumps(index_of(packed, dataset))
+    return SegmentFile(name, rows.height, len(content), checksum, columns, index, earliest, latest)
 
 
 def checked_content(folder: Path, segment: SegmentFile) -> bytes:

@@ -64,6 +64,7 @@ CREATE TABLE segments (
     bytes INTEGER NOT NULL,
     checksum TEXT NOT NULL,
     columns TEXT NOT NULL,
+    indexed TEXT NOT NULL,
     earliest INTEGER NOT NULL,
     latest INTEGER NOT NULL,
     first_batch INTEGER NOT NULL,
@@ -107,7 +108,9 @@ CREATE TABLE deletions (
     dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
     commit_id INTEGER NOT NULL,
     reason TEXT NOT NULL,
-    rows INTEGER NOT NULL
+    rows INTEGER NOT NULL,
+    -- The rows were all older than this. NULL if they leave the load views too.
+    until INTEGER
 );
 CREATE INDEX deletions_by_dataset ON deletions (dataset, rows);
 

@@ -1,0 +1,42 @@
+"""Whatever the strategy, zone, order of batches and timing of cycles, every row is in one place and adds up."""
+
+from collections import Counter
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import lifecycle_pipeline as lp
+from lifecycle_pipeline.model.instants import to_datetime
+from lifecycle_pipeline_tests import oracle
+from lifecycle_pipeline_tests.drawing import FIELDS, KEYS, RESULTS, ZONES, cycle_times, rule_chains, seeds, some_rows
+from lifecycle_pipeline_tests.support import Clock, add, assert_law, at, define
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(rule_chains(), st.sampled_from(ZONES), seeds, cycle_times)
+def test_each_tier_equals_the_aggregation_of_its_raw_rows(tmp_path_factory, rules, zone, seed, times):
+    store = lp.Store(tmp_path_factory.mktemp("law") / "store", create=True, clock=Clock(at("2026-01-01")))
+    define(store, rules, FIELDS, timezone=zone, weight_field="n")
+    rows, tiers = some_rows(seed), [[] for _ in range(len(rules) + 1)]
+    grains = [rule.split(": ")[1] for rule in rules]
+    for index, now in enumerate(times):
+        add(store, rows[index :: len(times)])
+        tiers[0] += rows[index :: len(times)]
+        planned = lp.plan(store, "d", as_of=now)
+        for number, outcome in enumerate(lp.run(store, "d", as_of=now)):
+            cutoff = to_datetime(outcome.step.cutoff)
+            grain = grains[number - (grains[number] == "delete")]
+            assert cutoff < now
+            assert cutoff == oracle.bucket(cutoff, grain, zone, split_weeks=False)
+            moving = [row for row in tiers[number] if row["t"] < cutoff]
+            tiers[number] = [row for row in tiers[number] if row["t"] >= cutoff]
+            tiers[number + 1] += moving
+            assert outcome.raw_rows == planned.rules[number].rows == len(moving)
+    assert_law(store)
+    assert Counter(lp.sql(store, "d", "FROM collected").rows()) == Counter(tuple(row.values()) for row in tiers[0])
+    for number, grain in enumerate(grains, start=1):
+        if grain == "delete":
+            assert lp.status(store)[0].deleted == len(tiers[number])
+        else:
+            expected = oracle.aggregate(tiers[number], grain, RESULTS, KEYS, zone, weight="n")
+            oracle.assert_rows(lp.sql(store, "d", f"FROM rule_{number}"), expected, KEYS)
