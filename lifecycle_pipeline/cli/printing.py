@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
@@ -45,23 +45,31 @@ def print_frames(frames: Iterable[pl.DataFrame], output: Format) -> None:
     sys.stdout.buffer.flush()
 
 
-def print_records(records: Sequence[Mapping[str, Any]], columns: Sequence[str], output: Format) -> None:
-    """For the few rows that come from the catalog. Tables and JSON need no Polars, and so print sooner."""
+def print_records(
+    records: Sequence[Mapping[str, Any]], columns: Sequence[str], output: Format, right: Collection[str] = ()
+) -> None:
+    """For the few rows that come from the catalog. Tables and JSON need no Polars, and so print sooner.
+
+    A table aligns numbers, and the columns named in `right`, to the right.
+    """
     rows = [[_time_text(record[name]) for name in columns] for record in records]
     if output == Format.json:
         objects = [json.dumps(dict(zip(columns, row, strict=True)), ensure_ascii=False) for row in rows]
         typer.echo("[" + ",\n".join(objects) + "]")
     elif output == Format.table:
-        numeric = [any(type(row[index]) in (int, float) for row in rows) for index in range(len(columns))]
+        numeric = [name in right or any(type(each[name]) in (int, float) for each in records) for name in columns]
         _print_table(
             columns, [[_cell(name, value) for name, value in zip(columns, row, strict=True)] for row in rows], numeric
         )
     else:
         import polars as pl
 
-        print_frames(
-            [pl.DataFrame({name: [record[name] for record in records] for name in columns}, strict=False)], output
-        )
+        values = {name: [_joined(record[name]) for record in records] for name in columns}
+        print_frames([pl.DataFrame(values, strict=False).cast({pl.Null: pl.String})], output)
+
+
+def _joined(value: Any) -> Any:
+    return ", ".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
 def _time_text(value: Any) -> Any:
@@ -71,11 +79,9 @@ def _time_text(value: Any) -> Any:
 def _cell(column: str, value: Any) -> str:
     if value is None:
         return ""
-    if isinstance(value, list | tuple):
-        return ", ".join(map(str, value))
     if type(value) in (int, float):
         return size_text(value) if column.endswith("bytes") else f"{value:,}" if type(value) is int else f"{value:,.2f}"
-    return str(value)
+    return str(_joined(value))
 
 
 def _print_table(columns: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[bool]) -> None:

@@ -1,7 +1,7 @@
 """Definitions and states in the catalog."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -36,17 +36,42 @@ def _parse(kind: Kind, name: str, body: str) -> Frozen:
 
 
 def read_definitions(store: Store, *, only_dataset: str | None = None) -> Definitions:
+    query = (
+        "SELECT kind, name, body FROM definitions WHERE ?1 IS NULL OR kind != 'datasets' OR name = ?1 ORDER BY rowid"
+    )
+    return _parse_all(store.rows(query, only_dataset))
+
+
+def _parse_all(rows: Iterable[Sequence[Any]]) -> Definitions:
     sections: dict[str, Any] = {kind: {} for kind in _MODELS}
-    for kind, name, body in store.rows(
-        "SELECT kind, name, body FROM definitions WHERE ?1 IS NULL OR kind != 'datasets' OR name = ?1 ORDER BY rowid",
-        only_dataset,
-    ):
+    for kind, name, body in rows:
         sections[kind][name] = _parse(kind, name, body)
     return Definitions.model_construct(**sections)
 
 
 def dataset_names(store: Store) -> list[str]:
-    return [row["name"] for row in store.rows("SELECT name FROM datasets ORDER BY name")]
+    """A row of `datasets` without a definition is no dataset: it is an unfinished archive, or is being removed."""
+    return [row["name"] for row in store.rows("SELECT name FROM definitions WHERE kind = 'datasets' ORDER BY name")]
+
+
+def load_datasets(store: Store) -> list[Dataset]:
+    """All that can be read, by name, from one reading of the catalog."""
+    with store.transaction(read_only=True):
+        unreadable = unreadable_datasets(store)
+        rows = store.rows("SELECT kind, name, body FROM definitions ORDER BY rowid")
+        definitions = _parse_all(row for row in rows if row["kind"] != "datasets" or row["name"] not in unreadable)
+        return [resolve(store, definitions, name) for name in sorted(definitions.datasets)]
+
+
+def unreadable_datasets(store: Store) -> dict[str, str]:
+    """What is wrong with each."""
+    problems = {}
+    for row in store.rows("SELECT kind, name, body FROM definitions WHERE kind = 'datasets' ORDER BY name"):
+        try:
+            _parse(*row)
+        except DamageError as error:
+            problems[row["name"]] = error.problem
+    return problems
 
 
 def load_dataset(store: Store, name: str) -> Dataset:
@@ -113,3 +138,12 @@ def set_rule_error(store: Store, dataset: Dataset, rule: int, error: str | None)
         "ON CONFLICT DO UPDATE SET error = excluded.error",
         *(dataset.id, rule, error),
     )
+
+
+def rule_number(dataset: Dataset, rule: int | str) -> int:
+    """Of a rule given as 1 or 'rule_1'."""
+    numbers = {str(number): number for number in range(1, len(dataset.rules) + 1)}
+    if (number := numbers.get(str(rule).removeprefix("rule_"))) is None:
+        advice = f"Its rules are numbered 1 to {len(numbers)}." if numbers else "It has no strategy."
+        raise NotFoundError(f"'{dataset.name}' has no rule '{rule}'.", advice)
+    return number

@@ -1,10 +1,11 @@
-"""apply and export."""
+"""apply, export and usages."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from lifecycle_pipeline.cli.printing import Format, FormatOption, print_records
 from lifecycle_pipeline.cli.terminal import Yes, asking, open_store, printable, say
 
 app = typer.Typer()
@@ -52,3 +53,23 @@ def export() -> None:
     from lifecycle_pipeline.actions.apply import export
 
     typer.echo(export(open_store()), nl=False)
+
+
+@app.command(rich_help_panel=_PANEL)
+def usages(
+    first: Annotated[
+        str | None, typer.Argument(metavar="[KIND]", help="tag, rule, strategy, dataset or field.")
+    ] = None,
+    second: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A field is DATASET.FIELD.")] = None,
+    field: Annotated[str | None, typer.Option(help="One field of the named dataset.")] = None,
+    output: FormatOption = Format.table,
+) -> None:
+    """Show what uses a tag, rule, strategy, dataset or field. The name alone will do.
+
+    Example: lifecycle usages strategy standard
+    """
+    from lifecycle_pipeline.actions.usages import usages
+
+    kind, name = (None, first) if second is None else (first, second)
+    found = usages(open_store(), name, kind=kind, field=field)
+    print_records([vars(usage) for usage in found], ("kind", "name", "used_by_kind", "used_by", "how"), output)

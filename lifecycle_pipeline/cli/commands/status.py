@@ -1,55 +1,182 @@
-"""status."""
+"""status, stats and logs."""
 
-from typing import Annotated
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from lifecycle_pipeline.cli.printing import Format, FormatOption, print_records
-from lifecycle_pipeline.cli.terminal import open_store, say
+from lifecycle_pipeline.cli.selection import Every, SomeDataset, Tagged
+from lifecycle_pipeline.cli.terminal import open_store, printable, say
+
+if TYPE_CHECKING:
+    from datetime import datetime
+
+    from lifecycle_pipeline.actions.statistics import Statistics
+    from lifecycle_pipeline.actions.status import DatasetStatus
 
 app = typer.Typer()
+_PANEL = "Watch"
+_IN_TABLE = ("dataset", "state", "strategy", "accepted", "deleted", "rows", "bytes", "next_cycle", "tags")
+_FACTS = ("id", "category", "rules", "author", "assigned_at", "api_path")
+_MEASURE = ("dataset", "tier", "measure", "unit", "value", "previous", "trend", "growth")
 
 
-@app.command(rich_help_panel="Watch")
-def status(dataset: Annotated[str | None, typer.Argument()] = None, output: FormatOption = Format.table) -> None:
-    """Show each dataset's state and rows, worst first. For one dataset, its tiers too.
+@app.command(rich_help_panel=_PANEL)
+def status(
+    dataset: SomeDataset = None,
+    every: Every = False,
+    tag: Tagged = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Run the health checks, and exit with 1 if one fails.")
+    ] = False,
+    output: FormatOption = Format.table,
+) -> None:
+    """Show each dataset's state and rows, worst first. For one dataset, its tiers and fields too.
 
-    Example: lifecycle status weather
+    Example: lifecycle status weather --check
     """
+    from lifecycle_pipeline.actions.checks import checks_of
     from lifecycle_pipeline.actions.status import status
+    from lifecycle_pipeline.store.catalog import unreadable_datasets
+
+    store, columns = open_store(), (*_IN_TABLE, *_FACTS)
+    found, unreadable = status(store, dataset, tag=tag), {} if dataset or tag else unreadable_datasets(store)
+    records = [dict.fromkeys(columns) | {"dataset": name, "state": "error"} for name in unreadable]
+    print_records([*records, *map(_record, found)], _IN_TABLE if output == Format.table else columns, output)
+    if dataset and output == Format.table:
+        _print_detail(found[0])
+    errors = (f"{each.dataset.name}, {tier.name}: {tier.error}" for each in found for tier in each.tiers if tier.error)
+    for problem in (*unreadable.values(), *errors):
+        say(problem)
+    if check:
+        verdicts = [verdict for each in found for verdict in checks_of(store, each)]
+        for verdict in verdicts:
+            if dataset or not verdict.passed:
+                say(verdict)
+        failed = len(unreadable) + sum(not verdict.passed for verdict in verdicts)
+        say(f"{failed} of {len(unreadable) + len(verdicts)} checks failed." if failed else "All checks passed.")
+        raise typer.Exit(1 if failed else 0)
+
+
+def _time(instant: int | None) -> datetime | None:
     from lifecycle_pipeline.model.instants import to_datetime
 
-    found = status(open_store(), dataset)
-    columns = ["dataset", "state", "strategy", "accepted", "deleted", "rows", "bytes"]
-    values = [
+    return None if instant is None else to_datetime(instant).replace(microsecond=0)
+
+
+def _record(found: DatasetStatus) -> dict[str, Any]:
+    dataset = found.dataset
+    return {
+        "dataset": dataset.name,
+        "state": found.state,
+        "strategy": dataset.definition.strategy,
+        "accepted": found.accepted,
+        "deleted": found.deleted,
+        "rows": found.rows,
+        "bytes": found.bytes,
+        "next_cycle": _time(found.next_cycle),
+        "tags": found.tags,
+        "id": dataset.id,
+        "category": found.category,
+        "rules": len(dataset.rules),
+        "author": found.author,
+        "assigned_at": _time(found.assigned_at),
+        "api_path": found.api_path,
+    }
+
+
+def _print_detail(found: DatasetStatus) -> None:
+    from lifecycle_pipeline.actions.status import tier_fields
+    from lifecycle_pipeline.model.resolved import COLLECTED
+
+    tiers = [
+        {"tier": tier.name, "rule": tier.rule, "state": tier.state, "rows": tier.held.rows, "bytes": tier.held.bytes}
+        | {"from": _time(tier.held.earliest), "to": _time(tier.held.latest)}
+        for tier in found.tiers
+    ]
+    operations = {
+        child.name: {field.name: field.operations for field in tier_fields(found.dataset, child.name)}
+        for child in found.dataset.children
+    }
+    fields = [
+        {"field": field.name, "type": field.type, "indexed": "yes" * field.indexed}
+        | {tier: kept.get(field.name, "-") for tier, kept in operations.items()}
+        | {"description": " ".join(filter(None, (field.description, field.unit and f"({field.unit})")))}
+        for field in tier_fields(found.dataset, COLLECTED)
+    ]
+    facts = {name: _record(found)[name] for name in _FACTS} | {"collected": "; ".join(found.collected_by)}
+    for records in ([facts], tiers, fields):
+        typer.echo()
+        print_records(records, list(records[0]), Format.table)
+
+
+@app.command(rich_help_panel=_PANEL)
+def stats(
+    dataset: SomeDataset = None,
+    every: Every = False,
+    tag: Tagged = None,
+    period: Annotated[str, typer.Option(metavar="AGE", help="Shown beside the period before it.")] = "1 week",
+    output: FormatOption = Format.table,
+) -> None:
+    """Show rows, space and run time with their trends, the space saved, and the size to expect.
+
+    Example: lifecycle stats weather --period "30 days"
+    """
+    from lifecycle_pipeline.actions.statistics import ALL, stats
+    from lifecycle_pipeline.actions.status import selected
+
+    store = open_store()
+    found = [stats(store, each.name, period=period) for each in selected(store, dataset, tag)]
+    if output != Format.table:
+        print_records([record for each in found for record in _figures(each)], _MEASURE, output)
+        return
+    columns = ("dataset", "tier", "measure", "this period", "period before", "trend", "growth")
+    rows = [
         (
-            each.dataset.name,
-            each.state,
-            each.dataset.definition.strategy,
-            each.accepted,
-            each.deleted,
-            each.rows,
-            each.bytes,
+            *(each.dataset, measure.tier, measure.name, measure.text(measure.value), measure.text(measure.previous)),
+            *(measure.trend, None if measure.growth is None else f"{measure.growth:+.1%}"),
         )
         for each in found
+        for measure in (each.measures if dataset else each.of(ALL))
     ]
-    print_records([dict(zip(columns, row, strict=True)) for row in values], columns, output)
-    if dataset and output == Format.table:
-        tiers = [
-            {
-                "tier": tier.name,
-                "rule": tier.rule,
-                "state": tier.state,
-                "rows": tier.held.rows,
-                "bytes": tier.held.bytes,
-                "from": None if tier.held.earliest is None else to_datetime(tier.held.earliest),
-                "to": None if tier.held.latest is None else to_datetime(tier.held.latest),
-            }
-            for tier in found[0].tiers
-        ]
-        typer.echo()
-        print_records(tiers, list(tiers[0]), output)
+    records = [dict(zip(columns, row, strict=True)) for row in rows]
+    print_records(records, columns, output, right=("this period", "period before", "growth"))
+    typer.echo()
     for each in found:
-        for tier in each.tiers:
-            if tier.error:
-                say(f"{each.dataset.name}, {tier.name}: {tier.error}")
+        typer.echo(printable(f"{each.dataset}: {each.summary}"))
+
+
+def _figures(found: Statistics) -> list[dict[str, Any]]:
+    rows: list[tuple[Any, ...]] = [
+        (each.tier, each.name, each.unit, each.value, each.previous, each.trend, each.growth) for each in found.measures
+    ]
+    rows += [
+        ("all", "space saved", "bytes", found.saved_bytes, None, None, None),
+        ("all", "daily inflow", "rows", round(found.rows_per_day), None, None, None),
+        ("all", "level-off size", "bytes", found.level_off_bytes, None, None, None),
+    ]
+    return [dict(zip(_MEASURE, (found.dataset, *row), strict=True)) for row in rows]
+
+
+@app.command(rich_help_panel=_PANEL)
+def logs(
+    dataset: SomeDataset = None,
+    every: Every = False,
+    tag: Tagged = None,
+    since: Annotated[str, typer.Option(metavar="AGE|TIME", help="How far back to go.")] = "24 hours",
+    level: Annotated[str, typer.Option(metavar="info|warning|error", help="This level and worse.")] = "info",
+    rule: Annotated[str | None, typer.Option(metavar="N", help="Only this rule's entries.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the newest N entries.")] = None,
+    output: FormatOption = Format.table,
+) -> None:
+    """Show what was done, and by whom. --format exports it.
+
+    Example: lifecycle logs weather --since "7 days" --level warning
+    """
+    from lifecycle_pipeline.actions.logs import logs
+
+    entries = logs(open_store(), dataset, tag=tag, since=since, level=level, rule=rule, limit=limit)
+    records = [vars(entry) | {"time": _time(entry.at)} for entry in entries]
+    print_records(records, ("time", "level", "dataset", "rule", "who", "message"), output)
