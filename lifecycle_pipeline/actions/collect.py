@@ -8,9 +8,11 @@ from pathlib import Path
 import polars as pl
 
 from lifecycle_pipeline.actions.collect_deliveries import accept_all
+from lifecycle_pipeline.actions.collect_rejected import retrying
 from lifecycle_pipeline.actions.collect_reports import BatchesRefusedError, Report
 from lifecycle_pipeline.actions.collect_sources import collect_sources
 from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.frames import frame_hash
 from lifecycle_pipeline.sources.base import Delivery, FileDelivery
 from lifecycle_pipeline.sources.files import files_at, printable_path
@@ -39,10 +41,23 @@ def collecting(store: Store, name: str, files: Files = None, *, dry_run: bool = 
         return accept_all(store, dataset, [Delivery("frame", files, frame_hash(files))], dry_run=dry_run)
     if files is not None:
         patterns = [files] if isinstance(files, str | Path) else files
-        return accept_all(store, dataset, [file for each in patterns for file in delivered(each)], dry_run=dry_run)
+        reports = accept_all(store, dataset, [file for each in patterns for file in delivered(each)], dry_run=dry_run)
+        return _with_rejected_of_repeats(store, dataset, reports, dry_run)
     if not dataset.definition.sources:
         raise InputError(f"'{name}' has no sources.", "Name the files to collect, or add 'sources' to its definition.")
     return collect_sources(store, dataset, dry_run=dry_run)
+
+
+def _with_rejected_of_repeats(
+    store: Store, dataset: Dataset, reports: Iterable[Report], dry_run: bool
+) -> Iterator[Report]:
+    """Whoever names a file again after putting the definition right wants the rows that it had rejected."""
+    repeats = []
+    for report in reports:
+        repeats += [report.batch] if report.repeat else []
+        yield report
+    for batch in repeats:
+        yield from (report for report in retrying(store, dataset, batch, dry_run=dry_run) if report.rows)
 
 
 def delivered(pattern: str | Path) -> list[FileDelivery]:

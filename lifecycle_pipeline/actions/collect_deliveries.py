@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from lifecycle_pipeline.actions.collect_batch import Batch, Sieve
-from lifecycle_pipeline.actions.collect_files import OpenFile, open_file
+from lifecycle_pipeline.actions.collect_files import OpenFile, open_delivered
 from lifecycle_pipeline.actions.collect_overlap import Held, Overlap, ReadAgain
 from lifecycle_pipeline.actions.collect_reports import Report
 from lifecycle_pipeline.model.errors import InputError
@@ -23,6 +23,7 @@ from lifecycle_pipeline.reading.formats import decoding, json_reader
 from lifecycle_pipeline.reading.frames import FrameReader
 from lifecycle_pipeline.reading.json_lines import MessageReader
 from lifecycle_pipeline.sources.base import Delivery, FileDelivery, Messages, Step
+from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.intake import Intake, find_receipt, intake
 from lifecycle_pipeline.store.locks import Lock
@@ -41,6 +42,7 @@ def accept_all(
     *,
     source: str = "",
     dry_run: bool = False,
+    sieves: Sequence[Sieve] = (),
 ) -> Iterator[Report]:
     """A report for each delivery, in order, once it is on disk. Steps are stored under the identity `source`.
 
@@ -48,7 +50,7 @@ def accept_all(
     go on, unless it is a `Delivery` with a step: later steps would pass over its rows.
     """
     with ExitStack() as locks:
-        yield from _Collector(store, dataset, source, dry_run, locks).run(deliveries)
+        yield from _Collector(store, dataset, source, dry_run, locks, sieves).run(deliveries)
 
 
 def accept(store: Store, dataset: Dataset, delivery: Delivery, *, source: str = "") -> Report:
@@ -76,7 +78,10 @@ class _Waiting:
 
 
 class _Collector:
-    def __init__(self, store: Store, dataset: Dataset, source: str, dry_run: bool, locks: ExitStack) -> None:
+    def __init__(
+        self, store: Store, dataset: Dataset, source: str, dry_run: bool, locks: ExitStack, sieves: Sequence[Sieve]
+    ) -> None:
+        self._sieves = sieves
         self._store = store
         self._dataset = dataset
         self._source = source
@@ -151,11 +156,12 @@ class _Collector:
                     raise
                 from lifecycle_pipeline.actions.collect_new_fields import with_fields_for
 
-                dataset = with_fields_for(self._store, dataset, unknown)
+                dataset = with_fields_for(dataset, unknown)
             self._flush()
 
     def _open(self, delivery: FileDelivery, opened: ExitStack) -> OpenFile:
-        file = open_file(self._store, self._dataset, delivery, opened)
+        content = open_delivered(delivery, self._dataset.definition.input.encoding, opened, self._store.home)
+        file = OpenFile(self._store, self._dataset, delivery, content)
         if self._held is None:
             # Each file is compared with all earlier ones, so two collectors of files take turns.
             if not self._dry_run:
@@ -169,7 +175,10 @@ class _Collector:
     def _batch(
         self, dataset: Dataset, delivery: Delivery | FileDelivery, file: OpenFile | None, aged: frozenset[int]
     ) -> Batch:
-        columns, sieves = Columns(dataset.definition.input, dataset.definition), sieves_for(self._store, dataset)
+        columns, sieves = (
+            Columns(dataset.definition.input, dataset.definition),
+            [*sieves_for(self._store, dataset), *self._sieves],
+        )
         if dataset is not self._dataset:
             from lifecycle_pipeline.actions.collect_new_fields import NewFields
 
@@ -203,7 +212,8 @@ class _Collector:
             self._flush()
             own.add(chain(head, frames))
             self._commit(own, [waiting])
-            self._dataset = batch.dataset
+            if batch.dataset is not self._dataset:
+                self._dataset = load_dataset(self._store, self._dataset.name)
 
     def _join_group(self, waiting: _Waiting, own: Intake) -> None:
         assert waiting.batch
@@ -286,7 +296,9 @@ def _numbered_by_batch(waiting: list[_Waiting]) -> list[pl.DataFrame]:
     return [pl.concat(frames, how="diagonal", rechunk=True).with_columns(numbers)]
 
 
-def _reader_of(rows: pl.DataFrame | bytes | Messages, columns: Columns) -> Reader:
+def _reader_of(rows: pl.DataFrame | bytes | Messages | Reader, columns: Columns) -> Reader:
+    if isinstance(rows, Reader):
+        return rows
     if isinstance(rows, Messages):
         return MessageReader(rows.values, rows.numbers)
     return json_reader(rows, columns) if isinstance(rows, bytes) else FrameReader(rows)

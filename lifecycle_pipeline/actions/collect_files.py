@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from io import BufferedReader
+from pathlib import Path
 
 import polars as pl
 import xxhash
@@ -97,10 +98,9 @@ def _modified(content: Content) -> int | None:
     return os.fstat(content.file.fileno()).st_mtime_ns if isinstance(content.file, BufferedReader) else None
 
 
-def open_file(store: Store, dataset: Dataset, delivery: FileDelivery, opened: ExitStack) -> OpenFile:
+def open_delivered(delivery: FileDelivery, encoding: str | None, opened: ExitStack, scratch: Path | None) -> Content:
     try:
         file = opened.enter_context(delivery.open())
     except OSError as error:
         raise InputError(f"It cannot be opened: {error.strerror}.", "Check the path and its permissions.") from None
-    content = open_content(file, delivery.source, dataset.definition.input.encoding, opened, store.home)
-    return OpenFile(store, dataset, delivery, content)
+    return open_content(file, delivery.source, encoding, opened, scratch)

@@ -48,6 +48,8 @@ class Reader(ABC):
     # Whether every cell is text, so that 1.234 may be a thousand and more.
     only_text = False
     delimiter = ""
+    # Whether all rows are there, in the order in which they were written.
+    in_order = True
     # The line that makes the text of rejected rows readable again.
     header = ""
 

@@ -79,9 +79,13 @@ class Conversion:
         times = [name for name, column in dataset.columns.items() if column.type in TIME_TYPES]
         self.marks = DecimalMarks(self._numbers, options.decimal_mark, reader, self._survey)
         self.orders = DateOrders(times, self._survey)
+        # A built-in structure's averages would leave out a sample that has no duration.
+        weight = self._definition.weight_field if self._definition.structure else None
+        self._required = [self._definition.time_field, *([weight] if weight else [])]
         self._second_pass: dict[str, pl.Series] = {}
         self._spelled_oddly: set[str] = set()
         self.delivered: set[str] = set()
+        self.read_local_times = False
 
     def __iter__(self) -> Iterator[Typed]:
         self._guide_decoder()
@@ -99,12 +103,12 @@ class Conversion:
         faults = self._check_columns(chunk.cells, match)
         cells = self._by_field(chunk, match)
         self.delivered |= cells.of.keys()
-        time, columns = self._dataset.time, []
+        columns = []
         for name, delivered in cells.of.items():
             column = self._dataset.columns[name]
             values, wrong = self._read(column, cells)
             wrong += out_of_bounds(values, column, self._definition)
-            if column == time and values.has_nulls():
+            if name in self._required and values.has_nulls():
                 wrong.append(Fault(values.is_null(), "is missing"))
             faults += [(name, delivered, fault) for fault in wrong]
             columns.append(values.alias(column.id))
@@ -149,7 +153,9 @@ class Conversion:
         if match.vertical:
             values, metrics = chunk.cells[match.vertical[1]], self._metrics(chunk, match)
             of |= {name: without(values, metrics.ne_missing(name)) for name in metrics.unique().drop_nulls().sort()}
-        of.setdefault(self._definition.time_field, pl.repeat(None, chunk.cells.height, dtype=pl.String, eager=True))
+        for name in self._required:
+            if name not in of:
+                of[name] = pl.repeat(None, chunk.cells.height, dtype=pl.String, eager=True)
         return Cells(of, chunk.lines)
 
     def _metrics(self, chunk: Chunk, match: Match) -> pl.Series:
@@ -218,6 +224,7 @@ class Conversion:
                 faults.append(Fault(timed, "has a time of day, and the field is a date"))
             return (values // DAY).cast(pl.Int32).cast(pl.Date), faults
         local = _local(readings)
+        self.read_local_times |= local.null_count() < len(local)
         if local.null_count() < len(local) and (self._options.timezone or self._definition.timezone) != "UTC":
             placed = self._place(column.name, cells, local)
             faults += lost(local, placed, f"does not exist in {self._options.timezone}, whose clocks skip that time")
@@ -235,7 +242,7 @@ class Conversion:
         first, last = instants_of(local, zone)
         if last is None or rule == "earlier":
             return first
-        if rule is None:
+        if rule is None or (rule == "in_order" and not self._reader.in_order):
             raise AmbiguousError(
                 f"A time in {name} is ambiguous: it is in the repeated hour, when the clocks of {zone} go back.",
                 cells.first(name, first != last),

@@ -49,7 +49,7 @@ class _Table:
     def __init__(self, header: Header) -> None:
         self._header = header
         self._delimiter = header.delimiter
-        self._width = len(header.names)
+        self._width = len(header.cells)
         self._texts = dict.fromkeys(header.names, pl.String())
 
     def read(self, block: Block, numbers: dict[str, pl.DataType], *, more: bool) -> tuple[Chunk, Block | None]:

@@ -16,8 +16,14 @@ _EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _VOTERS = 2000
 
 
+def _group_marks(mark: str) -> str:
+    return f"[{_OTHER_MARK[mark]} '\u2019]"
+
+
 def _pattern(mark: str) -> str:
-    grouped = rf"[1-9][0-9]{{0,2}}(?:(?:[{_OTHER_MARK[mark]} '’][0-9]{{2}})*|(?:[{_OTHER_MARK[mark]} '’][0-9]{{3}})*)[{_OTHER_MARK[mark]} '’][0-9]{{3}}"  # noqa: E501
+    group = _group_marks(mark)
+    # In India, only the last group has three digits.
+    grouped = rf"[1-9][0-9]{{0,2}}(?:(?:{group}[0-9]{{2}})*|(?:{group}[0-9]{{3}})*){group}[0-9]{{3}}"
     return rf"^[-+]?(?:(?:[0-9]+|{grouped})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]{{1,4}})?$"
 
 
@@ -46,7 +52,7 @@ def readable_either_way(cells: pl.Series) -> pl.Series:
 def plain_text(tidy: pl.Series, mark: str) -> pl.Series:
     """As programs write them. Missing where the text is no number."""
     text = signed(tidy)
-    plain = text.str.replace_all(f"[{_OTHER_MARK[mark]} '’]", "").str.replace(",", ".", literal=True)
+    plain = text.str.replace_all(_group_marks(mark), "").str.replace(",", ".", literal=True)
     return without(plain, ~text.str.contains(_pattern(mark)))
 
 

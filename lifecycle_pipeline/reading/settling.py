@@ -10,6 +10,7 @@ from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading.cells import shown
 from lifecycle_pipeline.reading.chunk import Reader
 from lifecycle_pipeline.reading.numbers import readable_either_way, votes_for_mark, with_marks
+from lifecycle_pipeline.reading.time_patterns import as_strptime
 from lifecycle_pipeline.reading.times import votes_for_order
 
 UNSETTLED = "unsettled"
@@ -56,15 +57,35 @@ class DecimalMarks:
         self._surveyed = False
 
     @property
+    def found(self) -> set[str]:
+        return {mark for votes in self._votes.values() if (mark := _winner(votes))}
+
+    @property
     def points_are_safe(self) -> bool:
         """Whether 1.234 can be taken as it stands, with no look at other values."""
         if self._stated:
             return self._stated == "."
-        marks = {_winner(votes) for votes in self._votes.values()}
+        marks = self.found
         # Semicolons are what spreadsheets write where the comma is the decimal mark.
         return "," not in marks and ("." in marks or self._reader.delimiter != ";")
 
     def mark(self, field: str, cells: Cells) -> str:
+        mark = self._find(field, cells)
+        if mark == "." or self._reader.only_text:
+            return mark
+        # In JSON and workbooks, real numbers among the text have a point whatever the mark of the text is.
+        with_commas = cells.of[field].str.contains(",", literal=True)
+        if not with_commas.any():
+            return "."
+        if (doubtful := readable_either_way(cells.of[field]) & ~with_commas).any():
+            raise InputError(
+                f"The numbers in {field} are ambiguous: some have a decimal comma, and some a point.\n"
+                f"  {cells.first(field, doubtful)}",
+                "Write them all as real numbers, or save the rows as CSV.",
+            )
+        return mark
+
+    def _find(self, field: str, cells: Cells) -> str:
         if mark := self._stated or self._own(field):
             return mark
         if not len(with_marks(cells.of[field])):
@@ -84,9 +105,8 @@ class DecimalMarks:
                 if mark := self._own(field):
                     return mark
             self._surveyed = True
-        marks = {_winner(votes) for votes in self._votes.values()} - {None}
-        if len(marks) == 1:
-            return str(marks.pop())
+        if len(self.found) == 1:
+            return self.found.pop()
         raise AmbiguousError(
             f"The numbers in {field} are ambiguous: their mark may start the decimals or group the thousands.",
             cells.first(field, with_commas if with_commas.any() else doubtful),
@@ -109,6 +129,7 @@ class DateOrders:
         self._fields = fields
         self._survey = survey
         self.settled: dict[str, str] = {}
+        self.patterns: dict[str, str] = {}
 
     def choose(self, field: str, cells: Cells, patterns: dict[str, str], readings: dict[str, pl.Series]) -> str:
         """Without readings, it only says what is known."""
@@ -124,13 +145,14 @@ class DateOrders:
             order = self._by_survey(field)
         if order in patterns:
             self.settled[field] = order
+            self.patterns[field] = as_strptime(patterns[order])
             return order
         differs = pl.DataFrame(readings).select(pl.any_horizontal(pl.all().ne_missing(pl.first()))).to_series()
         example = cells.first(field, differs if len(differs) == len(cells.lines) else cells.of[field].is_not_null())
         raise AmbiguousError(
             f"The dates in {field} are ambiguous: the day or the month may come first.",
             example,
-            [f"fields.{field}.format={pattern.replace('%#z', '%z')}" for pattern in patterns.values()],
+            [f"fields.{field}.format={as_strptime(pattern)}" for pattern in patterns.values()],
         )
 
     def _by_survey(self, field: str) -> str | None:

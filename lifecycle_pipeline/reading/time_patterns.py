@@ -75,5 +75,10 @@ def _clock_pattern(parts: re.Match[str]) -> str:
     return f"{clock}{parts['gap']}{zone}{parts['suffix'] or ''}"
 
 
+def as_strptime(pattern: str) -> str:
+    """As users write it in a definition."""
+    return re.sub(r"%[369]f", "%f", pattern.replace("%#z", "%z").replace("%.f", ".%f"))
+
+
 def has_offset(pattern: str) -> bool:
     return bool(re.search(r"%[:#]*z|%[s+]|(?<!%)Z$|UTC|GMT", pattern))

@@ -75,21 +75,25 @@ def epoch_unit(cells: pl.Series) -> str | None:
 
 
 def _from_count(cells: pl.Series, unit: str, missing: Collection[str]) -> Readings:
-    whole = cells if cells.dtype.is_integer() else cells.cast(pl.String).cast(pl.Int64, strict=False)
-    size = EPOCHS.get(unit, DAY)
+    whole = cells if cells.dtype.is_integer() else cells.cast(pl.String)
+    text, size = (whole := whole.cast(pl.Int64, strict=False)), EPOCHS.get(unit, DAY)
     if whole.null_count() == cells.null_count() and unit in EPOCHS and not missing:
-        text, scaled = whole, whole.cast(pl.Int128) * int(size * 1000) // 1000
+        values = whole // 1000 if size < 1 else whole.clip(EARLIEST // int(size) - 1, LATEST // int(size)) * int(size)
     else:
         text = tidy_values(cells.cast(pl.String), missing).str.replace(",", ".", literal=True)
-        billionths = text.cast(pl.Decimal(28, 9), strict=False).to_physical()
-        scaled = billionths * int(size * 1000) // 10**12 if unit in EPOCHS else _from_days(text)
-    values = scaled.clip(EARLIEST - 1, LATEST).cast(pl.Int64)
+        values = _from_fraction(text, round(1e9 / size)) if unit in EPOCHS else _from_days(text)
     faults = lost(text, values, f"is not a number, as {unit} needs")
     if unit in EPOCHS and unit != "epoch_s":
         # Seconds that are taken for milliseconds all land in January 1970, where a rule would delete them.
         too_small = (values < _MOST_SECONDS * 1e3) & (values >= _LEAST_SECONDS * size)
         faults += [Fault(too_small, f"counts larger units than {unit}")] if too_small.any() else []
     return Readings(values, unit == SPREADSHEET_DAYS, faults)
+
+
+def _from_fraction(text: pl.Series, billionths_per_microsecond: int) -> pl.Series:
+    """A float would lose the microseconds."""
+    billionths = pl.lit(text).cast(pl.Decimal(38, 9), strict=False).to_physical()
+    return pl.select((billionths // billionths_per_microsecond).clip(EARLIEST - 1, LATEST).cast(pl.Int64)).to_series()
 
 
 def _from_days(text: pl.Series) -> pl.Series:

@@ -22,6 +22,7 @@ def collect(
     Example: lifecycle collect weather exports/*.csv
     """
     from lifecycle_pipeline.actions.collect import collecting
+    from lifecycle_pipeline.actions.collect_rejected import retrying
     from lifecycle_pipeline.actions.collect_reports import BatchesRefusedError, counted
     from lifecycle_pipeline.store.catalog import load_dataset
     from lifecycle_pipeline.store.positions import refusals
@@ -30,9 +31,7 @@ def collect(
     if rejected and files:
         raise typer.BadParameter("give files or --rejected, not both")
     if rejected:
-        from lifecycle_pipeline.actions.collect_rejected import collect_rejected
-
-        coming = iter(collect_rejected(store, dataset, dry_run=dry_run))
+        coming = retrying(store, load_dataset(store, dataset), dry_run=dry_run)
     else:
         coming = collecting(store, dataset, files or None, dry_run=dry_run)
     for report in coming:

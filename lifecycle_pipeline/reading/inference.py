@@ -1,0 +1,177 @@
+"""A dataset's fields, from the columns of a file."""
+
+import itertools
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.field import NUMBER_TYPES, TIME_TYPES
+from lifecycle_pipeline.reading.chunk import Reader
+from lifecycle_pipeline.reading.columns import Columns, folded, is_unnamed
+from lifecycle_pipeline.reading.header import has_time_cell
+from lifecycle_pipeline.reading.limits import check_columns
+from lifecycle_pipeline.reading.profiles import Profile
+from lifecycle_pipeline.reading.settling import AmbiguousError
+
+NUMBER_OPERATIONS = ("AVG", "MIN", "MAX", "SUM")
+_MOST_KEYS_BELOW = 20
+_SUPPORT = 0.5
+_ROWS_IN_FULL = 200_000
+_SAMPLE = 2000
+
+
+@dataclass
+class Survey:
+    rows: int = 0
+    profiles: dict[str, Profile] = field(default_factory=dict)
+
+
+@dataclass
+class Proposal:
+    time_field: str
+    fields: dict[str, dict[str, Any]]
+    remarks: dict[str, str]
+    skip: list[str]
+
+
+def survey(reader: Reader, columns: Columns) -> Survey:
+    found = Survey()
+    for chunk in reader.chunks(columns):
+        found.rows += chunk.cells.height
+        for cells in chunk.cells.iter_columns():
+            if not columns.skips(cells.name):
+                profile = found.profiles.setdefault(cells.name, Profile(cells.name))
+                profile.add(cells if found.rows < _ROWS_IN_FULL else _telling(cells, profile), columns.options.missing)
+        check_columns(len(found.profiles))
+    return found
+
+
+def _telling(cells: pl.Series, profile: Profile) -> pl.Series:
+    """A sample, and values that would change the column's type."""
+    present = cells.drop_nulls()
+    sample = present.gather_every(len(present) // _SAMPLE + 1)
+    if cells.dtype != pl.String or profile.type not in NUMBER_TYPES:
+        return sample
+    plain = present.cast(pl.Int64 if profile.type == "integer" else pl.Float64, strict=False)
+    return pl.concat(
+        [sample, present.filter(plain.is_null() | present.str.contains(r"^0[0-9]")).unique().head(_SAMPLE)]
+    )
+
+
+def propose(found: Survey, *, nested: bool, time_field: str | None, given: Mapping[str, Mapping[str, Any]]) -> Proposal:
+    """`given` are fields that the user has set. The columns that they take get no field of their own."""
+    profiles, proposal = dict(found.profiles), Proposal("", {}, {}, [])
+    for name, settings in given.items():
+        for source in [settings["from"]] if isinstance(settings.get("from"), str) else settings.get("from", ()):
+            profiles.pop(source, None)
+            proposal.fields[name] = {"type": "datetime" if time_field in (name, None) else "text"}
+    typed = (name for name in given if (proposal.fields.get(name, {}) | {**given[name]}).get("type") in TIME_TYPES)
+    time_field = time_field or next(itertools.chain(typed, (name for name in given if "format" in given[name])), None)
+    times = _take_time(profiles, proposal, time_field)
+    for above in _irregular_objects(found) if nested else ():
+        profiles = {name: each for name, each in profiles.items() if name != above and not name.startswith(f"{above}.")}
+        proposal.fields[above] = {"type": "text", "operations": []}
+        proposal.remarks[above] = "varies in shape: kept in collected as JSON text, left out of the children"
+    for name, profile in profiles.items():
+        if is_unnamed(name) and _is_row_number(profile, found.rows):
+            proposal.skip.append(name)
+        elif profile.counts["text"] or not is_unnamed(name):
+            _add(proposal, profile, times)
+    _add_number_operations(proposal.fields)
+    return proposal
+
+
+def _is_row_number(profile: Profile, rows: int) -> bool:
+    return profile.name == "column_1" and profile.type == "integer" and len(profile.distinct) >= min(rows, _SAMPLE)
+
+
+def _add(proposal: Proposal, profile: Profile, times: int, **forced: Any) -> str:
+    definition, remark = profile.as_field(over_time=times > 10)
+    name = _free_name("".join(filter(str.isprintable, profile.name)).strip() or "unnamed", proposal.fields)
+    proposal.fields[name] = (forced or definition) | ({"from": profile.name} if name != profile.name else {})
+    proposal.remarks[name] = "" if forced else remark
+    return name
+
+
+def _free_name(wanted: str, taken: Collection[str]) -> str:
+    used = {name.casefold() for name in (*taken, "_rows", "_grain")}
+    names = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(2)))
+    return next(name for name in names if name.casefold() not in used)
+
+
+def _add_number_operations(fields: dict[str, dict[str, Any]]) -> None:
+    taken = {name.casefold() for name in fields}
+    for name, definition in fields.items():
+        generated = {f"{name}_{operation}".casefold() for operation in NUMBER_OPERATIONS}
+        if definition["type"] in NUMBER_TYPES and "operations" not in definition and not generated & taken:
+            definition["operations"] = list(NUMBER_OPERATIONS)
+
+
+def _irregular_objects(found: Survey) -> Iterator[str]:
+    below: dict[str, list[Profile]] = {}
+    for name, profile in found.profiles.items():
+        if "." in name:
+            below.setdefault(name.partition(".")[0], []).append(profile)
+    for above, profiles in below.items():
+        rare = sum(profile.counts["text"] < _SUPPORT * min(found.rows, _ROWS_IN_FULL) for profile in profiles)
+        if rare > _MOST_KEYS_BELOW:
+            yield above
+
+
+def _take_time(profiles: dict[str, Profile], proposal: Proposal, stated: str | None) -> int:
+    """Moves the time's columns into the proposal, and returns how many different times they have."""
+    if stated in proposal.fields:
+        proposal.time_field = str(stated)
+        return 1000
+    if has_time_cell(profiles) and not stated:
+        width = len(profiles)
+        raise AmbiguousError(
+            "The file has no header: its first row holds a time.",
+            f"it has {width} columns",
+            [f"input.columns=[{', '.join(f'name{number + 1}' for number in range(min(width, 30)))}]"],
+        )
+    best = profiles.get(stated) if stated else max(profiles.values(), key=_merit_as_time, default=None)
+    parts = [name for word in ("year", "month", "day", "hour", "minute") for name in profiles if folded(name) == word]
+    if best and (stated or _merit_as_time(best)[0]):
+        clock = _clock_beside(best, profiles) if best.type == "date" else None
+        if clock is None:
+            kind = best.type if best.type in TIME_TYPES else "datetime"
+            epoch = {"format": best.epoch} if best.type not in TIME_TYPES and best.epoch else {}
+            proposal.time_field = _add(proposal, profiles.pop(best.name), 0, type=kind, **epoch)
+            return len(best.distinct)
+        sources, written = [best.name, clock.name], {"type": "datetime"}
+    elif list(map(folded, parts[:3])) == ["year", "month", "day"] and not stated:
+        pattern = " ".join(["%Y", "%m", "%d", "%H", "%M"][: len(parts)])
+        sources, written = parts, {"type": "datetime" if parts[3:] else "date", "format": pattern}
+    else:
+        raise InputError(
+            f"There is no column '{stated}'." if stated else "No column holds times that are known without a format.",
+            "Name one with --set time_field=NAME, and its pattern with --set 'fields.NAME.format=%d.%m.%Y %H:%M'. "
+            f"The columns are: {', '.join(list(profiles)[:30])[:600]}.",
+        )
+    times = max(len(profiles.pop(source).distinct) for source in sources)
+    proposal.time_field = _free_name("time", profiles)
+    proposal.fields[proposal.time_field] = written | {"from": sources}
+    return times
+
+
+def _merit_as_time(profile: Profile) -> tuple[bool, int, bool, bool, bool]:
+    written = profile.type in TIME_TYPES
+    counted = not written and profile.epoch is not None and profile.is_named_as_time
+    return written or counted, profile.counts["value"], len(profile.distinct) > 1, profile.type != "date", written
+
+
+def _clock_beside(date: Profile, profiles: dict[str, Profile]) -> Profile | None:
+    """The time of day nearest to a date's column."""
+    order = list(profiles)
+    clocks = [profile for profile in profiles.values() if profile.mostly("clock")]
+    return min(clocks, key=lambda clock: abs(order.index(clock.name) - order.index(date.name) - 0.25), default=None)
+
+
+def usual_step(times: pl.Series) -> int | None:
+    """The median time between one instant and the next."""
+    step = times.unique().sort().diff().median()
+    return int(step) if isinstance(step, float) else None
