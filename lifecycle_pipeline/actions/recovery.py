@@ -1,6 +1,10 @@
 """Finishing what a killed process left half told."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.locks import Lock
 
@@ -14,3 +18,13 @@ def recover(store: Store, dataset: Dataset, *, wait: bool = True) -> None:
 
         with open_for_writing(store, dataset, "recovery"):
             pass
+
+
+@contextmanager
+def working_on(store: Store, name: str, activity: str) -> Iterator[Dataset]:
+    """The dataset with its ledger up to date, while nobody else changes its stored rows."""
+    # Loaded first, so that only a real dataset's name goes into a lock's path.
+    with Lock(store, load_dataset(store, name).name, "work").exclusive(activity):
+        dataset = load_dataset(store, name)
+        recover(store, dataset)
+        yield dataset

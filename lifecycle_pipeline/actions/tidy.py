@@ -1,9 +1,8 @@
 """Giving back the space of rows that are past the undo window, and of files that nothing lists."""
 
-from lifecycle_pipeline.actions.recovery import recover
+from lifecycle_pipeline.actions.recovery import working_on
 from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import Segment, replace_file, restorable_segments, segment_folder, stored_tables
@@ -13,16 +12,15 @@ from lifecycle_pipeline.store.rejected import rejected_folder
 
 def tidy(store: Store, name: str) -> None:
     """Every cycle ends with this. Between cycles, call it when `is_untidy`."""
-    with Lock(store, name, "work").exclusive("clean-up"):
-        dataset = load_dataset(store, name)
-        recover(store, dataset)
+    with working_on(store, name, "clean-up") as dataset:
         tidy_locked(store, dataset)
 
 
 def is_untidy(store: Store, dataset: Dataset) -> bool:
     old_rejects = "SELECT 1 FROM rejected_files WHERE dataset = ? AND at < ?"
     return bool(
-        _expired_commit(store, dataset)
+        has_unfinished_erasure(store, dataset)
+        or _expired_commit(store, dataset)
         or _spent_segments(store, dataset)
         or store.value(old_rejects, dataset.id, before(store.now(), dataset.definition.keep_rejected))
     )
@@ -41,6 +39,14 @@ def tidy_locked(store: Store, dataset: Dataset) -> None:
         oldest_kept = before(store.now(), dataset.definition.keep_rejected)
         store.execute("DELETE FROM rejected_files WHERE dataset = ? AND at < ?", dataset.id, oldest_kept)
     remove_unlisted_files(store, dataset)
+    if has_unfinished_erasure(store, dataset):
+        from lifecycle_pipeline.actions.scrub import scrub
+
+        scrub(store, dataset)
+
+
+def has_unfinished_erasure(store: Store, dataset: Dataset) -> bool:
+    return bool(store.value("SELECT 1 FROM unfinished_erasures WHERE dataset = ?", dataset.id))
 
 
 def first_held_batch(store: Store, dataset: Dataset) -> float:
@@ -101,16 +107,27 @@ def _trim(store: Store, dataset: Dataset, segment: Segment) -> None:
             store.execute("UPDATE segments SET trimmed_at = ? WHERE id = ?", store.now(), segment.id)
 
 
-def remove_unlisted_files(store: Store, dataset: Dataset) -> bool:
-    """False if some had to stay for now, because they may be being written or read."""
+def remove_unlisted_files(store: Store, dataset: Dataset, *, wait: bool = False) -> bool:
+    """False if some had to stay for now, because they may be being written or read. `wait` sees that none has to."""
+
+    def all_gone(holders: str) -> bool:
+        lock = Lock(store, dataset.name, holders)
+        if not wait:
+            return lock.is_free()
+        with lock.exclusive("removing files"):
+            return True
+
     folders = {"segments": segment_folder(store, dataset), "rejected_files": rejected_folder(store, dataset)}
     for table, folder in folders.items():
         # In this order: a file whose writer is gone before the ledger is read is listed by then, or never will be.
         names = {path.name for path in folder.glob("*.parquet")}
-        no_writer = Lock(store, dataset.name, "writing").is_free()
+        no_writer = all_gone("writing")
         names -= {row["file"] for row in store.rows(f"SELECT file FROM {table} WHERE dataset = ?", dataset.id)}
-        if names and not (no_writer and Lock(store, dataset.name, "reading").is_free()):
+        if not names:
+            continue
+        if not (no_writer and all_gone("reading")):
             return False
         for name in names:
             (folder / name).unlink(missing_ok=True)
+        sync_folder(folder)
     return True

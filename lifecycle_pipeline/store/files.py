@@ -1,11 +1,16 @@
 """Writing files so that they survive a power cut."""
 
 import os
+import shutil
 from pathlib import Path
 
 
 def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+    _sync(folder)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -25,6 +30,13 @@ def write_synced(path: Path, content: bytes | memoryview) -> None:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
+
+
+def copy_synced(source: Path, target: Path) -> None:
+    """The copy is as private as its source, and its owner can write it. The caller syncs the folder."""
+    target.touch(source.stat().st_mode & 0o777 | 0o600)
+    shutil.copyfile(source, target)
+    _sync(target)
 
 
 def unique_name() -> str:

@@ -1,0 +1,105 @@
+"""The ways back, as jobs."""
+
+import dagster as dg
+import pydantic
+
+from lifecycle_pipeline.model.errors import UnconfirmedError
+from lifecycle_pipeline.orchestration.blueprint import Blueprint
+from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, DatasetConfig, use_case_job
+from lifecycle_pipeline.store.home import Store
+
+
+class UndoConfig(DatasetConfig, ConfirmConfig):
+    to: int | None = pydantic.Field(None, description="Undo this cycle and all later ones. Default: the last.")
+
+
+def undo(store: Store, config: UndoConfig) -> object:
+    """Brings back what the last cycle moved or deleted, in full detail, and deactivates the dataset."""
+    from lifecycle_pipeline.actions.undo import plan_undo, undo
+
+    # The launchpad asks nothing, so here even a single cycle shows its plan first.
+    if not config.confirm:
+        raise UnconfirmedError(plan_undo(store, config.dataset, to=config.to))
+    return undo(store, config.dataset, to=config.to, yes=True)
+
+
+class BatchesConfig(DatasetConfig):
+    last: int = pydantic.Field(50, description="How many of the newest to list.")
+
+
+def batches(store: Store, config: BatchesConfig) -> str:
+    """Lists a dataset's newest deliveries in the run's log, with the numbers that retract takes."""
+    from lifecycle_pipeline.actions.batches import batches
+
+    lines = [
+        f"Batch {each.batch}: {each.rows:,} rows from {each.source}, at {each.collected_at:%Y-%m-%dT%H:%M:%SZ}"
+        for each in batches(store, config.dataset, last=config.last)
+    ]
+    return "\n".join(lines) or f"'{config.dataset}' has no batches."
+
+
+class RetractConfig(DatasetConfig, ConfirmConfig):
+    batch: int = pydantic.Field(description="Its number, from the job 'batches'.")
+
+
+def retract(store: Store, config: RetractConfig) -> object:
+    """Takes back a batch whose rows are all still in collected, so that it can be collected again."""
+    from lifecycle_pipeline.actions.retract import retract
+
+    return retract(store, config.dataset, config.batch, yes=config.confirm)
+
+
+class EraseConfig(DatasetConfig, ConfirmConfig):
+    where: str | None = pydantic.Field(None, description="A SQL condition over keys. Dagster keeps it with the run.")
+    start: str | None = pydantic.Field(None, description="The first time to erase.")
+    end: str | None = pydantic.Field(None, description="The first time to keep.")
+
+
+def erase(store: Store, config: EraseConfig) -> object:
+    """Removes rows for good, from every tier, history, published copy, rejected and the undo files."""
+    from lifecycle_pipeline.actions.erase import erase
+
+    return erase(store, config.dataset, where=config.where, start=config.start, end=config.end, yes=config.confirm)
+
+
+class BackupConfig(dg.Config):
+    folder: str = pydantic.Field(description="A new or empty folder on the store's machine, as an absolute path.")
+
+
+def backup(store: Store, config: BackupConfig) -> object:
+    """Copies the whole store as it is at one moment, while everything runs, and verifies the copy."""
+    from lifecycle_pipeline.actions.backup import backup
+
+    return backup(store, config.folder)
+
+
+class RestoreConfig(dg.Config):
+    folder: str = pydantic.Field(description="What the job 'backup' wrote.")
+    home: str = pydantic.Field(description="A new or empty folder for the restored store, as an absolute path.")
+
+
+def restore(store: Store, config: RestoreConfig) -> object:
+    """Makes another store from a backup, and verifies it. This one is not touched."""
+    from lifecycle_pipeline.actions.backup import restore
+
+    return restore(config.folder, config.home)
+
+
+class VerifyConfig(dg.Config):
+    dataset: str | None = pydantic.Field(None, description="Default: all datasets.")
+
+
+def verify(store: Store, config: VerifyConfig) -> str:
+    """Checks that every accepted row is accounted for, and every file against the ledger. Fails naming any damage."""
+    from lifecycle_pipeline.actions.verify import verify
+
+    lines = [
+        f"{each.dataset}: {each.accepted:,} rows accepted = {each.held:,} held + {each.deleted:,} deleted."
+        for each in verify(store, config.dataset)
+    ]
+    return "\n".join(["No damage found.", *lines])
+
+
+def build(blueprint: Blueprint) -> dg.Definitions:
+    use_cases = (undo, batches, retract, erase, backup, restore, verify)
+    return dg.Definitions(jobs=[use_case_job(use_case, blueprint) for use_case in use_cases])
