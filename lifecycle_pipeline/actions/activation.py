@@ -1,22 +1,28 @@
 """Switching a dataset's rules on and off."""
 
 from lifecycle_pipeline.actions.confirmation import confirm
-from lifecycle_pipeline.model.errors import NotFoundError, RefusedError
+from lifecycle_pipeline.actions.status import ARCHIVING
+from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.catalog import load_dataset, rule_errors, set_rule_error
+from lifecycle_pipeline.store.catalog import load_dataset, rule_errors, rule_number, set_rule_error
 from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.log import log
 
 
 def activate(store: Store, dataset: str, *, yes: bool = False) -> bool:
     """Lets cycles run. Without `yes`, raises UnconfirmedError with the first cycle's plan. False if already active."""
+    from lifecycle_pipeline.actions.indexing import build_indexes
     from lifecycle_pipeline.actions.preview import plan
 
     shown = load_dataset(store, dataset)
     if shown.active:
         return False
+    _check_not_archiving(store, dataset)
     confirm(store, str(plan(store, dataset)), yes)
+    build_indexes(store, shown)
     with store.transaction():
+        _check_not_archiving(store, dataset)
         if load_dataset(store, dataset).rules != shown.rules:
             raise RefusedError(f"The rules of '{dataset}' changed meanwhile.", "Activate it again to see the new plan.")
         return _set_active(store, shown, True)
@@ -32,15 +38,17 @@ def restart(store: Store, dataset: str, rule: int | str) -> bool:
     """Takes a rule, given as 1 or 'rule_1', from error to ready. False if it was not in error."""
     with store.transaction():
         resolved = load_dataset(store, dataset)
-        numbers = {str(number): number for number in range(1, len(resolved.rules) + 1)}
-        if (number := numbers.get(str(rule).removeprefix("rule_"))) is None:
-            advice = f"Its rules are numbered 1 to {len(numbers)}." if numbers else "It has no strategy."
-            raise NotFoundError(f"'{dataset}' has no rule '{rule}'.", advice)
+        number = rule_number(resolved, rule)
         if number not in rule_errors(store, resolved):
             return False
         set_rule_error(store, resolved, number, None)
         log(store, resolved.id, f"Restarted rule {number}.", rule=number)
         return True
+
+
+def _check_not_archiving(store: Store, dataset: str) -> None:
+    if (Lock(store, dataset, "work").activity() or "").startswith(ARCHIVING):
+        raise RefusedError(f"'{dataset}' is being archived.", "Afterwards it has no strategy: assign one then.")
 
 
 def _set_active(store: Store, dataset: Dataset, active: bool) -> bool:

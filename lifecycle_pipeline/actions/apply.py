@@ -1,35 +1,40 @@
 """Changing the catalog's definitions. Every interface and every use case that does so comes through `change`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from lifecycle_pipeline.actions.change_rules import check_change, losses, needing_inactivity
+from lifecycle_pipeline.actions.change_rules import check_change, losses, needing_inactivity, reinterpreted, retyped
+from lifecycle_pipeline.actions.change_text import Change, changes_between
 from lifecycle_pipeline.actions.confirmation import confirm
 from lifecycle_pipeline.actions.definition_file import Origin, from_mapping, read_file, to_yaml
+from lifecycle_pipeline.actions.leftovers import discard, sweep
 from lifecycle_pipeline.actions.recovery import recover
-from lifecycle_pipeline.model.base import Frozen
-from lifecycle_pipeline.model.definitions import SINGULAR, Definitions, Kind
-from lifecycle_pipeline.model.errors import suggest
+from lifecycle_pipeline.actions.tidy import remove_unlisted_files
+from lifecycle_pipeline.model.definitions import Definitions
+from lifecycle_pipeline.model.errors import DamageError, RefusedError, suggest
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.catalog import read_definitions, resolve, save_dataset, save_definition
+from lifecycle_pipeline.store.catalog import (
+    archives_of,
+    read_definitions,
+    resolve,
+    save_dataset,
+    save_definition,
+    undefined_names,
+)
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import inventory, stored_tables
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.log import log
 
+if TYPE_CHECKING:
+    from lifecycle_pipeline.actions.retyping import Retyping
 
-@dataclass(frozen=True)
-class Change:
-    kind: Kind
-    name: str
-    action: str  # create, change or remove
-    details: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        return "\n    ".join([f"{self.action} {SINGULAR[self.kind]} {self.name}", *self.details])
+Edit = Callable[[Definitions], Definitions]
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class ChangePlan:
     definitions: Definitions
     changes: tuple[Change, ...]
     datasets: tuple[tuple[Dataset | None, Dataset], ...]  # those affected, before and after
+    removed: tuple[Dataset, ...]
     losses: tuple[str, ...]
 
     def __str__(self) -> str:
@@ -44,11 +50,16 @@ class ChangePlan:
         return "\n".join([*map(str, self.changes), *lost]) or "Nothing to change."
 
     @property
-    def reshaping(self) -> set[str]:
-        """The datasets on which no cycle or load may run meanwhile."""
-        return {
-            new.name for old, new in self.datasets if old and (needing_inactivity(old, new) or old.views != new.views)
-        }
+    def reshaping(self) -> dict[str, Dataset]:
+        """The datasets on which no cycle or load may run meanwhile, as they were."""
+        changed = [
+            old for old, new in self.datasets if old and (needing_inactivity(old, new) or old.views != new.views)
+        ]
+        return {old.name: old for old in (*changed, *self.removed)}
+
+    @property
+    def retyping(self) -> list[tuple[Dataset, Dataset]]:
+        return [(old, new) for old, new in self.datasets if old and (retyped(old, new) or reinterpreted(old, new))]
 
 
 def apply(
@@ -68,65 +79,120 @@ def export(store: Store) -> str:
 
 
 def change(
-    store: Store,
-    edit: Callable[[Definitions], Definitions],
-    *,
-    origin: Origin | None = None,
-    yes: bool = False,
-    dry_run: bool = False,
+    store: Store, edit: Edit, *, origin: Origin | None = None, yes: bool = False, dry_run: bool = False
 ) -> ChangePlan:
     """`edit` gives the whole new catalog from the current one, and may be called more than once."""
     origin = origin or Origin()
-    with store.transaction(read_only=True):
-        plan = _plan(store, edit, origin)
-    if dry_run or not plan.changes:
-        return plan
+    sweep(store)
     while True:
-        with ExitStack() as locks:
-            locked = plan.reshaping
-            for old, _ in sorted(plan.datasets, key=lambda pair: pair[1].name):
-                if old and old.name in locked:
-                    locks.enter_context(Lock(store, old.name, "work").exclusive("a change of its definition"))
-                    recover(store, old)
+        plan = _plan(store, edit, origin)
+        if dry_run:
+            with ExitStack() as locks:
+                _retypings(store, plan, locks, dry_run=True)
+        if dry_run or not plan.changes:
+            return plan
+        if done := _carry_out(store, plan, lambda: _plan(store, edit, origin), yes):
+            return done
+
+
+def _carry_out(store: Store, first: ChangePlan, plan_again: Callable[[], ChangePlan], yes: bool) -> ChangePlan | None:
+    """None if the catalog changed meanwhile in a way that needs other locks or conversions."""
+
+    def is_outdated(plan: ChangePlan) -> bool:
+        return not plan.reshaping.keys() <= first.reshaping.keys() or plan.retyping != first.retyping
+
+    with ExitStack() as locks:
+        for name, old in sorted(first.reshaping.items()):
+            locks.enter_context(Lock(store, name, "work").exclusive("a change of its definition"))
+            _recover(store, old, is_removed=old in first.removed)
+        with ExitStack() as converting:
+            retypings = []
+            if first.retyping:
+                if is_outdated(plan := plan_again()):
+                    return None
+                if plan.losses and not yes:
+                    confirm(store, str(plan), yes)
+                retypings = _retypings(store, plan, converting)
+            for each in retypings:
+                each.drop_empty_tables()
             with store.transaction():
-                plan = _plan(store, edit, origin)
-                if not plan.reshaping <= locked:
-                    continue
+                if is_outdated(plan := plan_again()):
+                    return None
                 if plan.losses:
                     confirm(store, str(plan), yes)
+                for each in retypings:
+                    each.save()
                 _save(store, plan)
-            for _, dataset in plan.datasets:
-                if dataset.name in locked and stored_tables(store, dataset):
-                    from lifecycle_pipeline.actions.tables import conform_now
+        for _, dataset in plan.datasets:
+            if dataset.name in first.reshaping and stored_tables(store, dataset):
+                from lifecycle_pipeline.actions.tables import conform_now
 
-                    conform_now(store, dataset.name)
-            return plan
-
-
-def _plan(store: Store, edit: Callable[[Definitions], Definitions], origin: Origin) -> ChangePlan:
-    current = read_definitions(store)
-    wanted = edit(current)
-    if problems := list(wanted.problems()):
-        raise origin.error(problems)
-    pairs: list[tuple[Dataset | None, Dataset]] = []
-    lost: list[str] = []
-    for name in wanted.datasets:
-        old = resolve(store, current, name) if name in current.datasets else None
-        new = resolve(store, wanted, name, _renames(old, wanted, name, origin))
-        if old != new:
-            pairs.append((old, new))
-            if old:
-                held = inventory(store, old)
-                check_change(old, new, held)
-                lost += [f"{name}: {loss}" for loss in losses(old, new, held)]
-    changes = [change for kind in SINGULAR for change in _changes(kind, current.section(kind), wanted.section(kind))]
-    return ChangePlan(wanted, tuple(changes), tuple(pairs), tuple(lost))
+                conform_now(store, dataset.name)
+        for dataset in plan.removed:
+            discard(store, dataset.name)
+    return plan
 
 
-def _renames(old: Dataset | None, wanted: Definitions, name: str, origin: Origin) -> dict[str, str]:
-    """A `renamed_from` counts once, so it can stay in the file."""
+def _recover(store: Store, dataset: Dataset, is_removed: bool) -> None:
+    try:
+        recover(store, dataset)
+    except DamageError:
+        # Damage is no reason to keep a dataset, unless an archive's fate hangs on its last commit.
+        if not is_removed or set(archives_of(store, dataset.name)) & set(undefined_names(store)):
+            raise
+
+
+def _retypings(store: Store, plan: ChangePlan, stack: ExitStack, *, dry_run: bool = False) -> list[Retyping]:
+    prepared = []
+    for old, new in plan.retyping:
+        from lifecycle_pipeline.actions.retyping import Retyping
+
+        if not dry_run:
+            stack.callback(remove_unlisted_files, store, old)
+        stack.enter_context(Lock(store, old.name, "reading" if dry_run else "writing").shared())
+        prepared.append(retyping := Retyping(store, old, new, dry_run=dry_run))
+        retyping.prepare()
+    return prepared
+
+
+def _plan(store: Store, edit: Edit, origin: Origin) -> ChangePlan:
+    with store.transaction(read_only=True):
+        current = read_definitions(store)
+        wanted = edit(current)
+        renames = {name: _renames(current, wanted, name, origin) for name in wanted.datasets}
+        wanted = _with_views_following(current, wanted, renames)
+        if problems := list(wanted.problems()):
+            raise origin.error(problems)
+        if taken := wanted.datasets.keys() & undefined_names(store):
+            raise RefusedError(f"A dataset '{min(taken)}' is being archived into or removed.", "Wait, or rename yours.")
+        olds = {name: resolve(store, current, name) for name in current.datasets}
+        pairs = [(olds.get(name), resolve(store, wanted, name, renames[name])) for name in wanted.datasets]
+        pairs = [(old, new) for old, new in pairs if old != new]
+        removed = [old for name, old in olds.items() if name not in wanted.datasets]
+        lost = [f"{new.name}: {loss}" for old, new in pairs if old for loss in _checked_losses(store, old, new)]
+        lost += [f"{old.name}: {loss}" for old in removed for loss in _checked_losses(store, old, None)]
+    return ChangePlan(wanted, tuple(changes_between(current, wanted, pairs)), tuple(pairs), tuple(removed), tuple(lost))
+
+
+def _checked_losses(store: Store, old: Dataset, new: Dataset | None) -> Iterator[str]:
+    held = inventory(store, old)
+    if new is None:
+        if old.active:
+            raise RefusedError(f"'{old.name}' is active.", f"Run 'lifecycle deactivate {old.name}' first.")
+        yield from (f"{name} is deleted, with its {holds.rows:,} rows" for name, holds in held.items() if holds.rows)
+        yield "its definition, receipts, rejected rows and statistics are deleted"
+        return
+    check_change(old, new, held)
+    yield from losses(old, new, held)
+    undoable = "SELECT 1 FROM cuts JOIN segments ON id = segment WHERE dataset = ?"
+    if reinterpreted(old, new) and store.value(undoable, old.id):
+        yield "its last cycles can no longer be undone"
+
+
+def _renames(current: Definitions, wanted: Definitions, name: str, origin: Origin) -> dict[str, str]:
+    """Former names by new ones. A `renamed_from` counts once, so it can stay in the file."""
     renames: dict[str, str] = {}
-    stored = old.definition.fields if old else {}
+    stored = current.datasets[name].fields if name in current.datasets else {}
     for new, field in wanted.datasets[name].fields.items():
         former = field.renamed_from
         if not stored or former is None or (new in stored and stored[new].renamed_from == former):
@@ -139,36 +205,21 @@ def _renames(old: Dataset | None, wanted: Definitions, name: str, origin: Origin
     return renames
 
 
-def _changes(kind: Kind, current: Mapping[str, Frozen], wanted: Mapping[str, Frozen]) -> Iterator[Change]:
-    for name, definition in wanted.items():
-        if name not in current:
-            yield Change(kind, name, "create")
-        elif definition != current[name]:
-            before, after = (
-                each.model_dump(mode="json", exclude_defaults=True) for each in (current[name], definition)
-            )
-            yield Change(kind, name, "change", tuple(_differences(before, after)))
-    yield from (Change(kind, name, "remove") for name in current if name not in wanted)
-
-
-def _differences(before: Any, after: Any, path: str = "") -> Iterator[str]:
-    if path == "rules" and len(before) == len(after):
-        before, after = dict(enumerate(before, start=1)), dict(enumerate(after, start=1))
-    if isinstance(before, dict) and isinstance(after, dict):
-        for key in before | after:
-            yield from _differences(before.get(key), after.get(key), f"{path}.{key}".removeprefix("."))
-    elif before is None:
-        yield f"+ {path}: {_shown(after)}"
-    elif after is None:
-        yield f"- {path}: {_shown(before)}"
-    elif before != after:
-        yield f"~ {path}: {_shown(before)} → {_shown(after)}"
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_shown(each)}" for key, each in value.items()) + "}"
-    return f"[{', '.join(map(_shown, value))}]" if isinstance(value, list) else str(value)
+def _with_views_following(
+    current: Definitions, wanted: Definitions, renames: Mapping[str, Mapping[str, str]]
+) -> Definitions:
+    """A view's choice of fields follows those that are renamed or removed, unless the change itself sets it."""
+    views = {}
+    for name, view in wanted.load_views.items():
+        chosen = dict(view.fields)
+        stored = current.load_views[name].fields if name in current.load_views else {}
+        for dataset, fields in view.fields.items():
+            if dataset in renames and stored.get(dataset) == fields:
+                now_called = {former: new for new, former in renames[dataset].items()}
+                followed = (now_called.get(field, field) for field in fields)
+                chosen[dataset] = tuple(field for field in followed if field in wanted.datasets[dataset].fields)
+        views[name] = view.model_copy(update={"fields": chosen})
+    return wanted.model_copy(update={"load_views": views})
 
 
 def _save(store: Store, plan: ChangePlan) -> None:
@@ -177,12 +228,12 @@ def _save(store: Store, plan: ChangePlan) -> None:
             store.execute("DELETE FROM definitions WHERE kind = ? AND name = ?", each.kind, each.name)
         elif each.kind != "datasets":
             save_definition(store, each.kind, each.name, plan.definitions.section(each.kind)[each.name])
-        if each.kind != "datasets":
-            log(store, None, f"Applied: {each}")
+        if each.kind != "datasets" or each.action == "remove":
+            log(store, None, f"Applied: {'; '.join(line.strip() for line in str(each).splitlines())}")
     details = {each.name: "; ".join(each.details) for each in plan.changes if each.kind == "datasets"}
     for old, new in plan.datasets:
         dataset_id = save_dataset(store, new)
-        changed = details.get(new.name, "its rules or load views")
+        changed = details.get(new.name) or "its rules or load views"
         log(store, dataset_id, f"Changed: {changed}" if old else f"Created with {len(new.columns)} fields.")
         if new.rules and not (old and old.rules and old.definition.strategy == new.definition.strategy):
             store.execute("UPDATE datasets SET assigned_at = ? WHERE id = ?", store.now(), dataset_id)

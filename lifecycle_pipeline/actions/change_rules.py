@@ -7,6 +7,11 @@ from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import Column, Table
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset
 
+_WHILE_INACTIVE = (
+    *("strategy", "retention", "archived_at_grain"),
+    *("time_field", "timezone", "weight_field", "indexes", "keys"),
+)
+
 
 def destination(table: Table, dataset: Dataset) -> Table | None:
     """Where a stored table's rows belong under this definition."""
@@ -19,14 +24,10 @@ def destination(table: Table, dataset: Dataset) -> Table | None:
 
 def needing_inactivity(old: Dataset, new: Dataset) -> list[str]:
     """The parts of the change that touch stored rows or what a cycle does to them."""
-    parts = [
-        key
-        for key in ("strategy", "retention", "time_field", "timezone", "weight_field", "indexes", "keys")
-        if getattr(old.definition, key) != getattr(new.definition, key)
-    ]
+    parts = [key for key in _WHILE_INACTIVE if getattr(old.definition, key) != getattr(new.definition, key)]
     if [str(rule) for rule in old.rules] != [str(rule) for rule in new.rules]:
         parts.append("the rules")
-    for was, now in _pairs(old, new):
+    for was, now in paired_columns(old, new):
         if now != was or _treatment(old, was) != _treatment(new, now):
             parts.append(f"the field '{was.name}'")
     return parts
@@ -39,11 +40,14 @@ def check_change(old: Dataset, new: Dataset, held: Mapping[str, Holding]) -> Non
             f"Run 'lifecycle deactivate {old.name}' first, and activate it again afterwards.",
         )
     holding = [name for name, holds in held.items() if holds.rows]
-    if holding and (parts := list(_reinterpreting(old, new, set(holding)))):
-        raise RefusedError(
-            f"The {', '.join(parts)} of '{old.name}' cannot change while {holding[-1]} holds rows.",
-            "Define a new dataset instead.",
-        )
+    parts = reinterpreted(old, new) + ["time zone"] * (old.definition.timezone != new.definition.timezone)
+    aged = [name for name in holding if name != COLLECTED]
+    for fixed, holders in ((parts, aged), (_identity_changes(old, new), holding)):
+        if fixed and holders:
+            raise RefusedError(
+                f"The {', '.join(fixed)} of '{old.name}' cannot change while {holders[0]} holds rows.",
+                "Define a new dataset instead.",
+            )
     for child in old.children:
         if child.name in holding and destination(child, new) is None:
             raise RefusedError(
@@ -56,7 +60,7 @@ def check_change(old: Dataset, new: Dataset, held: Mapping[str, Holding]) -> Non
 def losses(old: Dataset, new: Dataset, held: Mapping[str, Holding]) -> Iterator[str]:
     """The stored detail that the change gives up, for good."""
     if held[COLLECTED].rows:
-        yield from (f"{COLLECTED} loses the column {was.name}" for was, now in _pairs(old, new) if now is None)
+        yield from (f"{COLLECTED} loses the column {was.name}" for was, now in paired_columns(old, new) if now is None)
     for table in old.tables:
         if not (rows := held.get(table.name, Holding()).rows):
             continue
@@ -67,17 +71,16 @@ def losses(old: Dataset, new: Dataset, held: Mapping[str, Holding]) -> Iterator[
             yield f"the {rows:,} rows of {table.name} go from {table.grain} to {target.grain}, in {target.name}"
         was, now = table.layout, target.layout
         kept = {(result.column.id, result.operation) for result in now.results}
-        if was.weight != now.weight:
+        if (was.weight and was.weight.id) != (now.weight and now.weight.id):
             kept = {(field, operation) for field, operation in kept if operation != "WAVG"}
-        retyped = {before.id for before, after in _pairs(old, new) if after and _kind(before) != _kind(after)}
-        kept -= {(field, "DISTINCT") for field in retyped}
+        kept -= {(column.id, "DISTINCT") for column, _ in retyped(old, new)}
         lost = [key.name for key in was.keys if key.id not in now.group_ids]
         lost += [result.name for result in was.results if (result.column.id, result.operation) not in kept]
         if lost:
             yield f"{table.name} loses the column{'s' * (len(lost) > 1)} {', '.join(lost)}"
 
 
-def _pairs(old: Dataset, new: Dataset) -> list[tuple[Column, Column | None]]:
+def paired_columns(old: Dataset, new: Dataset) -> list[tuple[Column, Column | None]]:
     by_id = {column.id: column for column in new.columns.values()}
     return [(column, by_id.get(column.id)) for column in old.columns.values()]
 
@@ -91,16 +94,27 @@ def _kind(column: Column) -> tuple[str, int]:
     return column.type, column.scale
 
 
-def _reinterpreting(old: Dataset, new: Dataset, holding: set[str]) -> Iterator[str]:
-    if old.time.id != new.time.id:
-        yield "time field"
-    if old.definition.timezone != new.definition.timezone and holding != {COLLECTED}:
-        yield "time zone"
-    if old.definition.keys != new.definition.keys:
-        yield "keys"
-    for was, now in _pairs(old, new):
-        if now and _kind(was) != _kind(now) and (was == old.time or not _widens(was, now)):
-            yield f"type of '{was.name}'"
+def retyped(old: Dataset, new: Dataset) -> list[tuple[Column, Column]]:
+    return [(was, now) for was, now in paired_columns(old, new) if now and _kind(was) != _kind(now)]
+
+
+def reinterpreted(old: Dataset, new: Dataset) -> list[str]:
+    """The parts of the change for which collected must be written again, and which no summary could follow."""
+    narrowed = [was for was, now in retyped(old, new) if was == old.time or not _widens(was, now)]
+    parts = ["time field"] * (old.time.id != new.time.id) + ["keys"] * (_key_ids(old) != _key_ids(new))
+    return parts + [f"type of '{column.name}'" for column in narrowed]
+
+
+def _key_ids(dataset: Dataset) -> list[str]:
+    return [dataset.columns[name].id for name in dataset.definition.keys]
+
+
+def _identity_changes(old: Dataset, new: Dataset) -> list[str]:
+    """Records that were told apart could become one."""
+    if (before := _key_ids(old)) != _key_ids(new):
+        return ["keys"]
+    parts = [f"type of the key '{was.name}'" for was, _ in retyped(old, new) if was.id in before]
+    return parts + ["time field"] * (bool(before) and old.time.id != new.time.id)
 
 
 def _widens(was: Column, now: Column) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from lifecycle_pipeline.actions.forecast import TierForecast, forecast, varied_keys
 from lifecycle_pipeline.actions.snapshot import Snapshot, snapshot
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.instants import EARLIEST, parse_instant, to_text
@@ -38,9 +39,12 @@ class CyclePlan:
     dataset: str
     as_of: int
     rules: tuple[PlannedRule, ...]
+    tiers: tuple[TierForecast, ...]
+    warnings: tuple[str, ...]
 
     def __str__(self) -> str:
-        return "\n  ".join([f"A cycle of '{self.dataset}' at {to_text(self.as_of)}:", *map(str, self.rules)])
+        rules = "\n  ".join([f"A cycle of '{self.dataset}' at {to_text(self.as_of)}:", *map(str, self.rules)])
+        return "\n".join([rules, "\n  ".join(["Now → afterwards:", *map(str, self.tiers)]), *self.warnings])
 
 
 def plan(store: Store, dataset: str, *, as_of: datetime | str | None = None) -> CyclePlan:
@@ -65,7 +69,9 @@ def plan(store: Store, dataset: str, *, as_of: datetime | str | None = None) -> 
             )
             dropped = () if step.rule.delete else tuple(name for name in had if name not in kept)
             planned.append(PlannedRule(step, rows, dropped, any(rule <= step.number for rule in errors)))
-        return CyclePlan(dataset, now, tuple(planned))
+        running = [each.step for each in planned if not each.blocked]
+        tiers = forecast(moment, running, leaving=planned[0].rows if running else 0)
+        return CyclePlan(dataset, now, tuple(planned), tuple(tiers), tuple(varied_keys(moment)))
 
 
 def _rows_before(moment: Snapshot, tier: int, cutoff: int) -> int:

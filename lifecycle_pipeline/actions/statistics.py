@@ -169,4 +169,4 @@ class _History:
 def _levels(now: int, gains: list[float]) -> list[float]:
     """Counted back from the present, so that the last point is what `status` shows."""
     backwards = accumulate(reversed(gains[1:]), lambda level, gain: level - gain, initial=float(now))
-    return [max(0, round(level)) for level in backwards][::-1]
+    return [max(0, round(level)) for level in reversed(list(backwards))]

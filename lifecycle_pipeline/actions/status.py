@@ -108,7 +108,8 @@ class TierField:
 
 def status(store: Store, dataset: str | None = None, *, tag: str | None = None) -> list[DatasetStatus]:
     """One dataset, those with a tag, or all; worst state first."""
-    for (name,) in store.rows("SELECT name FROM datasets WHERE committing AND name = coalesce(?, name)", dataset):
+    unsettled = "SELECT name FROM datasets JOIN definitions USING (name) WHERE kind = 'datasets' AND committing"
+    for (name,) in store.rows(unsettled):
         try:
             recover(store, load_dataset(store, name), wait=False)
         except LifecycleError as error:

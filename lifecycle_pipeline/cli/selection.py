@@ -27,7 +27,9 @@ def chosen(
 
     if (dataset is not None) == (every or tag is not None):
         raise InputError("It is not clear which datasets are meant.", "Give one name, or --all, or --tag TAG.")
-    names = [each.name for each in selected(store, dataset, tag) if dataset or applies(each)]
+    if dataset is not None:
+        return [dataset]
+    names = [each.name for each in selected(store, tag=tag) if applies(each)]
     if not names:
         say("There is no dataset to which this applies.")
     return names

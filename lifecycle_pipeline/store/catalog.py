@@ -50,8 +50,13 @@ def _parse_all(rows: Iterable[Sequence[Any]]) -> Definitions:
 
 
 def dataset_names(store: Store) -> list[str]:
-    """A row of `datasets` without a definition is no dataset: it is an unfinished archive, or is being removed."""
     return [row["name"] for row in store.rows("SELECT name FROM definitions WHERE kind = 'datasets' ORDER BY name")]
+
+
+def undefined_names(store: Store) -> list[str]:
+    """Rows of `datasets` that are no dataset: unfinished archives, and those whose files are being removed."""
+    undefined = "SELECT name FROM datasets EXCEPT SELECT name FROM definitions WHERE kind = 'datasets'"
+    return [row["name"] for row in store.rows(undefined)]
 
 
 def load_datasets(store: Store) -> list[Dataset]:
@@ -97,16 +102,23 @@ def resolve(store: Store, definitions: Definitions, name: str, renames: Mapping[
     return Dataset(dataset_id, name, definition, definitions.rules_of(definition), views, numbers, newest, bool(active))
 
 
+def saving(kind: Kind, name: str, definition: Frozen) -> tuple[str, str, str, str]:
+    """The statement that stores a definition, for `Store.execute` or `Commit.record`."""
+    upsert = "INSERT INTO definitions VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET body = excluded.body"
+    return upsert, kind, name, definition.model_dump_json(exclude_defaults=True)
+
+
 def save_definition(store: Store, kind: Kind, name: str, definition: Frozen) -> None:
-    store.execute(
-        "INSERT INTO definitions VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET body = excluded.body",
-        *(kind, name, definition.model_dump_json(exclude_defaults=True)),
-    )
+    store.execute(*saving(kind, name, definition))
 
 
 def save_dataset(store: Store, dataset: Dataset) -> int:
     """Stores the definition with its fields' ids, inside the caller's transaction. Returns the dataset's id."""
     save_definition(store, "datasets", dataset.name, dataset.definition)
+    return save_ids(store, dataset)
+
+
+def save_ids(store: Store, dataset: Dataset) -> int:
     if not dataset.id:
         _set_aside_leftovers(store, dataset.name)
     dataset_id = dataset.id or store.execute(
@@ -147,3 +159,9 @@ def rule_number(dataset: Dataset, rule: int | str) -> int:
         advice = f"Its rules are numbered 1 to {len(numbers)}." if numbers else "It has no strategy."
         raise NotFoundError(f"'{dataset.name}' has no rule '{rule}'.", advice)
     return number
+
+
+def archives_of(store: Store, source: str) -> list[str]:
+    """The archives made from any dataset of this name, unfinished ones included."""
+    found = store.rows("SELECT name FROM archives JOIN datasets ON id = archive WHERE source = ? ORDER BY name", source)
+    return [row["name"] for row in found]

@@ -8,7 +8,12 @@ Level = Literal["INFO", "WARNING", "ERROR"]
 
 
 def log(store: Store, dataset_id: int | None, message: str, level: Level = "INFO", rule: int | None = None) -> None:
-    store.execute(
-        "INSERT INTO log (dataset, rule, at, level, who, message) VALUES (?, ?, ?, ?, ?, ?)",
-        *(dataset_id, rule, store.now(), level, store.who, message),
-    )
+    store.execute(*log_entry(store, dataset_id, message, level, rule))
+
+
+def log_entry(
+    store: Store, dataset_id: int | None, message: str, level: Level = "INFO", rule: int | None = None
+) -> tuple[str, *tuple[str | int | None, ...]]:
+    """The statement alone, for `Commit.record`."""
+    insert = "INSERT INTO log (dataset, rule, at, level, who, message) VALUES (?, ?, ?, ?, ?, ?)"
+    return insert, dataset_id, rule, store.now(), level, store.who, message

@@ -1,14 +1,25 @@
 """plan, activate, deactivate, restart and run."""
 
-from typing import Annotated
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from lifecycle_pipeline.cli.printing import Format, FormatOption, print_records
+from lifecycle_pipeline.cli.selection import Every, SomeDataset, Tagged, chosen, for_each
 from lifecycle_pipeline.cli.terminal import DatasetName, Yes, asking, open_store, printable, say
+
+if TYPE_CHECKING:
+    from lifecycle_pipeline.actions.preview import CyclePlan
 
 app = typer.Typer()
 _PANEL = "Age"
+_PLANNED = (
+    *("dataset", "rule", "action", "cutoff", "rows"),
+    *("rows_after", "bytes_after", "source_rows_after", "source_bytes_after"),
+)
 
 AsOf = Annotated[
     str | None, typer.Option(metavar="TIME", help="Take this as the present. Without an offset: the dataset's zone.")
@@ -16,32 +27,49 @@ AsOf = Annotated[
 
 
 @app.command(rich_help_panel=_PANEL)
-def plan(dataset: DatasetName, as_of: AsOf = None, output: FormatOption = Format.table) -> None:
-    """Show what a cycle would move and delete. Changes nothing.
+def plan(
+    dataset: SomeDataset = None,
+    every: Every = False,
+    tag: Tagged = None,
+    as_of: AsOf = None,
+    output: FormatOption = Format.table,
+) -> None:
+    """Show what a cycle would move and delete, and what each tier would then hold. Changes nothing.
 
     Example: lifecycle plan weather --as-of 2030-01-01
     """
     from lifecycle_pipeline.actions.preview import plan
+
+    store, records = open_store(), list[dict[str, Any]]()
+
+    def show(name: str) -> None:
+        planned = plan(store, name, as_of=as_of)
+        if output == Format.table:
+            typer.echo(printable(str(planned)))
+            return
+        records.extend(_records(planned))
+        for warning in planned.warnings:
+            say(warning)
+
+    for_each(chosen(store, dataset, every, tag, lambda each: each.rules), show)
+    if output != Format.table:
+        print_records(records, _PLANNED, output)
+
+
+def _records(planned: CyclePlan) -> Iterator[dict[str, Any]]:
+    """One for each rule. The forecast is of its child, and of the tier that it takes from."""
     from lifecycle_pipeline.model.instants import to_datetime
 
-    planned = plan(open_store(), dataset, as_of=as_of)
-    if output == Format.table:
-        typer.echo(printable(str(planned)))
-        return
-    records = [
-        {
-            "rule": each.step.number,
-            "action": "delete" if each.step.rule.delete else f"aggregate to {each.step.rule.aggregate}",
-            "cutoff": to_datetime(each.step.cutoff),
-            "rows": each.rows,
-        }
-        for each in planned.rules
-    ]
-    print_records(records, list(records[0]), output)
+    after = {tier.name: (tier.rows_after, tier.bytes_after) for tier in planned.tiers}
+    for each in planned.rules:
+        step = each.step
+        action = "delete" if step.rule.delete else f"aggregate to {step.rule.aggregate}"
+        values = (planned.dataset, step.number, action, to_datetime(step.cutoff), each.rows)
+        yield dict(zip(_PLANNED, (*values, *after.get(step.child, (0, 0)), *after[step.source]), strict=True))
 
 
 @app.command(rich_help_panel=_PANEL)
-def activate(dataset: DatasetName, yes: Yes = False) -> None:
+def activate(dataset: SomeDataset = None, every: Every = False, tag: Tagged = None, yes: Yes = False) -> None:
     """Show what the first cycle will aggregate and delete, ask, and let cycles run.
 
     Example: lifecycle activate weather
@@ -49,21 +77,27 @@ def activate(dataset: DatasetName, yes: Yes = False) -> None:
     from lifecycle_pipeline.actions.activation import activate
 
     store = open_store()
-    if asking(lambda yes: activate(store, dataset, yes=yes), yes, f"Activate '{dataset}'?"):
-        say(f"'{dataset}' is active. 'lifecycle up' runs its cycles when they are due, 'lifecycle run {dataset}' now.")
-    else:
-        say(f"'{dataset}' is active already.")
+
+    def switch_on(name: str) -> None:
+        if asking(lambda yes: activate(store, name, yes=yes), yes, f"Activate '{name}'?"):
+            say(f"'{name}' is active. 'lifecycle up' runs its cycles when they are due, 'lifecycle run {name}' now.")
+        else:
+            say(f"'{name}' is active already.")
+
+    for_each(chosen(store, dataset, every, tag, lambda each: each.rules and not each.active), switch_on)
 
 
 @app.command(rich_help_panel=_PANEL)
-def deactivate(dataset: DatasetName) -> None:
+def deactivate(dataset: SomeDataset = None, every: Every = False, tag: Tagged = None) -> None:
     """Start no more cycles. A running one finishes, and collecting goes on.
 
-    Example: lifecycle deactivate weather
+    Example: lifecycle deactivate --tag climate
     """
     from lifecycle_pipeline.actions.activation import deactivate
 
-    say(f"'{dataset}' is inactive{'' if deactivate(open_store(), dataset) else ' already'}.")
+    store = open_store()
+    names = chosen(store, dataset, every, tag, lambda each: each.active)
+    for_each(names, lambda name: say(f"'{name}' is inactive{'' if deactivate(store, name) else ' already'}."))
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -78,12 +112,17 @@ def restart(dataset: DatasetName, rule: Annotated[str, typer.Argument(help="1 or
 
 
 @app.command(rich_help_panel=_PANEL)
-def run(dataset: DatasetName, as_of: AsOf = None) -> None:
-    """Run one cycle of an active dataset.
+def run(dataset: SomeDataset = None, every: Every = False, tag: Tagged = None, as_of: AsOf = None) -> None:
+    """Run one cycle of an active dataset, or of several.
 
     Example: lifecycle run weather
     """
     from lifecycle_pipeline.actions.cycle import run_rules
 
-    for outcome in run_rules(open_store(), dataset, as_of=as_of):
-        typer.echo(outcome)
+    store = open_store()
+
+    def cycle(name: str) -> None:
+        for outcome in run_rules(store, name, as_of=as_of):
+            typer.echo(outcome if dataset else f"{name}: {outcome}")
+
+    for_each(chosen(store, dataset, every, tag, lambda each: each.active), cycle)

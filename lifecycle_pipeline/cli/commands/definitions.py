@@ -1,12 +1,14 @@
-"""apply, export and usages."""
+"""apply, export, remove and usages."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from lifecycle_pipeline.cli.changing import carry_out
 from lifecycle_pipeline.cli.printing import Format, FormatOption, print_records
-from lifecycle_pipeline.cli.terminal import Yes, asking, open_store, printable, say
+from lifecycle_pipeline.cli.terminal import Yes, open_store, printable, say
 
 app = typer.Typer()
 _PANEL = "Define"
@@ -24,24 +26,19 @@ def apply(
     """
     from lifecycle_pipeline.actions.apply import change
     from lifecycle_pipeline.actions.definition_file import read_file
+    from lifecycle_pipeline.model.definitions import Definitions
     from lifecycle_pipeline.store.home import CATALOG, default_home
 
     written, origin = read_file(file)
     # A faulty file must not leave an empty store behind.
     if not (default_home().expanduser() / CATALOG).exists() and (problems := list(written.problems())):
         raise origin.error(problems)
-    store = open_store(create=True)
-    plan = asking(
-        lambda yes: change(store, lambda current: current.overlaid(written), origin=origin, yes=yes, dry_run=dry_run),
-        yes,
-    )
-    if dry_run or not plan.losses:
-        typer.echo(printable(str(plan)))
-    if plan.changes:
-        say("Nothing was changed." if dry_run else f"Applied to {store.home}.")
-    for old, new in () if dry_run else plan.datasets:
-        if new.rules and not (old and old.rules):
-            say(f"'{new.name}' is inactive: nothing ages until you run 'lifecycle activate {new.name}'.")
+    store, edit = open_store(create=True), partial(Definitions.overlaid, newer=written)
+    if dry_run:
+        typer.echo(printable(str(change(store, edit, origin=origin, dry_run=True))))
+        say("Nothing was changed.")
+    else:
+        carry_out(store, lambda yes: change(store, edit, origin=origin, yes=yes), yes)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -53,6 +50,26 @@ def export() -> None:
     from lifecycle_pipeline.actions.apply import export
 
     typer.echo(export(open_store()), nl=False)
+
+
+@app.command(rich_help_panel=_PANEL)
+def remove(
+    kind: Annotated[str, typer.Argument(metavar="KIND", help="tag, rule, strategy, dataset, load-view or field.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A field is DATASET.FIELD.")],
+    yes: Yes = False,
+) -> None:
+    """Remove a definition that nothing uses. A dataset's rows go with it.
+
+    Example: lifecycle remove strategy standard
+    """
+    from lifecycle_pipeline.actions.editing import remove_field
+    from lifecycle_pipeline.actions.removal import remove
+
+    store, (dataset, _, field) = open_store(), name.partition(".")
+    if kind == "field":
+        carry_out(store, lambda yes: remove_field(store, dataset, field, yes=yes), yes)
+    else:
+        carry_out(store, lambda yes: remove(store, kind, name, yes=yes), yes)
 
 
 @app.command(rich_help_panel=_PANEL)
