@@ -1,11 +1,14 @@
 """A store of its own, with generated datasets that reach up to today."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from lifecycle_pipeline.actions.activation import activate
 from lifecycle_pipeline.actions.apply import apply
 from lifecycle_pipeline.actions.collect import collect
+from lifecycle_pipeline.actions.cycle import run
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.periods import DAY, HOUR, MINUTE
 from lifecycle_pipeline.sources.generator import Rhythm, generate
@@ -13,8 +16,9 @@ from lifecycle_pipeline.store.catalog import dataset_names, load_dataset
 from lifecycle_pipeline.store.home import Store
 
 _MARK = "made-by-lifecycle-demo"
+_DAYS_LIVED = 15
 _DAYS_AND_RHYTHMS = {
-    "servers": (90, Rhythm(series=20, step=5 * MINUTE, gaps=0.01)),
+    "servers": (60, Rhythm(series=20, step=5 * MINUTE, gaps=0.01)),
     "meters": (400, Rhythm(series=30, step=HOUR)),
     "web_requests": (21, Rhythm(series=8, step=MINUTE)),
 }
@@ -28,19 +32,29 @@ def prepare_demo(folder: Path, say: Callable[[str], None] = lambda message: None
     (folder / _MARK).touch()
     store = Store(folder, create=True, who="demo")
     if not dataset_names(store):
-        apply(store, Path(__file__).with_suffix(".yaml"))
-        activate(store, "servers", yes=True)
-        activate(store, "meters", yes=True)
-    for name in sorted(_DAYS_AND_RHYTHMS.keys() & dataset_names(store)):
-        say(f"Generated {_fill(store, name):,} rows for '{name}'.")
+        say("Generating three datasets ...")
+        _live_through_the_past(folder, store.clock())
+    for name in _DAYS_AND_RHYTHMS.keys() & dataset_names(store):
+        _fill(store, name)
     return store
 
 
-def _fill(store: Store, name: str) -> int:
+def _live_through_the_past(folder: Path, today: datetime) -> None:
+    """One dataset gets a past, so that its statistics have something to show. The rest is left to the sensors."""
+    for days_ago in range(_DAYS_LIVED, 0, -1):
+        store = Store(
+            folder, who="demo", clock=partial(datetime.fromtimestamp, today.timestamp() - days_ago * 86_400, UTC)
+        )
+        if days_ago == _DAYS_LIVED:
+            apply(store, Path(__file__).with_suffix(".yaml"))
+            activate(store, "servers", yes=True)
+            activate(store, "meters", yes=True)
+        _fill(store, "servers")
+        run(store, "servers")
+
+
+def _fill(store: Store, name: str) -> None:
     dataset, (days, rhythm), now = load_dataset(store, name), _DAYS_AND_RHYTHMS[name], store.now()
     newest = store.value("SELECT max(latest) FROM batches WHERE dataset = ?", dataset.id) or 0
-    rows = 0
     for frame in generate(dataset.definition, max(newest + 1, now - days * DAY), now, rhythm):
         collect(store, name, frame)
-        rows += frame.height
-    return rows

@@ -1,4 +1,4 @@
-"""Dagster's web UI and daemon as processes of their own, which start and stop together."""
+"""Dagster's web UI and daemon, and the HTTP API, as processes of their own, which start and stop together."""
 
 import logging
 import os
@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
@@ -23,17 +23,20 @@ from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.locks import Lock
 
 HOST = "127.0.0.1"
+API_PORT = 7003
 _SETTINGS = Path(lifecycle_pipeline.__file__).with_name("orchestration") / "dagster.yaml"
 _WORKSPACE = "load_from:\n  - python_module: {module_name: lifecycle_pipeline.definitions, location_name: lifecycle}\n"
 _STOP_SECONDS = 15
 
 
-def serve(store: Store, port: int) -> None:
+def serve(store: Store, port: int, api_port: int | None) -> None:
     """Runs until Ctrl-C or SIGTERM, and leaves no process behind."""
     url, lock = f"http://{HOST}:{port}", Lock(store, "store", "dagster")
     if running := lock.activity():
         raise RefusedError(f"Dagster is running on this store already: {running}.", "Use that one, or stop it first.")
-    _check_free(port)
+    # Held together, so that the two differ.
+    with _reserve(port, "--port"), _reserve_for_api(api_port) as reserved:
+        api_port = reserved.getsockname()[1]
     with lock.exclusive(url):
         home = _dagster_home(store)
         environment = {
@@ -43,16 +46,30 @@ def serve(store: Store, port: int) -> None:
             "PYTHONWARNINGS": "ignore",
         }
         dagster = ["dagster", "dev", "--host", HOST, "--port", str(port), "--log-level", "warning"]
+        api = ["lifecycle_pipeline.api", "--host", HOST, "--port", str(api_port)]
         say(f"Starting Dagster on {store.home} ...")
-        _supervise([dagster], environment, home, port, lambda: say(f"Dagster is at {url}. Ctrl-C stops it."))
+        greeting = (
+            f"Dagster is at {url}\n"
+            f"  all datasets:  {url}/assets/overview\n"
+            f"  the HTTP API:  http://{HOST}:{api_port}/docs\n"
+            "Ctrl-C stops it."
+        )
+        _supervise([dagster, api], environment, home, port, greeting)
 
 
-def _check_free(port: int) -> None:
+def _reserve(port: int, option: str) -> socket.socket:
     try:
-        socket.create_server((HOST, port)).close()
+        return socket.create_server((HOST, port))
     except OSError as error:
         problem = f"Port {port} cannot be used: {os.strerror(error.errno or 0)}."
-        raise RefusedError(problem, "Choose another with --port.") from None
+        raise RefusedError(problem, f"Choose another with {option}.") from None
+
+
+def _reserve_for_api(port: int | None) -> socket.socket:
+    if port is None:
+        with suppress(RefusedError):
+            return _reserve(API_PORT, "--api-port")
+    return _reserve(port or 0, "--api-port")
 
 
 def _dagster_home(store: Store) -> Path:
@@ -65,7 +82,7 @@ def _dagster_home(store: Store) -> Path:
 
 
 def _supervise(
-    modules: Sequence[Sequence[str]], environment: Mapping[str, str], folder: Path, port: int, ready: Callable[[], None]
+    modules: Sequence[Sequence[str]], environment: Mapping[str, str], folder: Path, port: int, greeting: str
 ) -> None:
     stopping = threading.Event()
     # With a handler here, the processes also start with SIGINT working, which a shell turns off in the background.
@@ -94,7 +111,7 @@ def _supervise(
             if any(process.poll() is not None for process in processes) and not stopping.is_set():
                 raise RefusedError("A server stopped by itself.", f"{log} says why.", changed="No row is lost.")
             if not announced and (announced := _is_listening(port)):
-                ready()
+                say(greeting)
     finally:
         _stop(family | _descendants())
 

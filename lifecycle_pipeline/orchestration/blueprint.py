@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
 from pydantic import TypeAdapter
 
-from lifecycle_pipeline.model.errors import LifecycleError, NotFoundError
+from lifecycle_pipeline.model.errors import NotFoundError
 from lifecycle_pipeline.model.load_view import LoadView
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.catalog import dataset_names, load_dataset
+from lifecycle_pipeline.store.catalog import load_datasets, unreadable_datasets
 from lifecycle_pipeline.store.home import Store
 
 _PIN = "lifecycle_blueprint"
@@ -22,6 +22,7 @@ class Blueprint:
     fingerprint: str = ""
     datasets: dict[str, Dataset] = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)  # the reason, by dataset
+    strategies: tuple[str, ...] = ()
 
     @property
     def views(self) -> dict[str, LoadView]:
@@ -47,13 +48,9 @@ def _read_catalog() -> Blueprint:
     except NotFoundError:
         return Blueprint()
     with store.transaction(read_only=True):
-        blueprint = Blueprint(_fingerprint(store))
-        for name in dataset_names(store):
-            try:
-                blueprint.datasets[name] = load_dataset(store, name)
-            except LifecycleError as error:
-                blueprint.unreadable[name] = error.problem
-    return blueprint
+        strategies = store.rows("SELECT name FROM definitions WHERE kind = 'strategies'")
+        datasets = {dataset.name: dataset for dataset in load_datasets(store)}
+        return Blueprint(_fingerprint(store), datasets, unreadable_datasets(store), tuple(row[0] for row in strategies))
 
 
 def load_blueprint() -> Blueprint:

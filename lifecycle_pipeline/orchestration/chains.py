@@ -5,20 +5,26 @@ from typing import Any
 
 import dagster as dg
 
+from lifecycle_pipeline.actions.collect_reports import BatchesRefusedError, Report, counted
 from lifecycle_pipeline.actions.cycle import run_rules
-from lifecycle_pipeline.actions.status import status_of
+from lifecycle_pipeline.actions.status import DatasetStatus, status_of
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
+from lifecycle_pipeline.orchestration.checks import check_specs, evaluations
+from lifecycle_pipeline.orchestration.details import prose, tier_pages
 from lifecycle_pipeline.orchestration.markdown import escaped
 from lifecycle_pipeline.orchestration.runs import AS_OF_TAG, run_store
-from lifecycle_pipeline.orchestration.tiers import Metadata, contents, holdings, tier_key, tier_specs
+from lifecycle_pipeline.orchestration.tiers import Metadata, contents, tier_key, tier_specs
+from lifecycle_pipeline.orchestration.workers import summariser_for
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.home import Store
 
-Events = Iterator[dg.MaterializeResult[None] | dg.AssetObservation]
+Events = Iterator[dg.MaterializeResult[None] | dg.AssetObservation | dg.AssetCheckResult]
 Work = Iterator[tuple[str, Metadata]]
+# Dagster stores a line more slowly than a small file is collected. The store's log has them all.
+_LOGGED_BATCHES = 50
 
 
 def build(blueprint: Blueprint) -> dg.Definitions:
@@ -30,7 +36,9 @@ def build(blueprint: Blueprint) -> dg.Definitions:
 
 
 def _chain(dataset: Dataset) -> dg.AssetsDefinition:
-    @dg.multi_asset(name=f"{dataset.name}_tiers", specs=tier_specs(dataset), can_subset=True)
+    @dg.multi_asset(
+        name=f"{dataset.name}_tiers", specs=tier_specs(dataset), check_specs=check_specs(dataset), can_subset=True
+    )
     def chain(context: dg.AssetExecutionContext) -> Iterator[Any]:
         with run_store(context) as store:
             yield from _materialize(context, store, load_dataset(store, dataset.name))
@@ -54,30 +62,45 @@ def _materialize(context: dg.AssetExecutionContext, store: Store, dataset: Datas
             failures.append(error)
     # Reported only now, because each rule changes what the tier before it holds.
     found = status_of(store, dataset.name)
+    pages = tier_pages(store, found)
     for tier in found.tiers:
-        key = tier_key(dataset.name, tier.name)
+        key, page = tier_key(dataset.name, tier.name), pages[tier.name]
         if tier.name in done:
-            metadata = done[tier.name] | holdings(tier) | contents(store, found.dataset, tier)
-            yield dg.MaterializeResult(asset_key=key, metadata=metadata)
+            yield dg.MaterializeResult(asset_key=key, metadata=done[tier.name] | page | contents(store, dataset, tier))
         elif tier.name in selected and not failures:
-            yield dg.AssetObservation(key, metadata={"outcome": _why_idle(dataset)} | holdings(tier))
+            yield dg.AssetObservation(key, metadata={"outcome": prose(_why_idle(dataset))} | page)
+    yield from _check(context, store, found)
     for error_before in failures[:-1]:
         context.log.error(str(error_before))
     if failures:
         raise failures[-1]
 
 
-def _collect(context: dg.AssetExecutionContext, store: Store, dataset: Dataset) -> Work:
-    rows, outcome = 0, f"'{dataset.name}' has no source to read: its rows are sent to it."
-    if dataset.definition.sources:
-        from lifecycle_pipeline.actions.collect import collect
+def _check(context: dg.AssetExecutionContext, store: Store, found: DatasetStatus) -> Events:
+    for each in evaluations(store, found):
+        if each.asset_check_key in context.selected_asset_check_keys:
+            yield dg.AssetCheckResult(
+                passed=each.passed, asset_key=each.asset_key, check_name=each.check_name, metadata=each.metadata
+            )
 
-        for batch in collect(store, dataset.name):
-            context.log.info(str(batch))
-            rows += 0 if batch.repeat else batch.rows
-        outcome = f"Collected {rows:,} rows."
+
+def _collect(context: dg.AssetExecutionContext, store: Store, dataset: Dataset) -> Work:
+    reports: list[Report] = []
+    if dataset.definition.sources:
+        from lifecycle_pipeline.actions.collect import collecting
+
+        for report in collecting(store, dataset.name):
+            reports.append(report)
+            if len(reports) <= _LOGGED_BATCHES:
+                (context.log.warning if report.rejected or report.refusal else context.log.info)(str(report))
+    rows, rejected = sum(each.rows for each in reports), sum(each.rejected for each in reports)
+    refused = any(report.refusal for report in reports)
+    outcome = f"Collected {counted(rows, 'row')}." if dataset.definition.sources else "There is no source to read."
     context.log.info(outcome)
-    yield COLLECTED, {"outcome": outcome, "rows_in": rows, "rows_out": rows}
+    if rows or not refused:
+        yield COLLECTED, {"outcome": prose(outcome), "rows_in": rows + rejected, "rows_out": rows}
+    if refused:
+        raise BatchesRefusedError(reports)
 
 
 def _age(context: dg.AssetExecutionContext, store: Store, dataset: Dataset, rules: list[int]) -> Work:
@@ -86,12 +109,13 @@ def _age(context: dg.AssetExecutionContext, store: Store, dataset: Dataset, rule
     if not dataset.active:
         context.log.warning(_why_idle(dataset))
         return
-    for run in run_rules(store, dataset.name, as_of=context.run.tags.get(AS_OF_TAG), only=rules):
+    as_of = context.run.tags.get(AS_OF_TAG)
+    for run in run_rules(store, dataset.name, as_of=as_of, only=rules, summariser=summariser_for(context)):
         context.log.info(str(run))
         yield (
             run.step.child,
             {
-                "outcome": str(run),
+                "outcome": prose(str(run)),
                 "rows_in": run.rows_in,
                 "rows_out": run.rows_out,
                 "cutoff": to_text(run.step.cutoff),

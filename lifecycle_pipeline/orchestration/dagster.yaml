@@ -11,6 +11,7 @@ run_queue:
   tag_concurrency_limits:
     - {key: lifecycle/task, value: cycle, limit: 2}
     - {key: lifecycle/task, value: collect, limit: 2}
+    - {key: lifecycle/task, value: load, limit: 1}
 
 # A slow source must not hold up the other sensors.
 sensors:

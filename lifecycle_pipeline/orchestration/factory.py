@@ -4,12 +4,15 @@ from collections.abc import Callable
 
 import dagster as dg
 
-from lifecycle_pipeline.orchestration import chains, housekeeping, launching, reloading
+from lifecycle_pipeline.orchestration import chains, housekeeping, launching, overview, reloading, reporting, watch_jobs
 from lifecycle_pipeline.orchestration.blueprint import Blueprint, load_blueprint
 
 BUILDERS: tuple[Callable[[Blueprint], dg.Definitions], ...] = (
     chains.build,
+    overview.build,
     launching.build,
+    reporting.build,
+    watch_jobs.build,
     reloading.build,
     housekeeping.build,
 )

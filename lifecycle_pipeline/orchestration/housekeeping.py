@@ -1,11 +1,14 @@
 """Keeping the store and Dagster's own records in order."""
 
+from datetime import UTC, datetime
+
 import dagster as dg
 
 from lifecycle_pipeline.actions.tidy import is_untidy, tidy
 from lifecycle_pipeline.model.errors import LifecycleError, RefusedError
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.dead_runs import free_dead_runs
+from lifecycle_pipeline.orchestration.pruning import prune
 from lifecycle_pipeline.orchestration.sensing import UNFINISHED, current_datasets, running_sensor, sparing_others
 from lifecycle_pipeline.orchestration.use_cases import use_case_job
 from lifecycle_pipeline.store.home import Store
@@ -46,9 +49,9 @@ def build(blueprint: Blueprint) -> dg.Definitions:
 
     @running_sensor(seconds=30)
     def keep_run_history(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        """Fails runs whose process is gone, so that their work is launched again."""
+        """Fails runs whose process is gone, so that their work is launched again, and prunes old history."""
         origin = context.code_location_origin
         freed = free_dead_runs(context.instance, origin.location_name if origin else None)
-        return dg.SkipReason(f"Runs freed: {freed}.")
+        return dg.SkipReason(f"Runs freed: {freed}. Runs pruned: {prune(context.instance, datetime.now(UTC))}.")
 
     return dg.Definitions(jobs=[job], sensors=[give_space_back, keep_run_history])

@@ -17,6 +17,11 @@ def escaped(value: object) -> Markup:
     return Markup(re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", text))
 
 
+def unbroken(value: object) -> Markup:
+    """For a cell that would be hard to read over two lines."""
+    return Markup(re.sub("(?<=[0-9])-", "\N{NON-BREAKING HYPHEN}", escaped(value)).replace(" ", "\N{NO-BREAK SPACE}"))
+
+
 def asset_link(text: object, *key: str) -> Markup:
     return Markup(f"[{escaped(text)}](/assets/{'/'.join(key)})")
 

@@ -1,7 +1,7 @@
 """What the sensors share."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import dagster as dg
@@ -10,7 +10,7 @@ from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.tiers import tier_names
-from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store.catalog import load_datasets
 from lifecycle_pipeline.store.home import Store
 
 WITH_PROCESS = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
@@ -27,13 +27,10 @@ def running_sensor(*, seconds: int, job: Any = None) -> Callable[[Callable[..., 
     )(tick)
 
 
-def current_datasets(store: Store, blueprint: Blueprint) -> Iterator[Dataset]:
-    """As they are now. Those whose tiers have changed, or that are gone, wait for the definitions to be reloaded."""
-    for name, loaded in blueprint.datasets.items():
-        with suppress(LifecycleError):
-            dataset = load_dataset(store, name)
-            if tier_names(dataset) == tier_names(loaded):
-                yield dataset
+def current_datasets(store: Store, blueprint: Blueprint) -> list[Dataset]:
+    """As they are now. Those that are new, or whose tiers have changed, wait for the definitions to be reloaded."""
+    loaded = {name: tier_names(dataset) for name, dataset in blueprint.datasets.items()}
+    return [dataset for dataset in load_datasets(store) if tier_names(dataset) == loaded.get(dataset.name)]
 
 
 @contextmanager

@@ -6,14 +6,13 @@ import dagster as dg
 
 from lifecycle_pipeline.actions.status import TierStatus
 from lifecycle_pipeline.model.errors import LifecycleError
-from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.layout import ROWS, Column, Result
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
-from lifecycle_pipeline.model.sizes import size_text
 from lifecycle_pipeline.orchestration.markdown import escaped, table
 from lifecycle_pipeline.store.home import Store
 
 Metadata = dict[str, Any]
+OVERVIEW = dg.AssetKey("overview")
 _SAMPLE_ROWS = 5
 _SAMPLE_COLUMNS = 30
 _SAMPLE_CHARACTERS = 80
@@ -37,6 +36,7 @@ def tier_specs(dataset: Dataset) -> list[dg.AssetSpec]:
             group_name=dataset.name,
             description=_description(dataset, number),
             kinds=_kinds(dataset, number),
+            metadata={"dagster/column_schema": column_schema(dataset, tier)},
             skippable=True,
         )
         for number, tier in enumerate(names)
@@ -57,19 +57,6 @@ def _description(dataset: Dataset, number: int) -> str:
     layout = dataset.children[number - 1].layout
     keys = f" for each {escaped(', '.join(key.name for key in layout.keys))}" if layout.keys else ""
     return f"{purpose}\n\nOne row sums up {layout.grain} ({escaped(layout.zone)}){keys}."
-
-
-def holdings(tier: TierStatus) -> Metadata:
-    """From the catalog alone."""
-    held = tier.held
-    spanned = held.earliest is not None and held.latest is not None
-    return {
-        "dagster/row_count": held.rows,
-        "rows_held": held.rows,
-        "bytes_held": held.bytes,
-        "size": size_text(held.bytes),
-        "time_range": f"{to_text(held.earliest or 0)} to {to_text(held.latest or 0)}" if spanned else "no rows",
-    }
 
 
 def contents(store: Store, dataset: Dataset, tier: TierStatus) -> Metadata:

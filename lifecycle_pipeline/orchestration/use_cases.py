@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeVar, get_type_hints
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import dagster as dg
 import pydantic
@@ -21,7 +22,13 @@ class DatasetConfig(dg.Config):
 
 
 class ConfirmConfig(dg.Config):
-    confirm: bool = pydantic.Field(False, description="Until this is true, the run only logs its plan.")
+    confirm: bool = pydantic.Field(
+        False, description="Until this is true, a run that could lose detail only logs its plan."
+    )
+
+    def arguments(self) -> dict[str, Any]:
+        """For a use case whose parameters are named as these keys are."""
+        return self.model_dump(exclude={"confirm"}) | {"yes": self.confirm}
 
 
 def use_case_job(
@@ -37,11 +44,7 @@ def use_case_job(
     """
     name, description = use_case.__name__, inspect.getdoc(use_case)
     config_type = get_type_hints(use_case)["config"]
-    fields = config_type.to_fields_dict()
-    for key, values in {"dataset": [*blueprint.datasets, *blueprint.unreadable], **(choices or {})}.items():
-        if key in fields and values:
-            offered = dg.Enum(f"{name}_{key}", [dg.EnumValue(value) for value in sorted(values)])
-            fields[key] = dg.Field(offered, is_required=fields[key].is_required, description=fields[key].description)
+    fields = _fields(config_type, name, {"dataset": [*blueprint.datasets, *blueprint.unreadable], **(choices or {})})
 
     @dg.op(name=f"{name}_step", description=description, config_schema=fields, out=dg.Out(dg.Nothing))
     def step(context: dg.OpExecutionContext) -> None:
@@ -69,3 +72,30 @@ def use_case_job(
         step()
 
     return job
+
+
+def _fields(config: type[dg.Config], prefix: str, choices: Mapping[str, Collection[str]]) -> dict[str, dg.Field]:
+    """Dagster's own translation also accepts `{env: NAME}` for each value, which buries the launchpad's help."""
+    return {
+        field.alias or key: dg.Field(
+            _config_type(field.annotation, f"{prefix}_{key}", choices.get(key, ())),
+            is_required=field.is_required(),
+            description=field.description,
+            # The launchpad fills these in, which shows that they are there to be changed.
+            **({"default_value": field.default} if isinstance(field.default, bool | int | float | str) else {}),  # type: ignore[arg-type]
+        )
+        for key, field in config.model_fields.items()
+    }
+
+
+def _config_type(annotation: Any, name: str, choices: Collection[str]) -> Any:
+    origin, inner = get_origin(annotation), [each for each in get_args(annotation) if each is not NoneType]
+    if origin in (Union, UnionType):
+        return dg.Noneable(_config_type(inner[0], name, choices))
+    if origin is list:
+        return [_config_type(inner[0], name, choices)]
+    if origin is dict:
+        return dg.Permissive() if inner[1] is Any else dg.Map(str, _config_type(inner[1], name, ()))
+    if values := inner if origin is Literal else sorted(choices):
+        return dg.Enum(name, [dg.EnumValue(value) for value in values])
+    return dg.Shape(_fields(annotation, name, {})) if issubclass(annotation, dg.Config) else annotation

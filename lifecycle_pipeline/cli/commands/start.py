@@ -11,11 +11,15 @@ app = typer.Typer()
 _PANEL = "Start"
 
 Port = Annotated[int, typer.Option("--port", "-p", min=1, max=65535, help="The port of Dagster's web UI, on loopback.")]
+ApiPort = Annotated[
+    int | None, typer.Option(min=1, max=65535, help="The port of the HTTP API. Default: 7003, or else a free one.")
+]
 
 
 @app.command(rich_help_panel=_PANEL)
 def demo(
     port: Port = 3000,
+    api_port: ApiPort = None,
     folder: Annotated[Path, typer.Option(help="Where the demo keeps its own store.")] = Path("lifecycle_demo"),
 ) -> None:
     """Generate a few datasets in a store of their own, and watch Dagster age them.
@@ -29,15 +33,15 @@ def demo(
 
     store = prepare_demo(folder, say)
     say(f"In another terminal, try: LIFECYCLE_HOME={quote(str(folder))} lifecycle status")
-    serve(store, port)
+    serve(store, port, api_port)
 
 
 @app.command(rich_help_panel=_PANEL)
-def up(port: Port = 3000) -> None:
-    """Start Dagster's web UI and daemon on your store. Its sensors collect and age what is due.
+def up(port: Port = 3000, api_port: ApiPort = None) -> None:
+    """Start Dagster's web UI and daemon, and the HTTP API, on your store. Sensors collect and age what is due.
 
     Example: lifecycle up --port 3000
     """
     from lifecycle_pipeline.cli.supervisor import serve
 
-    serve(open_store(), port)
+    serve(open_store(), port, api_port)

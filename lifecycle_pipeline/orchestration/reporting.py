@@ -1,0 +1,188 @@
+"""Keeps Dagster's pages and checks true to the store, whoever changed it."""
+
+import json
+import re
+import time
+from dataclasses import asdict, dataclass, field
+
+import dagster as dg
+from xxhash import xxh64_hexdigest
+
+from lifecycle_pipeline.actions.collect_reports import counted
+from lifecycle_pipeline.actions.status import DatasetStatus, status
+from lifecycle_pipeline.model.instants import to_text
+from lifecycle_pipeline.model.periods import HOUR, MINUTE
+from lifecycle_pipeline.model.resolved import COLLECTED, child_name
+from lifecycle_pipeline.orchestration.blueprint import Blueprint
+from lifecycle_pipeline.orchestration.checks import evaluations
+from lifecycle_pipeline.orchestration.details import next_cycle_text, prose, tier_pages
+from lifecycle_pipeline.orchestration.overview import overview_page
+from lifecycle_pipeline.orchestration.pruning import forget
+from lifecycle_pipeline.orchestration.runs import DAGSTER
+from lifecycle_pipeline.orchestration.sensing import running_sensor, sparing_others
+from lifecycle_pipeline.orchestration.tiers import OVERVIEW, Metadata, contents, tier_key
+from lifecycle_pipeline.store.catalog import unreadable_datasets
+from lifecycle_pipeline.store.home import Store
+
+_MARKS = "lifecycle/reported"
+_TICK_SECONDS = 5
+# Rows may stream in all the time. A change of state is shown at once, and a change of figures this often.
+_LEAST_BETWEEN = MINUTE // 3
+# Statistics move with the clock.
+_MOST_BETWEEN = 6 * HOUR
+
+
+@dataclass
+class Mark:
+    """What Dagster was last told of a dataset, or of all in the overview."""
+
+    at: int = 0
+    states: str = ""
+    figures: str = ""
+    dataset_id: int = 0
+    batch: int = 0
+    rule_run: int = 0
+    erasures: int = 0
+    tiers: list[str] = field(default_factory=list)
+    checks: dict[str, str] = field(default_factory=dict)
+
+    def is_stale(self, now: int, states: str, figures: str) -> bool:
+        limit = _MOST_BETWEEN if figures == self.figures else _LEAST_BETWEEN
+        return states != self.states or not 0 <= now - self.at < limit
+
+
+def build(blueprint: Blueprint) -> dg.Definitions:
+    @running_sensor(seconds=5)
+    def report_changes(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        """Updates the overview, the datasets' pages and their checks, and records work done outside Dagster."""
+        if not blueprint.fingerprint:
+            return dg.SkipReason("There is no store yet.")
+        # Not in the sensor's cursor, of which Dagster keeps a copy for every tick.
+        storage = context.instance.daemon_cursor_storage
+        saved = storage.get_cursor_values({_MARKS}).get(_MARKS, "{}")
+        marks = {name: Mark(**mark) for name, mark in json.loads(saved).items()}
+        outcome = _report_all(context, Store(), marks)
+        if (text := json.dumps({name: asdict(mark) for name, mark in marks.items()})) != saved:
+            storage.set_cursor_values({_MARKS: text})
+        return dg.SkipReason(outcome)
+
+    return dg.Definitions(sensors=[report_changes])
+
+
+def _report_all(context: dg.SensorEvaluationContext, store: Store, marks: dict[str, Mark]) -> str:
+    deadline, datasets, unreadable = time.monotonic() + _TICK_SECONDS, status(store), unreadable_datasets(store)
+    _report_overview(context.instance, store, datasets, unreadable, marks.setdefault("", Mark()))
+    for name in marks.keys() - {"", *unreadable, *(each.dataset.name for each in datasets)}:
+        forget(context.instance, _keys_of(context.instance, name))
+        del marks[name]
+    updated, problems = 0, list[str]()
+    # Longest unreported first, so that none starves when a tick runs out of time.
+    for found in sorted(datasets, key=lambda each: marks.setdefault(each.dataset.name, Mark()).at):
+        if time.monotonic() < deadline and found.state != "running":
+            with sparing_others(context, found.dataset.name, problems):
+                updated += _report_dataset(context.instance, store, found, marks[found.dataset.name])
+    return " ".join([f"Updated {counted(updated, 'dataset')}." if updated else "Nothing has changed.", *problems])
+
+
+def _report_overview(
+    instance: dg.DagsterInstance, store: Store, datasets: list[DatasetStatus], unreadable: dict[str, str], mark: Mark
+) -> None:
+    now = store.now()
+    states = _digest(
+        [(each.dataset.name, each.state, each.dataset.definition.strategy) for each in datasets], unreadable
+    )
+    figures = _digest([(d.rows, d.bytes, d.tags, len(d.tiers), next_cycle_text(d, now)) for d in datasets])
+    if mark.is_stale(now, states, figures):
+        page = overview_page(datasets, unreadable, now)
+        instance.report_runless_asset_event(dg.AssetMaterialization(OVERVIEW, metadata=page))
+        mark.at, mark.states, mark.figures = now, states, figures
+
+
+def _report_dataset(instance: dg.DagsterInstance, store: Store, found: DatasetStatus, mark: Mark) -> bool:
+    dataset, now, checks = found.dataset, store.now(), evaluations(store, found)
+    last_entry = store.value("SELECT max(at) FROM log WHERE dataset = ?", dataset.id)
+    states = _digest(dataset.id, [(tier.state, tier.error) for tier in found.tiers], [each.passed for each in checks])
+    figures = _digest([tier.held for tier in found.tiers], found.accepted, last_entry)
+    if not mark.is_stale(now, states, figures):
+        return False
+    _forget_what_is_gone(instance, store, found, mark)
+    with store.transaction(read_only=True):
+        outside = _collected_outside(store, found, mark) | _aged_outside(store, found, mark)
+        newest = [store.value(f"SELECT coalesce(max(id), 0) FROM {table}") for table in ("batches", "rule_runs")]
+    pages = tier_pages(store, found)
+    for tier in found.tiers:
+        key, page = tier_key(dataset.name, tier.name), pages[tier.name]
+        if work := outside.get(tier.name):
+            figures_only = {label: value for label, value in page.items() if isinstance(value, int | str)}
+            metadata = work | figures_only | contents(store, dataset, tier)
+            instance.report_runless_asset_event(dg.AssetMaterialization(key, metadata=metadata))
+        instance.report_runless_asset_event(dg.AssetObservation(key, metadata=page))
+    for check in checks:
+        name, finding = f"{check.asset_key.path[-1]}/{check.check_name}", _digest(check.passed, check.metadata)
+        if mark.checks.get(name) != finding or check.asset_key.path[-1] in outside:
+            instance.report_runless_asset_event(check)
+            mark.checks[name] = finding
+    mark.at, mark.states, mark.figures, (mark.batch, mark.rule_run) = now, states, figures, newest
+    return True
+
+
+def _forget_what_is_gone(instance: dg.DagsterInstance, store: Store, found: DatasetStatus, mark: Mark) -> None:
+    """Sample rows must not outlive their tier, their dataset or an erasure."""
+    dataset, tiers = found.dataset, [tier.name for tier in found.tiers]
+    erasures = store.value("SELECT count(*) FROM deletions WHERE dataset = ? AND reason LIKE 'erase%'", dataset.id)
+    if mark.dataset_id and (dataset.id, erasures) != (mark.dataset_id, mark.erasures):
+        gone = _keys_of(instance, dataset.name)
+    else:
+        gone = [tier_key(dataset.name, tier) for tier in mark.tiers if tier not in tiers]
+    if gone:
+        forget(instance, gone)
+        mark.checks.clear()
+    mark.dataset_id, mark.erasures, mark.tiers = dataset.id, erasures, tiers
+
+
+def _keys_of(instance: dg.DagsterInstance, dataset: str) -> list[dg.AssetKey]:
+    """Its tiers and history tables. A Dagster that is shared may have other assets that start with its name."""
+    return [
+        key
+        for key in instance.get_asset_keys(prefix=[dataset])
+        if re.fullmatch(r"collected|archive|rule_\d|history_\w+", "/".join(key.path[1:]))
+    ]
+
+
+def _collected_outside(store: Store, found: DatasetStatus, mark: Mark) -> dict[str, Metadata]:
+    [(batches, rows, rejected, who)] = store.rows(
+        "SELECT count(*), sum(rows), sum(rejected), group_concat(DISTINCT who) FROM batches "
+        "WHERE +dataset = ? AND id > ? AND who NOT LIKE ?",
+        *(found.dataset.id, mark.batch, f"{DAGSTER} (%"),
+    )
+    if not batches:
+        return {}
+    outcome = f"Collected {counted(rows, 'row')} in {counted(batches, 'batch')}"
+    return {COLLECTED: {"outcome": _outside(outcome, who), "rows_in": rows + rejected, "rows_out": rows}}
+
+
+def _aged_outside(store: Store, found: DatasetStatus, mark: Mark) -> dict[str, Metadata]:
+    runs = store.rows(
+        "SELECT rule, sum(rows_in), sum(rows_out), max(cutoff), sum(seconds), group_concat(DISTINCT who) "
+        "FROM rule_runs JOIN cycles ON cycles.id = cycle "
+        "WHERE +rule_runs.dataset = ? AND rule_runs.id > ? AND who NOT LIKE ? GROUP BY rule",
+        *(found.dataset.id, mark.rule_run, f"{DAGSTER} (%"),
+    )
+    return {
+        child_name(rule): {
+            "outcome": _outside(f"Rule {rule} took {counted(rows_in, 'row')}", who),
+            "rows_in": rows_in,
+            "rows_out": rows_out,
+            "cutoff": to_text(cutoff),
+            "seconds": round(seconds, 3),
+        }
+        for rule, rows_in, rows_out, cutoff, seconds, who in runs
+    }
+
+
+def _outside(what: str, who: str) -> dg.MetadataValue[str]:
+    return prose(f"{what}, outside Dagster, by {who}.")
+
+
+def _digest(*values: object) -> str:
+    return xxh64_hexdigest(repr(values).encode())

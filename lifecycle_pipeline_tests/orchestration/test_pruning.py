@@ -1,0 +1,77 @@
+from datetime import UTC, datetime, timedelta
+
+import dagster as dg
+import pytest
+
+import lifecycle_pipeline as lp
+from lifecycle_pipeline.actions.statistics import stats
+from lifecycle_pipeline.orchestration.pruning import prune
+from lifecycle_pipeline_tests.orchestration.driving import materialize, tick
+from lifecycle_pipeline_tests.support import add, define
+
+KEY = dg.AssetKey(["d", "rule_1"])
+
+
+def dagster_at(home):
+    home.mkdir()
+    (home / "dagster.yaml").write_text("telemetry: {enabled: false}")
+    return dg.DagsterInstance.from_config(str(home))
+
+
+def two_cycles(store, instance):
+    define(store)
+    runs = []
+    for day in (1, 2):
+        add(store, [(f"01-0{day} 10:00", 1)])
+        runs.append(materialize(instance, "d/rule_1").run_id)
+        instance.report_runless_asset_event(dg.AssetObservation(KEY, metadata={"day": day}))
+    return runs
+
+
+def in_days(days):
+    return datetime.now(UTC) + timedelta(days=days)
+
+
+def test_old_runs_go_with_their_files_while_the_latest_and_our_statistics_stay(store):
+    with dagster_at(store.home / "dagster") as instance:
+        first, last = two_cycles(store, instance)
+        assert prune(instance, in_days(13)) == 0
+        assert [
+            each.asset_observation.metadata["day"].value for each in instance.fetch_observations(KEY, 9).records
+        ] == [2]
+        assert list(store.home.rglob(f"{first}*"))
+        assert prune(instance, in_days(15)) == 1
+        assert instance.get_run_ids() == [last]
+        assert not list(store.home.rglob(f"{first}*"))
+        assert [each.run_id for each in instance.fetch_materializations(KEY, 9).records] == [last]
+    assert {each.name: each.value for each in stats(store, "d").of("rule_1")}["rows moved"] == 2
+
+
+def test_another_dagster_home_is_left_alone(store, tmp_path):
+    with dagster_at(tmp_path / "shared") as instance:
+        two_cycles(store, instance)
+        assert prune(instance, in_days(15)) == 0
+        assert len(instance.get_run_ids()) == 2
+
+
+@pytest.mark.parametrize("removal", ["delete", "erase"])
+def test_sample_rows_leave_dagster_with_the_rows(store, removal):
+    from lifecycle_pipeline.actions.erase import erase
+    from lifecycle_pipeline.actions.unassigning import unassign
+
+    def traces():
+        return [file.name for file in (store.home / "dagster").rglob("*.db*") if b"Marguerite" in file.read_bytes()]
+
+    with dagster_at(store.home / "dagster") as instance:
+        define(store, fields={"who": {"type": "text"}})
+        add(store, [{"t": "2024-01-01T00:00:00Z", "who": "Marguerite"}])
+        tick(instance, "report_changes")
+        materialize(instance, "d/rule_1")
+        assert traces()
+        if removal == "erase":
+            erase(store, "d", where="who = 'Marguerite'", yes=True)
+        else:
+            lp.deactivate(store, "d")
+            unassign(store, "d", delete=True, yes=True)
+        tick(instance, "report_changes")
+        assert traces() == []
