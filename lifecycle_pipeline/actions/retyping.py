@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import polars as pl
 
@@ -28,7 +29,7 @@ from lifecycle_pipeline.store.ledger import (
     stored_tables,
 )
 from lifecycle_pipeline.store.parallel import in_parallel
-from lifecycle_pipeline.store.row_marks import lasting_hashes, save_marks
+from lifecycle_pipeline.store.row_marks import Mark, marks_of, save_marks
 from lifecycle_pipeline.store.segments import BATCH, plain_rows, write_segment
 
 _FLOAT_DIGITS = 15
@@ -39,7 +40,7 @@ _ADVICE = "Keep the field as it is, or add a new one."
 class _Rewritten:
     segment: Segment
     file: SegmentFile
-    ends: pl.DataFrame  # each batch's earliest and latest row: batch, instant, hash
+    ends: list[tuple[int, Mark]]  # each batch's earliest and latest row
 
 
 class Retyping:
@@ -89,11 +90,13 @@ class Retyping:
         for each in rewritten:
             store.execute(*replace_file(each.segment, each.file))
             store.execute("UPDATE segments SET live_from = earliest WHERE id = ?", each.segment.id)
-        for (batch,), ends in pl.concat(each.ends for each in rewritten).group_by("batch"):
-            span = (ends["instant"].min(), ends["instant"].max())
+        ends = sorted(end for each in rewritten for end in each.ends)
+        for batch, own in groupby(ends, key=lambda end: end[0]):
+            marks = [mark for _, mark in own]
+            span = (marks[0].instant, marks[-1].instant)
             store.execute("UPDATE batches SET earliest = ?, latest = ? WHERE id = ?", *span, batch)
             if store.rows("DELETE FROM row_marks WHERE batch = ? RETURNING batch", batch):
-                save_marks(store, dataset, batch, ends.select("instant", "hash").rows())
+                save_marks(store, dataset, batch, marks)
 
     def _convert_new_segments(self) -> None:
         segments = segments_where(self._store, self._old, "live_rows > 0" if self._rewrites else "true")
@@ -116,8 +119,8 @@ class Retyping:
         batch = pl.lit(segment.first_batch, pl.Int64) + (pl.col(BATCH) if BATCH in rows.columns else 0)
         ordered = rows.select(*ids, batch=batch, instant=instants(new.time)).sort("instant")
         ends = ordered.filter(pl.col("batch").is_first_distinct() | pl.col("batch").is_last_distinct())
-        hashes = pl.Series(lasting_hashes(ends.select(ids)))
-        return _Rewritten(segment, file, ends.select("batch", "instant", hash=hashes))
+        marks = marks_of(ends.select(ids), ends["instant"], [key.id for key in new.layout("all").keys])
+        return _Rewritten(segment, file, list(zip(ends["batch"], marks, strict=True)))
 
     def _read_again(self, rows: pl.DataFrame) -> Iterator[pl.Series]:
         """As collecting would read them, so that `format` and the input's zone mean the same here."""

@@ -24,6 +24,11 @@ from lifecycle_pipeline.store.locks import Lock
 State = Literal["error", "archiving", "running", "ready", "inactive", "orphan"]
 WORST_FIRST: tuple[State, ...] = get_args(State)
 ARCHIVING = "archiving"
+# An archive appears with its source's last commit, so that is settled too.
+_UNSETTLED = """
+    SELECT name FROM datasets JOIN definitions USING (name) WHERE kind = 'datasets' AND committing
+    AND (?1 IS NULL OR name IN (SELECT ?1 UNION SELECT source FROM archives JOIN datasets ON id = archive WHERE name = ?1))
+"""
 
 
 @dataclass(frozen=True)
@@ -108,8 +113,7 @@ class TierField:
 
 def status(store: Store, dataset: str | None = None, *, tag: str | None = None) -> list[DatasetStatus]:
     """One dataset, those with a tag, or all; worst state first."""
-    unsettled = "SELECT name FROM datasets JOIN definitions USING (name) WHERE kind = 'datasets' AND committing"
-    for (name,) in store.rows(unsettled):
+    for (name,) in store.rows(_UNSETTLED, dataset):
         try:
             recover(store, load_dataset(store, name), wait=False)
         except LifecycleError as error:

@@ -9,6 +9,7 @@ from lifecycle_pipeline.actions.confirmation import confirm
 from lifecycle_pipeline.actions.leftovers import sweep
 from lifecycle_pipeline.actions.recovery import working_on
 from lifecycle_pipeline.actions.removal import remove
+from lifecycle_pipeline.actions.scrub import rewrite_database
 from lifecycle_pipeline.actions.snapshot import Snapshot, snapshot
 from lifecycle_pipeline.actions.status import ARCHIVING, status_of
 from lifecycle_pipeline.actions.tidy import first_held_batch, tidy_locked
@@ -79,7 +80,8 @@ def _plan(store: Store, dataset: Dataset, fate: str) -> str:
 def _alone_with(store: Store, name: str, activity: str) -> Iterator[Dataset]:
     with working_on(store, name, activity):
         yield _inactive(store, name)
-        tidy_locked(store, load_dataset(store, name))
+        tidy_locked(store, emptied := load_dataset(store, name))
+        rewrite_database(store, emptied)
 
 
 def _delete_rows(store: Store, name: str, yes: bool) -> Unassigned:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -17,6 +17,8 @@ from lifecycle_pipeline.model.sizes import size_text
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from lifecycle_pipeline.actions.output import FileFormat
 
 TERMINAL_ROWS = 200
 _COLOURS = {"error": "red", "archiving": "magenta", "running": "blue", "ready": "green", "inactive": "yellow"}
@@ -40,7 +42,7 @@ def print_frames(frames: Iterable[pl.DataFrame], output: Format) -> None:
         return
     if output == Format.parquet and sys.stdout.isatty():
         raise InputError("Parquet is not for the terminal.", "Add '> FILE.parquet' to the command.")
-    for piece in encode(frames, output.value):
+    for piece in encode(frames, cast("FileFormat", output.value)):
         sys.stdout.buffer.write(piece)
     sys.stdout.buffer.flush()
 
