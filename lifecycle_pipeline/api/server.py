@@ -31,6 +31,8 @@ def serve(store: Store, host: str, port: int, certificate: Path | None, key: Pat
         log_level="warning",
         access_log=False,
         server_header=False,
+        ws_max_size=16_000_000,
+        ws_per_message_deflate=False,
         timeout_graceful_shutdown=_STOP_SECONDS,
     )
     try:

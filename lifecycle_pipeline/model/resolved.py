@@ -81,14 +81,14 @@ class Dataset:
 
     @cached_property
     def histories(self) -> dict[str, dict[str, Table]]:
-        """By view, then scope."""
+        """By view, then scope, finest first."""
         return {
             name: {
                 scope: Table(
                     f"history/{name}/{scope}",
                     replace(self.layout(Grain(1, scope), view.fields.get(self.name)), whole_weeks=True),
                 )
-                for scope in view.scopes
+                for scope in sorted(view.scopes, key=lambda scope: Grain(1, scope).length)
             }
             for name, view in self.views.items()
         }

@@ -1,0 +1,78 @@
+"""Starting a load without waiting for it: as a Dagster run where Dagster is up, and otherwise in this process."""
+
+import json
+import logging
+import threading
+import time
+from contextlib import ExitStack
+from http.client import HTTPConnection, HTTPException
+from typing import Any
+from urllib.parse import urlsplit
+
+from lifecycle_pipeline.actions.load_views import carry_out, reserved
+from lifecycle_pipeline.model.errors import LifecycleError
+from lifecycle_pipeline.model.load_request import LoadRequest
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.load_runs import RESERVED_RUN_TAG, LoadRun, log_run, run_numbered
+from lifecycle_pipeline.store.locks import Lock
+
+_LAUNCH = """mutation ($run: ExecutionParams!) {
+    launchRun(executionParams: $run) { __typename ... on LaunchRunSuccess { run { runId } } }
+}"""
+_STATUS = "query ($id: ID!) { runOrError(runId: $id) { ... on Run { status } } }"
+_ENDED = ("SUCCESS", "FAILURE", "CANCELED", None)
+_ANSWER_SECONDS = 60
+# A Dagster run that has not begun by then is stuck in its queue, or has no daemon.
+_PATIENCE_SECONDS = 180
+
+
+def start_load(store: Store, view: str, request: LoadRequest) -> LoadRun:
+    """Refused while any view runs."""
+    reservation = ExitStack()
+    run = run_numbered(store, reservation.enter_context(reserved(store, view, request, alone=True)))
+    threading.Thread(target=_see_through, args=(store, run, request, reservation), daemon=True).start()
+    return run
+
+
+def _see_through(store: Store, run: LoadRun, request: LoadRequest, reservation: ExitStack) -> None:
+    with reservation:
+        if dagster := Lock(store, "store", "dagster").activity():
+            try:
+                _hand_to_dagster(store, dagster.split()[0], run, request)
+            except (OSError, HTTPException, LookupError, TypeError, ValueError) as error:
+                log_run(store, run.run, f"Dagster did not take the run: {error}", "WARNING")
+        # Only one process can move a run on from STARTING, so a Dagster run that comes late does nothing.
+        if run_numbered(store, run.run).state == "STARTING":
+            try:
+                carry_out(store, run.view, request, run=run.run)
+            except LifecycleError as error:
+                logging.getLogger(__name__).error("The load view '%s' failed: %s", run.view, error)
+
+
+def _hand_to_dagster(store: Store, url: str, run: LoadRun, request: LoadRequest) -> None:
+    """Returns when the load has begun, or when Dagster will not begin it."""
+    selector = {"repositoryLocationName": "lifecycle", "repositoryName": "__repository__"}
+    tags = {RESERVED_RUN_TAG: str(run.run), "lifecycle/who": store.who}
+    launch = {
+        "selector": selector | {"jobName": f"load_view_{run.view}"},
+        "runConfigData": {key: value for key, value in vars(request).items() if value},
+        "executionMetadata": {"tags": [{"key": key, "value": value} for key, value in tags.items()]},
+    }
+    if "run" not in (answer := _ask(url, _LAUNCH, run=launch)["launchRun"]):
+        raise ValueError(answer["__typename"])
+    launched, deadline = answer["run"]["runId"], time.monotonic() + _PATIENCE_SECONDS
+    log_run(store, run.run, f"Launched in Dagster: {url}/runs/{launched}")
+    while run_numbered(store, run.run).state == "STARTING" and time.monotonic() < deadline:
+        if _ask(url, _STATUS, id=launched)["runOrError"].get("status") in _ENDED:
+            return
+        time.sleep(1)
+
+
+def _ask(url: str, query: str, **variables: object) -> Any:
+    connection = HTTPConnection(urlsplit(url).netloc, timeout=_ANSWER_SECONDS)
+    try:
+        body = json.dumps({"query": query, "variables": variables})
+        connection.request("POST", "/graphql", body, {"Content-Type": "application/json"})
+        return json.load(connection.getresponse())["data"]
+    finally:
+        connection.close()
