@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from lifecycle_pipeline.actions.change_rules import check_change, losses, needing_inactivity, reinterpreted, retyped
 from lifecycle_pipeline.actions.change_text import Change, changes_between
+from lifecycle_pipeline.actions.collect_reports import counted
 from lifecycle_pipeline.actions.confirmation import confirm
 from lifecycle_pipeline.actions.definition_file import Origin, from_mapping, read_file, to_yaml
 from lifecycle_pipeline.actions.leftovers import discard, sweep
@@ -168,6 +169,11 @@ def _plan(store: Store, edit: Edit, origin: Origin) -> ChangePlan:
         olds = {name: resolve(store, current, name) for name in current.datasets}
         pairs = [(olds.get(name), resolve(store, wanted, name, renames[name])) for name in wanted.datasets]
         pairs = [(old, new) for old, new in pairs if old != new]
+        for _, new in pairs:
+            if any(view.where for view in new.views.values()):
+                from lifecycle_pipeline.actions.view_filter import check_view_filters
+
+                check_view_filters(new)
         removed = [old for name, old in olds.items() if name not in wanted.datasets]
         lost = [f"{new.name}: {loss}" for old, new in pairs if old for loss in _checked_losses(store, old, new)]
         lost += [f"{old.name}: {loss}" for old in removed for loss in _checked_losses(store, old, None)]
@@ -179,7 +185,9 @@ def _checked_losses(store: Store, old: Dataset, new: Dataset | None) -> Iterator
     if new is None:
         if old.active:
             raise RefusedError(f"'{old.name}' is active.", f"Run 'lifecycle deactivate {old.name}' first.")
-        yield from (f"{name} is deleted, with its {holds.rows:,} rows" for name, holds in held.items() if holds.rows)
+        yield from (
+            f"{name} is deleted, with its {counted(holds.rows, 'row')}" for name, holds in held.items() if holds.rows
+        )
         yield "its definition, receipts, rejected rows and statistics are deleted"
         return
     check_change(old, new, held)

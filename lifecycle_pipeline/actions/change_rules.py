@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from lifecycle_pipeline.actions.collect_reports import counted
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import Column, Table
@@ -65,10 +66,10 @@ def losses(old: Dataset, new: Dataset, held: Mapping[str, Holding]) -> Iterator[
         if not (rows := held.get(table.name, Holding()).rows):
             continue
         if (target := destination(table, new)) is None:
-            yield f"{table.name} is removed, with its {rows:,} rows"
+            yield f"{table.name} is removed, with its {counted(rows, 'row')}"
             continue
         if target.grain != table.grain:
-            yield f"the {rows:,} rows of {table.name} go from {table.grain} to {target.grain}, in {target.name}"
+            yield f"{table.name} ({counted(rows, 'row')}) goes from {table.grain} to {target.grain}, in {target.name}"
         was, now = table.layout, target.layout
         kept = {(result.column.id, result.operation) for result in now.results}
         if (was.weight and was.weight.id) != (now.weight and now.weight.id):

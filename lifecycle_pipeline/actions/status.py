@@ -3,8 +3,9 @@
 import re
 from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal, get_args
 
 from lifecycle_pipeline.actions.recovery import recover
@@ -27,7 +28,8 @@ ARCHIVING = "archiving"
 # An archive appears with its source's last commit, so that is settled too.
 _UNSETTLED = """
     SELECT name FROM datasets JOIN definitions USING (name) WHERE kind = 'datasets' AND committing
-    AND (?1 IS NULL OR name IN (SELECT ?1 UNION SELECT source FROM archives JOIN datasets ON id = archive WHERE name = ?1))
+    AND (name = coalesce(?1, name)
+         OR name IN (SELECT source FROM archives JOIN datasets ON id = archive WHERE name = ?1))
 """
 
 
@@ -90,14 +92,15 @@ class DatasetStatus:
     @cached_property
     def next_cycle(self) -> int | None:
         """When an automatic cycle will next find work in the rows held now. `at` itself if it is due."""
-        times = []
-        for number, (source, tier) in enumerate(zip(self.tiers, self.tiers[1:], strict=False), start=1):
+        soonest = LATEST
+        for number, (source, tier) in enumerate(pairwise(self.tiers), start=1):
             if not self.dataset.active or tier.error or not tier.rule:
                 break
             if source.held.earliest is not None:
                 rested = max(self.at, rested_at(tier.rule, tier.ran_at, self.at))
-                times.append(_passes_cutoff(self.dataset, number, source.held.earliest, rested))
-        return min(times, default=None)
+                up_to_it = replace(self.dataset, rules=self.dataset.rules[:number])
+                soonest = _passes_cutoff(up_to_it, source.held.earliest, rested, soonest)
+        return None if soonest == LATEST else soonest
 
 
 @dataclass(frozen=True)
@@ -213,18 +216,20 @@ def _ran_at(store: Store, dataset: Dataset) -> Mapping[int, int | None]:
     return dict(map(tuple, store.rows("SELECT rule, ran_at FROM rule_states WHERE dataset = ?", dataset.id)))
 
 
-def _passes_cutoff(dataset: Dataset, number: int, row: int, not_before: int) -> int:
-    """Asks the plan itself, minute by minute, as calendars have no inverse."""
+def _passes_cutoff(dataset: Dataset, row: int, not_before: int, at_latest: int) -> int:
+    """When the last rule's cutoff passes the row. It searches the plan by the minute, as calendars have no inverse."""
 
     def has_passed(now: int) -> bool:
-        return plan_cycle(dataset, {}, now)[number - 1].cutoff > row
+        return plan_cycle(dataset, {}, now)[-1].cutoff > row
 
     if has_passed(not_before):
-        return not_before
-    age = dataset.rules[number - 1].older_than.length
-    bucket = max((rule.aggregate.length for rule in dataset.rules[:number] if rule.aggregate), default=0)
+        return min(not_before, at_latest)
+    aged = row + dataset.rules[-1].older_than.length
+    bucket = max((rule.aggregate.length for rule in dataset.rules if rule.aggregate), default=0)
     # Months and local days differ from their mean length by less than this.
     slack = 7 * DAY
-    first = max(not_before, row + age - slack) // MINUTE * MINUTE
-    minutes = range(first, min(row + age + bucket + slack, LATEST), MINUTE)
-    return min(first + MINUTE * bisect_left(minutes, True, key=has_passed), LATEST)
+    first = max(not_before, aged - slack) // MINUTE * MINUTE
+    if first >= at_latest or (at_latest < LATEST and not has_passed(at_latest)):
+        return at_latest
+    minutes = range(first, min(aged + bucket + slack, at_latest), MINUTE)
+    return min(first + MINUTE * bisect_left(minutes, True, key=has_passed), at_latest)

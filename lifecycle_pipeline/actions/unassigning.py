@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from lifecycle_pipeline.actions.archiving import archive_of, fill, reserved
+from lifecycle_pipeline.actions.collect_reports import counted
 from lifecycle_pipeline.actions.confirmation import confirm
 from lifecycle_pipeline.actions.leftovers import sweep
 from lifecycle_pipeline.actions.recovery import working_on
@@ -13,6 +14,7 @@ from lifecycle_pipeline.actions.scrub import rewrite_database
 from lifecycle_pipeline.actions.snapshot import Snapshot, snapshot
 from lifecycle_pipeline.actions.status import ARCHIVING, status_of
 from lifecycle_pipeline.actions.tidy import first_held_batch, tidy_locked
+from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.resolved import Dataset
@@ -32,7 +34,11 @@ class Unassigned:
     removed: bool = False
 
     def __str__(self) -> str:
-        what = f"Archived {self.rows:,} rows in '{self.archive}'." if self.archive else f"Deleted {self.rows:,} rows."
+        what = (
+            f"Archived {counted(self.rows, 'row')} in '{self.archive}'."
+            if self.archive
+            else f"Deleted {counted(self.rows, 'row')}."
+        )
         return f"{what} '{self.dataset}' {'is removed' if self.removed else 'is an orphan, and still collects'}."
 
 
@@ -66,11 +72,13 @@ def _rows_held(store: Store, name: str) -> int:
 
 def _plan(store: Store, dataset: Dataset, fate: str) -> str:
     tiers = [tier for tier in status_of(store, dataset.name).tiers if tier.held.rows]
+    held = ", ".join(f"{counted(tier.held.rows, 'row')} in {tier.name}" for tier in tiers)
     lines = [
         f"Unassign '{dataset.name}':",
-        f"It holds {', '.join(f'{tier.held.rows:,} rows in {tier.name}' for tier in tiers) or 'no rows'}.",
+        f"It holds {held or 'no rows'}.",
         fate,
         f"This cannot be undone. '{dataset.name}' stays, as an empty orphan that still collects.",
+        *([f"The copy published to {target} is left alone."] if (target := dataset.definition.publish) else []),
         *(f"The history of the load view '{view}' stays." for view in dataset.views),
     ]
     return "\n  ".join(lines)
@@ -123,8 +131,7 @@ def _emptying(moment: Snapshot, outcome: Unassigned) -> Iterator[Commit]:
             if not name.startswith("history/"):
                 commit.drop(name)
         reason = f"archived in {outcome.archive}" if outcome.archive else "unassigned"
-        held = (each.latest + 1 for each in moment.held.values() if each.latest is not None)
-        commit.count_deleted(outcome.rows, reason, until=max(held, default=EARLIEST))
+        commit.count_deleted(outcome.rows, reason, until=_end_of_rows(moment))
         commit.make_final(commit.id)
         commit.rewrites_history()
         # Key by key, because other keys may change before a killed process's commit is caught up with.
@@ -137,3 +144,11 @@ def _emptying(moment: Snapshot, outcome: Unassigned) -> Iterator[Commit]:
             commit.record(f"DELETE FROM {table} WHERE dataset = ?", dataset.id)
         commit.record(*log_entry(store, dataset.id, f"Unassigned. {outcome}"))
         yield commit
+
+
+def _end_of_rows(moment: Snapshot) -> int:
+    ends = [segment.latest + 1 for segment in moment.segments]
+    for child in moment.dataset.children:
+        if (held := moment.held.get(child.name)) and held.latest is not None:
+            ends.append(Calendar(child.grain, child.layout.zone).end(held.latest))
+    return max(ends, default=EARLIEST)
