@@ -7,16 +7,20 @@ from io import BytesIO
 
 import polars as pl
 
+from lifecycle_pipeline.actions.aged_records import forget_aged
 from lifecycle_pipeline.actions.collect_reports import counted
 from lifecycle_pipeline.actions.confirmation import confirm
+from lifecycle_pipeline.actions.erase_histories import check_erasable, erase_from_histories
 from lifecycle_pipeline.actions.erase_rejected import RejectedMatcher
 from lifecycle_pipeline.actions.erase_selection import Selection, shown_name, undoable_moves
 from lifecycle_pipeline.actions.key_filter import KeyFilter
+from lifecycle_pipeline.actions.leftovers import sweep
 from lifecycle_pipeline.actions.recovery import working_on
 from lifecycle_pipeline.actions.republish import published_copies
 from lifecycle_pipeline.actions.rewriting import rewriting
 from lifecycle_pipeline.actions.scrub import scrub
 from lifecycle_pipeline.actions.tables import conform_now
+from lifecycle_pipeline.actions.upkeep import keep_up_locked
 from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.dtypes import dtype_of, instants
 from lifecycle_pipeline.model.errors import InputError, RefusedError
@@ -24,6 +28,7 @@ from lifecycle_pipeline.model.instants import EARLIEST, parse_range, to_text
 from lifecycle_pipeline.model.layout import ROWS
 from lifecycle_pipeline.model.periods import Grain
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset
+from lifecycle_pipeline.store.catalog import archives_of
 from lifecycle_pipeline.store.commit import Commit
 from lifecycle_pipeline.store.database import LIVE, Database, open_for_reading, table_sql
 from lifecycle_pipeline.store.files import sync_folder, unique_name, write_synced
@@ -32,6 +37,7 @@ from lifecycle_pipeline.store.ledger import Segment, inventory, segment_folder, 
 from lifecycle_pipeline.store.log import log
 from lifecycle_pipeline.store.rejected import rejected_folder
 from lifecycle_pipeline.store.removal import without
+from lifecycle_pipeline.store.row_marks import forgetting_marks
 from lifecycle_pipeline.store.segments import read_segment
 
 _REASON = "erased"
@@ -65,10 +71,13 @@ def erase(
     """Removes the rows that pass `where` (SQL over keys) from `start` up to `end`. They count as deleted."""
     if where is None and start is None and end is None:
         raise InputError("Nothing says which rows to erase.", "Give --where, --from or --to.")
+    # An archiving that was killed has left a hidden copy of the rows.
+    sweep(store)
     with working_on(store, dataset, "an erasure") as resolved:
         key_filter = None if where is None else KeyFilter(resolved, where)
         erasure = _Erasure(store, Selection(resolved, *_range(resolved, start, end), key_filter), where or "")
         conform_now(store, dataset)
+        keep_up_locked(store, resolved)
         erased = erasure.survey()
         confirm(store, erased.describe(f"Erase from '{dataset}'"), yes)
         erasure.carry_out()
@@ -101,12 +110,14 @@ class _Erasure:
         self._rejected: dict[str, pl.Series] = {}
 
     def survey(self) -> Erased:
+        selection = self._selection
         with open_for_reading(self._store, self._dataset) as database:
-            self._selection.check_edges(database)
+            selection.check_edges(database)
+            notes = check_erasable(database, selection.key_filter, selection.start, selection.end)
             self._survey_tables(database)
         self._survey_segments()
         self._survey_rejected()
-        return Erased(self._rows, dict(sorted((+self._places).items())), tuple(self._unreached()))
+        return Erased(self._rows, dict(sorted((+self._places).items())), (*notes, *self._unreached()))
 
     def _note_keys(self, combinations: pl.DataFrame) -> None:
         self._keys = pl.concat([self._keys, combinations.cast(self._keys.schema)]).unique()
@@ -162,8 +173,8 @@ class _Erasure:
         store, dataset, selection = self._store, self._dataset, self._selection
         held = inventory(store, dataset)
         keyless = [
-            f"{shown_name(table)} does not keep that key, so its totals stay as they are"
-            for table in dataset.tables
+            f"{table.name} does not keep that key, so its totals stay as they are"
+            for table in dataset.children
             if table not in selection.tables and held[table.name].overlaps(EARLIEST, selection.end)
         ]
         keyless += [
@@ -171,13 +182,11 @@ class _Erasure:
             for key, until in selection.lost_keys(store).items()
             if selection.start < until
         ]
-        archived = "'archived in ' || name IN (SELECT reason FROM deletions WHERE dataset = ?)"
-        archives = store.rows(f"SELECT name FROM datasets WHERE {archived}", dataset.id)
         backups = store.rows("SELECT path, at FROM backups ORDER BY at")
         dagster = store.home / "dagster"
         return [
             *keyless,
-            *(f"the archive '{name}', which needs an erase of its own" for (name,) in archives),
+            *(f"the archive '{name}', which needs an erase of its own" for name in archives_of(store, dataset.name)),
             *(f"the backup at {path}, of {to_text(at)}" for path, at in backups),
             *(f"the copy once published to {target}" for target in published_copies(store, dataset)[1]),
             *[f"Dagster's run history in {dagster}, with its sample rows and run config"] * dagster.exists(),
@@ -190,7 +199,8 @@ class _Erasure:
             sync_folder(segment_folder(store, dataset))
         statements = [self._rewrite_rejected(file, chosen) for file, chosen in self._rejected.items()]
         with rewriting(store, dataset, "erase") as commit:
-            retired = self._delete_from_tables(commit)
+            erase_from_histories(commit, selection.key_filter, selection.start, selection.end)
+            retired = self._delete_from_children(commit)
             for removal in removals:
                 removal.record(commit)
                 retired.update(removal.retired_rows_removed)
@@ -198,9 +208,11 @@ class _Erasure:
             _recount(commit, retired)
             for statement in statements:
                 commit.record(*statement)
-            marks = "DELETE FROM row_marks WHERE dataset = ? AND instant >= ? AND instant < ?"
-            commit.record(marks, dataset.id, selection.start, selection.end)
+            keys = self._keys if selection.keys else None
+            commit.record(*forgetting_marks(dataset, selection.start, selection.end, keys))
             commit.record("INSERT OR IGNORE INTO unfinished_erasures VALUES (?)", dataset.id)
+        if not selection.keys:
+            forget_aged(store, dataset, selection.start, selection.end)
 
     def _rewrite_rejected(self, file: str, chosen: pl.Series) -> tuple[str, *tuple[str | int, ...]]:
         staying = self._read_rejected(file).filter(~chosen)
@@ -212,14 +224,14 @@ class _Erasure:
         sync_folder(path.parent)
         return "UPDATE rejected_files SET file = ?, rows = ? WHERE file = ?", path.name, staying.height, file
 
-    def _delete_from_tables(self, commit: Commit) -> Counter[int]:
+    def _delete_from_children(self, commit: Commit) -> Counter[int]:
         """Returns, for each move that can be undone, the erased rows that it retired less those that it wrote."""
         database, retired = commit.database, Counter[int]()
-        for table in self._selection.tables:
+        for table in self._selection.children:
             with self._selection.in_table(database, table) as chosen:
                 found = f"FROM {table_sql(table)} WHERE {chosen}"
                 versions = database.connection.execute(f"SELECT _born, _died, sum({ROWS}) {found} GROUP BY ALL")
-                for born, died, rows in versions.fetchall() if table in self._dataset.children else ():
+                for born, died, rows in versions.fetchall():
                     retired[born] -= rows
                     retired[died] += rows
                 database.connection.execute(f"DELETE {found}")

@@ -49,6 +49,10 @@ class Selection:
         return [table for table in self.dataset.tables if set(self.keys) <= set(table.layout.keys)]
 
     @property
+    def children(self) -> list[Table]:
+        return [table for table in self.tables if table in self.dataset.children]
+
+    @property
     def in_range(self) -> pl.Expr:
         return instants(self.dataset.time).is_between(self.start, self.end, closed="left")
 
@@ -86,7 +90,7 @@ class Selection:
         if narrower[0] < narrower[1]:
             advice += f", and the nearest within it {_options(*narrower)}"
         raise RefusedError(
-            f"The range cuts a bucket of {shown_name(table)}, from {to_text(start)} to {to_text(end)}, "
+            f"The range cuts a bucket of {table.name}, from {to_text(start)} to {to_text(end)}, "
             "whose rows cannot be told apart any more.",
             f"{advice}.",
         )
@@ -99,7 +103,7 @@ class Selection:
     def _cut_at(self, database: Database, edge: int) -> tuple[Table, int, int] | None:
         """A bucket with chosen rows on both sides of the edge, that is stored or that undo could bring back."""
         moves = undoable_moves(database.store, self.dataset)
-        for table in self.tables if EARLIEST < edge < LATEST else ():
+        for table in self.children if EARLIEST < edge < LATEST else ():
             start, end = _bucket_at(table, edge)
             if start < edge:
                 with self._passing(database, table, start, end) as chosen:

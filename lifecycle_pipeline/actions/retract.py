@@ -10,6 +10,8 @@ from lifecycle_pipeline.actions.recovery import working_on
 from lifecycle_pipeline.actions.republish import republish
 from lifecycle_pipeline.actions.tables import writing
 from lifecycle_pipeline.actions.tidy import remove_unlisted_files
+from lifecycle_pipeline.actions.unloading import unload_batch
+from lifecycle_pipeline.actions.upkeep import keep_up_locked
 from lifecycle_pipeline.model.errors import NotFoundError, RefusedError
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset
 from lifecycle_pipeline.store.commit import committing
@@ -37,12 +39,14 @@ def retract(store: Store, dataset: str, batch: int, *, yes: bool = False) -> Ret
     """Removes a batch whose rows are all still in collected, from load views too, and forgets its receipt."""
     with working_on(store, dataset, "a retraction") as resolved:
         retracted = _find(store, resolved, batch)
+        keep_up_locked(store, resolved)
         segments = _holding_all(store, resolved, retracted)
         confirm(store, _plan(store, resolved, retracted), yes)
         removals = [without(store, resolved, each, _in_batch(each, batch)) for each in segments]
         if removals:
             sync_folder(segment_folder(store, resolved))
         with writing(store, resolved, "a retraction") as database, committing(database, "retract") as commit:
+            unload_batch(commit, batch)
             for removal in removals:
                 removal.record(commit)
             commit.count_accepted(-retracted.rows)
@@ -58,6 +62,11 @@ def _find(store: Store, dataset: Dataset, batch: int) -> Retracted:
     if not 0 < batch <= _LARGEST_ID or not (found := store.rows(query, dataset.id, batch)):
         raise NotFoundError(
             f"'{dataset.name}' has no batch {batch}.", f"'lifecycle batches {dataset.name}' lists them."
+        )
+    if later := store.value("SELECT max(batch) FROM text_files WHERE continues = ?", batch):
+        raise RefusedError(
+            f"Batch {later} took the rest of the same file after it had grown, so batch {batch} could not come again.",
+            f"Retract batch {later} first.",
         )
     return Retracted(*found[0])
 

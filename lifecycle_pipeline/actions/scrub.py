@@ -14,7 +14,7 @@ from lifecycle_pipeline.store.ledger import database_path
 def scrub(store: Store, dataset: Dataset) -> list[str]:
     """Under the work lock. Returns the problems with published copies. Clean-up repeats it after an interruption."""
     remove_unlisted_files(store, dataset, wait=True)
-    _rewrite_database(store, dataset)
+    rewrite_database(store, dataset)
     # Segments' indexes in the catalog list values of keys.
     store.execute("VACUUM")
     while store.value("PRAGMA wal_checkpoint(TRUNCATE)"):
@@ -24,11 +24,11 @@ def scrub(store: Store, dataset: Dataset) -> list[str]:
     return problems
 
 
-def _rewrite_database(store: Store, dataset: Dataset) -> None:
+def rewrite_database(store: Store, dataset: Dataset) -> None:
     """DuckDB leaves deleted text readable in its file, so the rows that stay go into a new one."""
     path = database_path(store, dataset)
     fresh = path.with_name("unfinished.duckdb")
-    with open_for_writing(store, dataset, "an erasure") as database:
+    with open_for_writing(store, dataset, "a rewrite of data.duckdb") as database:
         for leftover in path.parent.glob(f"{fresh.name}*"):
             leftover.unlink()
         try:

@@ -1,6 +1,10 @@
 """Giving back the space of rows that are past the undo window, and of files that nothing lists."""
 
+import shutil
+
+from lifecycle_pipeline.actions.leftovers import sweep
 from lifecycle_pipeline.actions.recovery import working_on
+from lifecycle_pipeline.actions.upkeep import keep_up_locked, needs_upkeep
 from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.files import sync_folder
@@ -12,6 +16,7 @@ from lifecycle_pipeline.store.rejected import rejected_folder
 
 def tidy(store: Store, name: str) -> None:
     """Every cycle ends with this. Between cycles, call it when `is_untidy`."""
+    sweep(store)
     with working_on(store, name, "clean-up") as dataset:
         tidy_locked(store, dataset)
 
@@ -20,6 +25,7 @@ def is_untidy(store: Store, dataset: Dataset) -> bool:
     old_rejects = "SELECT 1 FROM rejected_files WHERE dataset = ? AND at < ?"
     return bool(
         has_unfinished_erasure(store, dataset)
+        or needs_upkeep(store, dataset)
         or _expired_commit(store, dataset)
         or _spent_segments(store, dataset)
         or store.value(old_rejects, dataset.id, before(store.now(), dataset.definition.keep_rejected))
@@ -27,10 +33,15 @@ def is_untidy(store: Store, dataset: Dataset) -> bool:
 
 
 def tidy_locked(store: Store, dataset: Dataset) -> None:
+    keep_up_locked(store, dataset)
     # A reader may still be looking at an earlier moment.
     if (expired := _expired_commit(store, dataset)) and Lock(store, dataset.name, "reading").is_free():
         _purge_tables(store, dataset, expired)
     spent = _spent_segments(store, dataset)
+    if spent and dataset.definition.keys:
+        from lifecycle_pipeline.actions.aged_records import remember_aged
+
+        remember_aged(store, dataset, spent)
     for segment in spent:
         if segment.live_rows:
             _trim(store, dataset, segment)
@@ -117,6 +128,7 @@ def remove_unlisted_files(store: Store, dataset: Dataset, *, wait: bool = False)
         with lock.exclusive("removing files"):
             return True
 
+    shutil.rmtree(store.folder_of(dataset.name) / "partials", ignore_errors=True)  # left by a killed run on workers
     folders = {"segments": segment_folder(store, dataset), "rejected_files": rejected_folder(store, dataset)}
     for table, folder in folders.items():
         # In this order: a file whose writer is gone before the ledger is read is listed by then, or never will be.

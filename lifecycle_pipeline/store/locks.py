@@ -100,7 +100,8 @@ class Lock:
 
 
 def _open(path: Path) -> BinaryIO:
-    path.parent.mkdir(exist_ok=True)
+    if not path.parent.exists():
+        path.parent.mkdir(exist_ok=True)
     return os.fdopen(os.open(path, os.O_RDONLY | os.O_CREAT, 0o666), "rb")
 
 

@@ -1,6 +1,5 @@
 from datetime import date, timedelta
 
-import pyarrow.parquet as pq
 import pytest
 
 import lifecycle_pipeline as lp
@@ -9,6 +8,7 @@ from lifecycle_pipeline.actions.erase import erase
 from lifecycle_pipeline.actions.undo import undo
 from lifecycle_pipeline.actions.verify import verify
 from lifecycle_pipeline.model.errors import InputError, RefusedError
+from lifecycle_pipeline_tests.soak.searching import files_holding
 from lifecycle_pipeline_tests.support import add, at, define, select
 
 FIELDS = {"user": {"type": "text"}, "v": {"type": "float", "operations": ["SUM"]}}
@@ -18,19 +18,6 @@ SECRET = "Zoë-Qx7"
 
 def rows(*triples):
     return [{"t": at(time), "user": user, "v": value} for time, user, value in triples]
-
-
-def files_holding(text, *folders):
-    """By their bytes, and for Parquet by what is in its pages and dictionaries, used or not."""
-    found = []
-    for path in (path for folder in folders for path in folder.rglob("*") if path.is_file()):
-        content = path.read_bytes()
-        if path.suffix == ".parquet":
-            table = pq.read_table(path, read_dictionary=pq.read_schema(path).names)
-            chunks = [chunk for column in table.columns for chunk in column.chunks]
-            content += str([getattr(chunk, "dictionary", chunk).to_pylist() for chunk in chunks]).encode()
-        found += [path.name] * (text.encode() in content)
-    return found
 
 
 def test_no_file_holds_the_text_afterwards(store, tmp_path):
@@ -124,3 +111,12 @@ def test_an_erasure_must_say_what_it_means(store, where):
     with pytest.raises(InputError):
         erase(store, "d", where=where, yes=True)
     assert verify(store)[0].held == 1
+
+
+def test_the_other_keys_rows_are_still_recognised_in_a_file_sent_again(store):
+    define(store, RULES, FIELDS)
+    add(store, rows(("01-01 10:00", "a", 1), ("01-01 11:00", "b", 2)))
+    lp.run(store, "d", as_of="2024-03-01")
+    erase(store, "d", where="user = 'a'", yes=True)
+    with pytest.raises(InputError, match="overlaps"):
+        add(store, rows(("01-01 10:00", "a", 4), ("01-01 11:00", "b", 2)))

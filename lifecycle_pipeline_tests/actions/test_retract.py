@@ -42,3 +42,16 @@ def test_a_batch_leaves_a_shared_segment_whose_other_rows_have_aged(store):
     retract(store, "d", 1, yes=True)
     assert select(store, "SELECT v FROM collected") == [(4,)]
     assert verify(store)[0].accepted == 1
+
+
+def test_a_grown_file_is_taken_back_from_its_end(store):
+    define(store)
+    path = write_rows(store, [("01-01", 1)])
+    lp.collect(store, "d", path)
+    path.write_text(path.read_text() + write_rows(store, [("01-02", 2)]).read_text())
+    lp.collect(store, "d", path)
+    with pytest.raises(RefusedError, match="Retract batch 2 first"):
+        retract(store, "d", 1, yes=True)
+    retract(store, "d", 2, yes=True)
+    retract(store, "d", 1, yes=True)
+    assert lp.collect(store, "d", path)[0].rows == 2

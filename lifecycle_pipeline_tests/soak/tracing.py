@@ -1,0 +1,107 @@
+"""Runs a dataset's life under strace, which stops it at each durable step and records its system calls."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lifecycle_pipeline_tests.soak import life
+
+# With ?, strace passes over calls that this processor does not have.
+_DURABLE = "fsync,fdatasync,?rename,renameat,renameat2,?unlink,unlinkat,?rmdir,?mkdir,mkdirat,ftruncate"
+_WRITING = "openat,write,pwrite64,writev,pwritev,sendfile,copy_file_range"
+_ACKNOWLEDGED = "acknowledged"
+
+
+def _matters(path):
+    """Locks and SQLite's shared memory mean nothing once their processes are gone."""
+    return "locks" not in path.parts and not path.name.endswith("-shm")
+
+
+@dataclass
+class Trace:
+    world: Path
+    calls: list[str] = field(default_factory=list)
+    # The step under way, and the world as a kill at that moment would have left it.
+    crashes: list[tuple[int, dict]] = field(default_factory=list)
+    _contents: dict[bytes, bytes] = field(default_factory=dict)
+
+    def keep(self, step):
+        paths = [path for path in sorted(self.world.rglob("*")) if _matters(path) and path.parent.name != "in"]
+        files = {path: self._read(path) if path.is_file() else None for path in paths}
+        if self.crashes[-1:] != [(step, files)] and step < len(life.STEPS):
+            self.crashes.append((step, files))
+
+    def _read(self, path):
+        content = path.read_bytes()
+        return self._contents.setdefault(content, content)
+
+    def put_back(self, files):
+        life.begin(self.world)
+        for path, content in files.items():
+            path.mkdir(exist_ok=True) if content is None else path.write_bytes(content)
+
+
+def trace_life(folder, chosen):
+    """`chosen()` says at each durable step whether to keep the state of the world."""
+    trace = Trace(folder / "world")
+    life.begin(trace.world)
+    strace = ["strace", "-Dfyqqz", "-s", "16", "-e", "signal=none", "-o", folder / "calls"]
+    strace += ["-e", f"trace={_DURABLE},{_WRITING}", "-e", f"inject={_DURABLE}:signal=STOP"]
+    with (folder / "said").open("w") as said:
+        process = subprocess.Popen([*strace, sys.executable, "-m", life.__name__, trace.world], stdout=said)
+    try:
+        while os.waitid(os.P_PID, process.pid, os.WEXITED | os.WSTOPPED | os.WNOWAIT).si_code == os.CLD_STOPPED:
+            if chosen():
+                trace.keep((folder / "said").read_text().count(_ACKNOWLEDGED))
+            process.send_signal(signal.SIGCONT)
+        assert process.wait() == 0
+    finally:
+        process.kill()
+    trace.calls = (folder / "calls").read_text().splitlines()
+    return trace
+
+
+def unsynced(calls, world):
+    """Replays the calls, and yields each moment at which something relied on what a power cut could still take."""
+    existing, contents, entries = set(), set(), set()
+    for call in calls:
+        name, arguments = re.match(r"\d+ +(?:<\.\.\. )?(\w+)(.*)", call).groups()
+        if name == "write" and _ACKNOWLEDGED in arguments:
+            yield from (f"acknowledged before {path} was synced" for path in contents | entries)
+        paths = [path for path in _paths(name, arguments) if path.is_relative_to(world) and _matters(path)]
+        if not paths:
+            continue
+        path = paths[0]
+        if name in ("fsync", "fdatasync"):
+            contents.discard(path)
+            entries -= {entry for entry in entries if entry.parent == path}
+            if path.name in ("catalog.sqlite-wal", "data.duckdb.wal"):
+                listed = (each for each in contents | entries if each.name.endswith((".parquet", ".duckdb.wal")))
+                yield from (f"{path.name} committed before {each} was synced" for each in listed if each != path)
+        elif name.startswith("mkdir") or (name == "openat" and "O_CREAT" in arguments and path not in existing):
+            existing.add(path)
+            entries.add(path)
+        elif name.startswith("rename"):
+            yield from (
+                f"{path} was renamed before {each} was synced" for each in contents if each.is_relative_to(path)
+            )
+            existing, entries = existing - {path} | {paths[1]}, entries - {path} | {paths[1]}
+        elif name.startswith(("unlink", "rmdir")):
+            if path.suffix == ".parquet" or path.name.endswith("wal"):
+                yield from (f"{path} was removed before {each} was synced" for each in contents - {path})
+            for known in (existing, contents, entries):
+                known.discard(path)
+        elif name not in ("openat", "ftruncate"):
+            contents.add(path)
+
+
+def _paths(name, arguments):
+    """Those that the call acts on, the one that it writes first."""
+    if name.startswith(("openat", "rename", "unlink", "rmdir", "mkdir")):
+        return [Path(folder, path) for folder, path in re.findall(r'(?:<([^>]*)>, )?"([^"]*)"', arguments)]
+    files = re.findall(r"\d+<([^>]*)>(?!\(deleted\))", arguments)
+    return [Path(file) for file in (files[1:2] if name == "copy_file_range" else files[:1])]
