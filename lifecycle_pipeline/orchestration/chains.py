@@ -6,6 +6,7 @@ from typing import Any
 import dagster as dg
 
 from lifecycle_pipeline.actions.collect_reports import BatchesRefusedError, Report, counted
+from lifecycle_pipeline.actions.collect_sources import collect_sources
 from lifecycle_pipeline.actions.cycle import run_rules
 from lifecycle_pipeline.actions.status import DatasetStatus, status_of
 from lifecycle_pipeline.model.errors import LifecycleError
@@ -15,7 +16,7 @@ from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.checks import check_specs, evaluations
 from lifecycle_pipeline.orchestration.details import prose, tier_pages
 from lifecycle_pipeline.orchestration.markdown import escaped
-from lifecycle_pipeline.orchestration.runs import AS_OF_TAG, run_store
+from lifecycle_pipeline.orchestration.runs import AS_OF_TAG, TASK_TAG, run_store
 from lifecycle_pipeline.orchestration.tiers import Metadata, contents, tier_key, tier_specs
 from lifecycle_pipeline.orchestration.workers import summariser_for
 from lifecycle_pipeline.store.catalog import load_dataset
@@ -87,9 +88,8 @@ def _check(context: dg.AssetExecutionContext, store: Store, found: DatasetStatus
 def _collect(context: dg.AssetExecutionContext, store: Store, dataset: Dataset) -> Work:
     reports: list[Report] = []
     if dataset.definition.sources:
-        from lifecycle_pipeline.actions.collect import collecting
-
-        for report in collecting(store, dataset.name):
+        # A sensor leaves alone a source that has just failed. An operator's click tries it again.
+        for report in collect_sources(store, dataset, patient=TASK_TAG in context.run.tags):
             reports.append(report)
             if len(reports) <= _LOGGED_BATCHES:
                 (context.log.warning if report.rejected or report.refusal else context.log.info)(str(report))

@@ -4,7 +4,21 @@ from collections.abc import Callable
 
 import dagster as dg
 
-from lifecycle_pipeline.orchestration import chains, housekeeping, launching, overview, reloading, reporting, watch_jobs
+from lifecycle_pipeline.orchestration import (
+    chains,
+    dataset_jobs,
+    definition_jobs,
+    housekeeping,
+    launching,
+    load_view_jobs,
+    load_views,
+    overview,
+    recovery_jobs,
+    reloading,
+    reporting,
+    sources,
+    watch_jobs,
+)
 from lifecycle_pipeline.orchestration.blueprint import Blueprint, load_blueprint
 
 BUILDERS: tuple[Callable[[Blueprint], dg.Definitions], ...] = (
@@ -12,7 +26,13 @@ BUILDERS: tuple[Callable[[Blueprint], dg.Definitions], ...] = (
     overview.build,
     launching.build,
     reporting.build,
+    definition_jobs.build,
+    dataset_jobs.build,
     watch_jobs.build,
+    recovery_jobs.build,
+    sources.build,
+    load_views.build,
+    load_view_jobs.build,
     reloading.build,
     housekeeping.build,
 )

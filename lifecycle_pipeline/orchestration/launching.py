@@ -6,6 +6,7 @@ from itertools import takewhile
 
 import dagster as dg
 
+from lifecycle_pipeline.actions.collect_sources import has_news
 from lifecycle_pipeline.actions.status import due_rules
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
@@ -14,6 +15,8 @@ from lifecycle_pipeline.orchestration.sensing import UNFINISHED, current_dataset
 from lifecycle_pipeline.orchestration.tiers import tier_key, tier_names
 from lifecycle_pipeline.store.home import Store
 
+# Dagster drops a tick that takes a minute, as one with many slow sources could.
+_TICK_SECONDS = 30
 _FIRST_RETRY_SECONDS = 30
 _MOST_DOUBLINGS = 5
 
@@ -42,10 +45,6 @@ def build(blueprint: Blueprint) -> dg.Definitions:
 
 
 def _tiers_with_news(store: Store, dataset: Dataset) -> list[str]:
-    if not dataset.definition.sources:
-        return []
-    from lifecycle_pipeline.actions.collect_sources import has_news
-
     return [COLLECTED] if has_news(store, dataset) else []
 
 
@@ -64,7 +63,8 @@ def _launch(
     under_way = context.instance.get_runs(dg.RunsFilter(statuses=UNFINISHED, tags={TASK_TAG: task}))
     busy = {run.tags.get(DATASET_TAG) for run in under_way}
     store, requests, problems = Store(), [], list[str]()
-    for dataset in current_datasets(store, blueprint):
+    deadline = time.monotonic() + _TICK_SECONDS
+    for dataset in takewhile(lambda _: time.monotonic() < deadline, current_datasets(store, blueprint)):
         tags = {DATASET_TAG: dataset.name, TASK_TAG: task}
         with sparing_others(context, dataset.name, problems):
             tiers = [] if dataset.name in busy else wanted(store, dataset)

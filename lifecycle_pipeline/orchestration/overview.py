@@ -11,7 +11,7 @@ from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.details import minute_text, next_cycle_text, state_text
 from lifecycle_pipeline.orchestration.markdown import Markup, asset_link, escaped, table, unbroken
 from lifecycle_pipeline.orchestration.runs import run_store
-from lifecycle_pipeline.orchestration.tiers import OVERVIEW, Metadata, tier_key
+from lifecycle_pipeline.orchestration.tiers import OVERVIEW, OVERVIEW_GROUP, Metadata, tier_key
 from lifecycle_pipeline.store.catalog import unreadable_datasets
 
 _COLUMNS = [
@@ -26,10 +26,9 @@ _WITHOUT_DATASETS = "There is no dataset yet. The [job](/jobs) **apply_definitio
 
 
 def build(blueprint: Blueprint) -> dg.Definitions:
-    # No dataset's group can have a capital in its name.
     @dg.asset(
         key=OVERVIEW,
-        group_name="Overview",
+        group_name=OVERVIEW_GROUP,
         description=_DESCRIPTION if blueprint.datasets else _WITHOUT_DATASETS,
         metadata={"built_in_structures": dg.MetadataValue.md(_structures())},
     )

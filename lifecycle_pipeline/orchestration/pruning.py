@@ -54,20 +54,24 @@ def prune(instance: dg.DagsterInstance, now: datetime) -> int:
 
 def forget(instance: dg.DagsterInstance, keys: Sequence[dg.AssetKey]) -> None:
     """Takes away these assets' history and the runs that made it, which hold sample rows."""
+    if not (events := _own_events(instance)):
+        instance.wipe_assets(keys)
+        return
+    theirs = EVENTS.c.asset_key.in_([key.to_string() for key in keys])
+    with events.index_connection() as index:
+        run_ids = set(index.scalars(db.select(EVENTS.c.run_id).where(theirs))) - {RUNLESS_RUN_ID}
+    _delete_runs(
+        instance, events, [each for each in run_ids if (run := instance.get_run_by_id(each)) and run.is_finished]
+    )
+    with events.index_connection() as index:
+        _delete_events(index, theirs)
     instance.wipe_assets(keys)
-    if events := _own_events(instance):
-        theirs = EVENTS.c.asset_key.in_([key.to_string() for key in keys])
-        with events.index_connection() as index:
-            run_ids = set(index.scalars(db.select(EVENTS.c.run_id).where(theirs))) - {RUNLESS_RUN_ID}
-            _delete_events(index, theirs)
-        _drop_runless_copies(events)
-        finished = [run_id for run_id in run_ids if (run := instance.get_run_by_id(run_id)) and run.is_finished]
-        _delete_runs(instance, events, finished)
-        _scrub(events)
+    _drop_runless_copies(events)
+    _scrub(events)
 
 
 def _own_events(instance: dg.DagsterInstance) -> SqlEventLogStorage | None:
-    """Only the history of the store's own Dagster is ours to delete: another Dagster home may hold other people's runs."""
+    """Only the history of the store's own Dagster is ours to delete: another may hold other people's runs."""
     ours = Path(instance.root_directory).resolve() == default_home().expanduser().resolve() / "dagster"
     events = instance.event_log_storage
     return events if ours and isinstance(events, SqlEventLogStorage) else None

@@ -129,7 +129,9 @@ def _report_dataset(instance: dg.DagsterInstance, store: Store, found: DatasetSt
 def _forget_what_is_gone(instance: dg.DagsterInstance, store: Store, found: DatasetStatus, mark: Mark) -> None:
     """Sample rows must not outlive their tier, their dataset or an erasure."""
     dataset, tiers = found.dataset, [tier.name for tier in found.tiers]
-    erasures = store.value("SELECT count(*) FROM deletions WHERE dataset = ? AND reason LIKE 'erase%'", dataset.id)
+    erasures = store.value(
+        "SELECT count(*) FROM deletions WHERE dataset = ? AND reason IN ('erased', 'unassigned')", dataset.id
+    )
     if mark.dataset_id and (dataset.id, erasures) != (mark.dataset_id, mark.erasures):
         gone = _keys_of(instance, dataset.name)
     else:

@@ -13,6 +13,8 @@ from lifecycle_pipeline.store.home import Store
 
 Metadata = dict[str, Any]
 OVERVIEW = dg.AssetKey("overview")
+# No dataset can have a capital in its name.
+OVERVIEW_GROUP = "Overview"
 _SAMPLE_ROWS = 5
 _SAMPLE_COLUMNS = 30
 _SAMPLE_CHARACTERS = 80

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Mapping
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from zlib import crc32
 
 import dagster as dg
 import pydantic
@@ -97,5 +98,6 @@ def _config_type(annotation: Any, name: str, choices: Collection[str]) -> Any:
     if origin is dict:
         return dg.Permissive() if inner[1] is Any else dg.Map(str, _config_type(inner[1], name, ()))
     if values := inner if origin is Literal else sorted(choices):
-        return dg.Enum(name, [dg.EnumValue(value) for value in values])
+        # Dagster caches config types by name, so other values need another name.
+        return dg.Enum(f"{name}_{crc32(repr(values).encode()):x}", [dg.EnumValue(value) for value in values])
     return dg.Shape(_fields(annotation, name, {})) if issubclass(annotation, dg.Config) else annotation
