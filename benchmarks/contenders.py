@@ -98,7 +98,7 @@ class DuckDB:
         return self.db.sql(f"SELECT {columns} FROM tier_{tier + 1}").pl()
 
     def raw_rows(self):
-        return self.db.sql("SELECT count(*) FROM tier_0").fetchone()[0]
+        return self.db.sql("SELECT count(*) FROM tier_0").fetchall()[0][0]
 
 
 class ClickHouse:

@@ -71,6 +71,11 @@ def run_rules(
     with work.exclusive("a cycle"):
         dataset = _active_dataset(store, name)
         recover(store, dataset)
+        if dataset.definition.keys:
+            from lifecycle_pipeline.actions.upkeep import keep_up_locked
+
+            # A waiting correction must land before its record ages.
+            keep_up_locked(store, dataset)
         cycle = _Cycle(store, dataset, now, summariser)
         for number in range(1, len(dataset.rules) + 1):
             if only is None or number in only:

@@ -14,9 +14,12 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from lifecycle_pipeline.model.base import InvalidAt, Location
+from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.definitions import Definitions
 from lifecycle_pipeline.model.errors import DefinitionError, suggest
-from lifecycle_pipeline.sources.kinds import checked_source
+from lifecycle_pipeline.sources.kinds import checked_source, model_of
+from lifecycle_pipeline.sources.secrets import refuse_password_in
+from lifecycle_pipeline.sources.stream import with_offered_retention
 
 MAX_FILE_BYTES = 4_000_000
 MAX_VALUES = 500_000
@@ -90,22 +93,27 @@ def from_mapping(written: Mapping[str, Any], folder: Path, origin: Origin | None
         raise origin.error(explain(error)) from None
     except InvalidAt as problem:
         raise origin.error([((), str(problem))]) from None
-    datasets = {}
-    for name, dataset in definitions.datasets.items():
-        sources = []
-        for index, source in enumerate(dataset.sources):
-            at = ("datasets", name, "sources", index)
-            try:
-                sources.append(checked_source(source, folder))
-            except ValidationError as error:
-                raise origin.error(((*at, *inner), text) for inner, text in explain(error, None)) from None
-            except InvalidAt as problem:
-                raise origin.error([((*at, *problem.location), str(problem))]) from None
-        publish = dataset.publish
-        if publish and "://" not in publish:
-            publish = str(folder / Path(publish).expanduser())
-        datasets[name] = dataset.model_copy(update={"sources": tuple(sources), "publish": publish})
+    datasets = {name: _anchored(name, each, folder, origin) for name, each in definitions.datasets.items()}
     return definitions.model_copy(update={"datasets": datasets})
+
+
+def _anchored(name: str, dataset: DatasetDefinition, folder: Path, origin: Origin) -> DatasetDefinition:
+    """With its sources checked, and its paths made independent of where a command runs."""
+    sources = []
+    for index, source in enumerate(dataset.sources):
+        at = ("datasets", name, "sources", index)
+        try:
+            sources.append(checked_source(source, folder))
+        except ValidationError as error:
+            raise origin.error(((*at, *inner), text) for inner, text in explain(error, model_of(source))) from None
+        except InvalidAt as problem:
+            raise origin.error([((*at, *problem.location), str(problem))]) from None
+    if publish := dataset.publish:
+        try:
+            publish = refuse_password_in(publish) if "://" in publish else str(folder / Path(publish).expanduser())
+        except ValueError as problem:
+            raise origin.error([(("datasets", name, "publish"), str(problem))]) from None
+    return with_offered_retention(dataset.model_copy(update={"sources": tuple(sources), "publish": publish}))
 
 
 def _plain(node: Any, budget: Iterator[int], depth: int = 0) -> Any:
@@ -124,16 +132,16 @@ def _plain(node: Any, budget: Iterator[int], depth: int = 0) -> Any:
     return node.isoformat() if isinstance(node, date) else node
 
 
-def explain(error: ValidationError, root: type[BaseModel] | None = Definitions) -> Problems:
+def explain(error: ValidationError, root: type[BaseModel] = Definitions) -> Problems:
     for detail in error.errors():
         at: Location = tuple(step for step in detail["loc"] if step not in ("(rule)", "(name)", "[key]"))
         cause = detail.get("ctx", {}).get("error")
         yield (*at, *(cause.location if isinstance(cause, InvalidAt) else ())), _sentence(detail, at, root)
 
 
-def _sentence(detail: ErrorDetails, at: Location, root: type[BaseModel] | None) -> str:
+def _sentence(detail: ErrorDetails, at: Location, root: type[BaseModel]) -> str:
     if detail["type"] == "extra_forbidden":
-        return f"unknown key '{at[-1]}'. {suggest(str(at[-1]), _keys_at(root, at[:-1])) if root else ''}".rstrip()
+        return f"unknown key '{at[-1]}'. {suggest(str(at[-1]), _keys_at(root, at[:-1]))}"
     if detail["type"] == "missing":
         return f"the key '{at[-1]}' is required"
     if expected := _EXPECTED.get(detail["type"]):

@@ -150,7 +150,7 @@ def _contents(moment: Snapshot, calendar: Calendar) -> dict[int, list[str]]:
             period = bucket_starts(instants(time), layout, rows.earliest, rows.latest)
             counts = rows.frame.group_by(period).len().collect().rows()
         for start, count in counts:
-            marks[start].append(f"segment {segment.id} {count}")
+            marks[start].append(f"segment {segment.checksum} {count}")
     for child in moment.dataset.children:
         held = moment.held.get(child.name, Holding())
         if held.earliest is None or held.latest is None:

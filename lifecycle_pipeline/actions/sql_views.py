@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lifecycle_pipeline.model.dtypes import dtype_of, sql_type
 from lifecycle_pipeline.model.layout import Column, Table
-from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
+from lifecycle_pipeline.model.resolved import ARCHIVE, COLLECTED, Dataset, child_name
 from lifecycle_pipeline.rollup.operations import shown_columns
 from lifecycle_pipeline.store.database import LIVE, between, literal, quoted, table_sql
 from lifecycle_pipeline.store.home import Store
@@ -15,6 +15,9 @@ from lifecycle_pipeline.store.rejected import rejected_folder
 
 def table_views(dataset: Dataset) -> dict[str, str]:
     views = {child.name: _select(child) for child in dataset.children}
+    if ARCHIVE in views:
+        # So that SQL written for a child reads an archive too.
+        views[child_name(1)] = views[ARCHIVE]
     if dataset.rules and dataset.rules[-1].delete:
         before = child_name(len(dataset.rules) - 1)
         views[child_name(len(dataset.rules))] = f"FROM {before} LIMIT 0"

@@ -2,18 +2,25 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
 
+from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.layout import Layout
+from lifecycle_pipeline.model.periods import Grain
+from lifecycle_pipeline.model.raw_rows import RawRows
 from lifecycle_pipeline.rollup.summaries import combine, summarise
 from lifecycle_pipeline.store.ledger import Segment
 from lifecycle_pipeline.store.parallel import in_parallel
 from lifecycle_pipeline.store.segments import read_segment
 
 SLICE_BYTES = 160_000_000
+_BUNDLE_SEGMENTS = 500
+_SMALL_BUNDLE_CELLS = 4_000_000
+_BUNDLE_CELLS = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -31,12 +38,54 @@ Summariser = Callable[[Iterable[Task]], Iterator[pl.DataFrame]]
 
 
 def summarise_segment(task: Task) -> pl.DataFrame:
-    layout = task.layout
-    return summarise(read_segment(task.folder, task.segment, layout.time, layout.inputs, task.start, task.end), layout)
+    return _summarise_together([task])[0]
 
 
 def summarise_here(tasks: Iterable[Task]) -> Iterator[pl.DataFrame]:
-    return in_parallel(summarise_segment, tasks)
+    """One frame for each task. Of tasks that are summarised together, the last has the states of all."""
+    return chain.from_iterable(in_parallel(_summarise_together, _bundles(tasks)))
+
+
+def _summarise_together(tasks: list[Task]) -> list[pl.DataFrame]:
+    layout = tasks[0].layout
+    parts = [
+        read_segment(each.folder, each.segment, layout.time, layout.inputs, each.start, each.end) for each in tasks
+    ]
+    columns = [column.id for column in layout.inputs]
+    rows = RawRows(
+        pl.concat([part.frame.select(columns) for part in parts], how="vertical_relaxed"),
+        min(part.earliest for part in parts),
+        max(part.latest for part in parts),
+        parts[0].places,
+    )
+    states = summarise(rows, layout)
+    return [states.clear()] * (len(tasks) - 1) + [states]
+
+
+def _bundles(tasks: Iterable[Task]) -> Iterator[list[Task]]:
+    bundle: list[Task] = []
+    rows = 0
+    for task in tasks:
+        rows += task.segment.rows
+        if bundle and not _belongs(task, bundle, rows):
+            yield bundle
+            bundle, rows = [], task.segment.rows
+        bundle.append(task)
+    if bundle:
+        yield bundle
+
+
+def _belongs(task: Task, bundle: list[Task], rows: int) -> bool:
+    """Small segments are not worth a pass each. Those within one bucket would each shrink little, and be merged again."""
+    first, layout = bundle[0].segment, task.layout
+    if task.segment.columns != first.columns or layout != bundle[0].layout or len(bundle) >= _BUNDLE_SEGMENTS:
+        return False
+    cells = rows * len(layout.inputs)
+    if cells <= _SMALL_BUNDLE_CELLS:
+        return True
+    if cells > _BUNDLE_CELLS or not isinstance(layout.grain, Grain):
+        return False
+    return task.segment.live_from < Calendar(layout.grain, layout.zone).end(first.live_from)
 
 
 def in_slices(

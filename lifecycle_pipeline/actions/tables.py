@@ -16,6 +16,7 @@ from lifecycle_pipeline.rollup.summaries import adapt, merge, time_span, with_re
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.commit import Commit, committing
 from lifecycle_pipeline.store.database import LIVE, Database, between, open_for_writing, quoted, registered, table_sql
+from lifecycle_pipeline.store.histories import follow_tables
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import stored_tables
 
@@ -68,6 +69,7 @@ def _conform(database: Database, dataset: Dataset) -> None:
         return
     wanted = {table.name: table for table in dataset.tables}
     with committing(database, "reshape") as commit:
+        follow_tables(commit, stored.keys(), wanted.keys())
         outdated = [t for t in stored.values() if t.name not in wanted or not _only_renamed(t, wanted[t.name])]
         for table in outdated:
             database.connection.execute(f"ALTER TABLE {table_sql(table)} RENAME TO {quoted(f'old/{table.name}')}")

@@ -1,6 +1,7 @@
 """What one row of a child, a history table or a query holds."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from lifecycle_pipeline.model.field import DEFAULT_SCALE, FieldType
@@ -45,11 +46,15 @@ class Layout:
     # Children split a week at a month's end, so that months stay exact.
     whole_weeks: bool = False
 
+    def __hash__(self) -> int:
+        # Layouts key caches on hot paths, and may have thousands of results.
+        return hash((self.grain, self.keys, len(self.results)))
+
     @property
     def group_ids(self) -> list[str]:
         return [self.time.id, *(key.id for key in self.keys)]
 
-    @property
+    @cached_property
     def inputs(self) -> list[Column]:
         """The columns of raw rows that this layout reads."""
         weighted = self.weight and any(result.operation == "WAVG" for result in self.results)

@@ -9,7 +9,7 @@ import duckdb
 import numpy as np
 import polars as pl
 
-from lifecycle_pipeline.model.raw_rows import RawRows
+from lifecycle_pipeline.model.raw_rows import Places, values_of
 from lifecycle_pipeline.rollup.states import State
 
 KEPT_HASHES = 16_384
@@ -22,8 +22,8 @@ class Distinct(State):
         scale = self.column.scale if self.column.type == "decimal" else ""
         return {f"hashes_{self.column.type}{scale}": pl.List(pl.Int64)}
 
-    def from_rows(self, rows: RawRows) -> list[pl.Expr]:
-        return [rows.values(self.column).map_batches(_hashes, pl.Int64, is_elementwise=True)]
+    def from_rows(self, places: Places) -> list[pl.Expr]:
+        return [values_of(self.column, places).map_batches(value_hashes, pl.Int64, is_elementwise=True)]
 
     def merge(self) -> list[pl.Expr]:
         return [self.value.explode()]
@@ -38,7 +38,7 @@ class Distinct(State):
         return pl.when(held < KEPT_HASHES).then(held).otherwise(estimated)
 
 
-def _hashes(values: pl.Series) -> pl.Series:
+def value_hashes(values: pl.Series) -> pl.Series:
     if values.dtype == pl.String or values.dtype.is_decimal():
         return _hash_texts(values.to_physical().cast(pl.String))
     if values.dtype.is_float():

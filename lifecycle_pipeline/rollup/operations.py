@@ -66,6 +66,7 @@ def operations_of(layout: Layout) -> dict[Result, Operation]:
     return {result: operation_of(result, layout) for result in layout.results}
 
 
+@lru_cache(maxsize=256)
 def states_of(layout: Layout) -> list[State]:
     return list(dict.fromkeys(state for operation in operations_of(layout).values() for state in operation.states))
 

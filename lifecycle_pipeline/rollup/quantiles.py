@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lifecycle_pipeline.model.raw_rows import RawRows
+from lifecycle_pipeline.model.raw_rows import Places, values_of
 from lifecycle_pipeline.rollup.states import State
 
 # These numbers are part of the stored format.
@@ -32,8 +32,8 @@ class Quantiles(State):
     def parts(self) -> dict[str, pl.DataType]:
         return {"bins": _SKETCH}
 
-    def from_rows(self, rows: RawRows) -> list[pl.Expr]:
-        value = rows.values(self.column).cast(pl.Float64)
+    def from_rows(self, places: Places) -> list[pl.Expr]:
+        value = values_of(self.column, places).cast(pl.Float64)
         return [value.map_batches(_entries_of, pl.Int64, is_elementwise=True)]
 
     def merge(self) -> list[pl.Expr]:

@@ -7,7 +7,7 @@ import polars as pl
 
 from lifecycle_pipeline.model.dtypes import TIME, dtype_of, instants, unpacked
 from lifecycle_pipeline.model.layout import Column
-from lifecycle_pipeline.model.raw_rows import RawRows
+from lifecycle_pipeline.model.raw_rows import Places, values_of
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class State(ABC):
         """The state's columns by suffix. Expressions come in this order."""
 
     @abstractmethod
-    def from_rows(self, rows: RawRows) -> list[pl.Expr]: ...
+    def from_rows(self, places: Places) -> list[pl.Expr]: ...
 
     @abstractmethod
     def merge(self) -> list[pl.Expr]: ...
@@ -50,7 +50,7 @@ class Count(State):
     def parts(self) -> dict[str, pl.DataType]:
         return {"count": pl.Int64()}
 
-    def from_rows(self, rows: RawRows) -> list[pl.Expr]:
+    def from_rows(self, places: Places) -> list[pl.Expr]:
         return [pl.col(self.column.id).count()]
 
     def merge(self) -> list[pl.Expr]:
@@ -61,8 +61,8 @@ class Count(State):
 class _Linear(State):
     """A state that gives the same on packed floats as on plain ones, once it is unpacked itself."""
 
-    def _stored(self, rows: RawRows) -> pl.Expr:
-        return pl.col(self.column.id) if self.column.id in rows.places else rows.values(self.column)
+    def _stored(self, places: Places) -> pl.Expr:
+        return pl.col(self.column.id) if self.column.id in places else values_of(self.column, places)
 
     def settle(self, aggregated: pl.Expr, places: int | None) -> pl.Expr:
         return aggregated if places is None else unpacked(aggregated, places)
@@ -74,11 +74,11 @@ class Sum(_Linear):
         wide: dict[str, pl.DataType] = {"integer": pl.Decimal(38, 0), "boolean": pl.Int64()}
         return {"sum": wide.get(self.column.type, dtype_of(self.column))}
 
-    def from_rows(self, rows: RawRows) -> list[pl.Expr]:
+    def from_rows(self, places: Places) -> list[pl.Expr]:
         # Polars lets a grouped sum wrap round silently.
-        if self.column.id in rows.places or self.column.type == "boolean":
-            return [self._stored(rows).cast(pl.Int64).sum()]
-        return [(self._stored(rows).cast(pl.Int128) if self.column.type == "integer" else self._stored(rows)).sum()]
+        if self.column.id in places or self.column.type == "boolean":
+            return [self._stored(places).cast(pl.Int64).sum()]
+        return [(self._stored(places).cast(pl.Int128) if self.column.type == "integer" else self._stored(places)).sum()]
 
     def merge(self) -> list[pl.Expr]:
         return [self.value.sum()]
@@ -91,8 +91,8 @@ class Extreme(_Linear):
     def parts(self) -> dict[str, pl.DataType]:
         return {self.end: dtype_of(self.column)}
 
-    def from_rows(self, rows: RawRows) -> list[pl.Expr]:
-        return [_extreme(self._stored(rows), self.end)]
+    def from_rows(self, places: Places) -> list[pl.Expr]:
+        return [_extreme(self._stored(places), self.end)]
 
     def merge(self) -> list[pl.Expr]:
         return [_extreme(self.value, self.end)]
@@ -108,8 +108,8 @@ class Edge(State):
     def parts(self) -> dict[str, pl.DataType]:
         return {self.edge: dtype_of(self.column), f"{self.edge}_at": TIME}
 
-    def from_rows(self, rows: RawRows) -> list[pl.Expr]:
-        value = rows.values(self.column)
+    def from_rows(self, places: Places) -> list[pl.Expr]:
+        value = values_of(self.column, places)
         return self._pick(value, pl.when(value.is_not_null()).then(instants(self.time)))
 
     def merge(self) -> list[pl.Expr]:
@@ -130,8 +130,8 @@ class Spread(State):
     def parts(self) -> dict[str, pl.DataType]:
         return {"squares": pl.Float64(), "above_min": pl.Float64()}
 
-    def from_rows(self, rows: RawRows) -> list[pl.Expr]:
-        above = self._above_minimum(rows.values(self.column))
+    def from_rows(self, places: Places) -> list[pl.Expr]:
+        above = self._above_minimum(values_of(self.column, places))
         return [above.var(ddof=0) * pl.col(self.column.id).count(), above.mean()]
 
     def merge(self) -> list[pl.Expr]:
@@ -153,8 +153,8 @@ class Weighted(State):
     def parts(self) -> dict[str, pl.DataType]:
         return {f"weight_{self.weight.id}": pl.Float64(), f"times_{self.weight.id}": pl.Float64()}
 
-    def from_rows(self, rows: RawRows) -> list[pl.Expr]:
-        value, weight = (rows.values(column).cast(pl.Float64) for column in (self.column, self.weight))
+    def from_rows(self, places: Places) -> list[pl.Expr]:
+        value, weight = (values_of(column, places).cast(pl.Float64) for column in (self.column, self.weight))
         return [pl.when(value.is_not_null()).then(weight).sum(), (value * weight).sum()]
 
     def merge(self) -> list[pl.Expr]:

@@ -1,48 +1,42 @@
-"""The three steps that rules, load views, archives and queries share: from rows, merge, finish.
+"""The three steps that rules, load views, archives and queries share: from rows, merge, finish."""
 
-A state is null where its field has no values (the count is 0), and also where it is *lost*: the field was dropped,
-or the operation came later. Whatever merges with a lost state is lost too, so no result is ever partial.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 
 import polars as pl
 
-from lifecycle_pipeline.model.dtypes import instants, times
-from lifecycle_pipeline.model.layout import ROWS, Layout
+from lifecycle_pipeline.model.dtypes import instants
+from lifecycle_pipeline.model.layout import Layout
 from lifecycle_pipeline.model.raw_rows import RawRows
 from lifecycle_pipeline.rollup.buckets import bucket_starts
-from lifecycle_pipeline.rollup.operations import operations_of, shown_columns, state_schema, states_of
-from lifecycle_pipeline.rollup.states import Count, State
-
-_BUCKET = "_bucket"
+from lifecycle_pipeline.rollup.grouping import BUCKET, group
+from lifecycle_pipeline.rollup.operations import operations_of, shown_columns, state_schema
+from lifecycle_pipeline.rollup.states import Count
+from lifecycle_pipeline.rollup.steps import Steps, from_rows_steps, merge_steps
 
 
 def summarise(rows: RawRows, layout: Layout) -> pl.DataFrame:
     """Raw rows to states, one row per bucket and keys."""
-    bucket = bucket_starts(instants(layout.time), layout, rows.earliest, rows.latest).alias(_BUCKET)
-    # Text keys stay categorical while grouping, which is faster.
-    keys = [rows.values(key) if key.id in rows.places else pl.col(key.id) for key in layout.keys]
-    aggregates = _named(layout, lambda state: state.from_rows(rows))
-    grouped = rows.frame.group_by(bucket, *keys).agg(pl.len().alias(ROWS), *aggregates)
-    return _settle(grouped.collect(engine="streaming"), layout, rows.places, {})
+    bucket = bucket_starts(instants(layout.time), layout, rows.earliest, rows.latest).alias(BUCKET)
+    # Text stays categorical and metrics stay packed while grouping, which is faster. Packed keys must not.
+    keys = {key.id: rows.values(key) for key in layout.keys if key.id in rows.places}
+    inputs = rows.frame.select(column.id for column in layout.inputs).with_columns(bucket, *keys.values())
+    frame = inputs.collect(engine="streaming")
+    places = frozenset((name, count) for name, count in rows.places.items() if name not in keys)
+    steps = from_rows_steps(layout, places, frozenset(values.name for values in frame if values.has_nulls()))
+    return _run(steps, frame, layout)
 
 
 def merge(states: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     """States of this grain or a finer one, with these keys or more, to one row per bucket and keys."""
     if states.is_empty():
         return empty(layout)
-    instant = instants(layout.time)
-    bucket = bucket_starts(instant, layout, *time_span(states, layout)).alias(_BUCKET)
-    lost = {
-        state: (state.value.is_null() & Count(state.column).value.ne_missing(0)).any().alias(f"{state.name}_lost")
-        for state in states_of(layout)
-        if states[state.name].has_nulls()
-    }
-    aggregates = _named(layout, lambda state: state.merge())
-    grouped = states.lazy().group_by(bucket, *layout.group_ids[1:]).agg(pl.sum(ROWS), *aggregates, *lost.values())
-    flags = {state: pl.col(f"{state.name}_lost") for state in lost}
-    return _settle(grouped.collect(engine="streaming"), layout, {}, flags)
+    bucket = bucket_starts(instants(layout.time), layout, *time_span(states, layout)).alias(BUCKET)
+    steps = merge_steps(layout, frozenset(values.name for values in states if values.has_nulls()))
+    return _run(steps, states.with_columns(bucket), layout)
+
+
+def _run(steps: Steps, frame: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    return group(frame, layout, steps.aggregates).lazy().select(steps.columns).collect(engine="in-memory")
 
 
 def combine(parts: Sequence[pl.DataFrame], layout: Layout) -> pl.DataFrame:
@@ -61,9 +55,11 @@ def combine(parts: Sequence[pl.DataFrame], layout: Layout) -> pl.DataFrame:
 def adapt(states: pl.DataFrame, source: Layout, target: Layout) -> pl.DataFrame:
     """Gives states the target's columns, without merging. Columns that neither layout knows are kept."""
     newer = {Count(result.column).name for result in target.results if result.column.number > source.newest_field}
+    held = states.schema
     return states.with_columns(
-        (pl.col(name) if name in states.columns else pl.lit(0 if name in newer else None)).cast(dtype).alias(name)
+        (pl.col(name) if name in held else pl.lit(0 if name in newer else None)).cast(dtype).alias(name)
         for name, dtype in state_schema(target).items()
+        if held.get(name) != dtype
     )
 
 
@@ -86,28 +82,3 @@ def time_span(states: pl.DataFrame, layout: Layout) -> tuple[int, int]:
     instant = instants(layout.time)
     earliest, latest = states.select(earliest=instant.min(), latest=instant.max()).row(0)
     return earliest, latest
-
-
-def _named(layout: Layout, aggregate: Callable[[State], list[pl.Expr]]) -> list[pl.Expr]:
-    return [
-        expression.alias(name)
-        for state in states_of(layout)
-        for name, expression in zip(state.schema, aggregate(state), strict=True)
-    ]
-
-
-def _settle(
-    grouped: pl.DataFrame, layout: Layout, places: Mapping[str, int], lost: Mapping[State, pl.Expr]
-) -> pl.DataFrame:
-    columns = {name: pl.col(name) for name in state_schema(layout)}
-    columns[layout.time.id] = times(pl.col(_BUCKET), layout.time)
-    for state in states_of(layout):
-        count = Count(state.column)
-        blank = [lost[state]] if state in lost else []
-        if state != count and grouped[count.name].min() == 0:
-            blank.append(count.value == 0)
-        for name in state.schema:
-            settled = state.settle(pl.col(name), places.get(state.column.id))
-            columns[name] = pl.when(~pl.any_horizontal(blank)).then(settled) if blank else settled
-    typed = [columns[name].cast(dtype).alias(name) for name, dtype in state_schema(layout).items()]
-    return grouped.lazy().select(typed).collect(engine="in-memory")

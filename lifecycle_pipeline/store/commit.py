@@ -95,8 +95,19 @@ class Commit:
                 f"The rows of '{self.dataset.name}' do not add up: {self._balance:+,} after this change.",
                 "Run 'lifecycle verify' to find the damage.",
             )
+        self._rehearse()
         statements = literal(json.dumps(self._statements))
         self.database.connection.execute(f"UPDATE data.last_commit SET id = {self.id}, statements = {statements}")
+
+    def _rehearse(self) -> None:
+        """A statement that the catalog refused after DuckDB had committed would block the dataset for ever."""
+        store = self.database.store
+        store.execute("BEGIN IMMEDIATE")
+        try:
+            for statement in self._statements:
+                store.execute(*statement)
+        finally:
+            store.catalog.rollback()
 
     def _count(self, table: Table) -> int:
         time = table.layout.time.id

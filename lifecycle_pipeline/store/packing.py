@@ -1,8 +1,18 @@
 """Arranges a segment's rows so that they are small on disk and quick to aggregate. No value changes."""
 
+from __future__ import annotations
+
+from functools import reduce
+from typing import TYPE_CHECKING
+
 import polars as pl
 
 from lifecycle_pipeline.model.resolved import Dataset
+
+# NumPy is slow to import, and small batches do without it.
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 _SAMPLE_ROWS = 512
 _MOST_PLACES = 6
@@ -16,12 +26,11 @@ def pack(rows: pl.DataFrame, dataset: Dataset) -> tuple[pl.DataFrame, dict[str, 
     """The frame to store, and the decimal places of the floats that it holds as whole numbers."""
     if rows.height < SMALL_SEGMENT:
         return rows, {}
-    sample = rows.gather_every(max(1, rows.height // _SAMPLE_ROWS))
     columns, places = [], {}
     for values in rows.iter_columns():
-        if values.dtype == pl.Float64 and (whole := _as_whole_numbers(values, sample[values.name])):
+        if values.dtype == pl.Float64 and (whole := _as_whole_numbers(values)):
             values, places[values.name] = whole
-        elif values.dtype == pl.String and _repeats(sample[values.name]):
+        elif values.dtype == pl.String and _repeats(values):
             values = values.cast(pl.Categorical)
         columns.append(values)
     return _clustered(pl.DataFrame(columns), dataset), places
@@ -40,40 +49,56 @@ def index_of(packed: pl.DataFrame, dataset: Dataset) -> dict[str, list[str | Non
     return index
 
 
-def _repeats(sample: pl.Series) -> bool:
+def _repeats(values: pl.Series) -> bool:
+    sample = values.sample(_SAMPLE_ROWS, seed=0)
     return sample.n_unique() < 0.97 * len(sample)
 
 
-def _as_whole_numbers(values: pl.Series, sample: pl.Series) -> tuple[pl.Series, int] | None:
+def _as_whole_numbers(values: pl.Series) -> tuple[pl.Series, int] | None:
     """Measurements mostly have few decimals, and Parquet packs whole numbers far better than floats."""
+    chunks = [chunk.to_numpy() for chunk in values.fill_null(0).get_chunks()]
+    # Block by block, so that the steps stay in the processor's cache.
+    blocks = [chunk[start : start + _BLOCK] for chunk in chunks for start in range(0, len(chunk), _BLOCK)]
+    for places in range(_MOST_PLACES + 1):
+        if _scaled([blocks[0][:_SAMPLE_ROWS]], places) is not None and (whole := _scaled(blocks, places)) is not None:
+            stored = pl.Series(values.name, whole)
+            return (stored.set(values.is_null(), None) if values.has_nulls() else stored), places
+    return None
+
+
+def _scaled(blocks: list[NDArray[np.float64]], places: int) -> NDArray[np.int32] | None:
+    """None unless every value comes back exactly."""
     import numpy as np
 
-    floats, few = (each.fill_null(0).to_numpy() for each in (values, sample))
-    whole, scratch = np.empty(len(floats), np.int32), np.empty(_BLOCK)
+    whole, scratch, done = np.empty(sum(map(len, blocks)), np.int32), np.empty(max(map(len, blocks))), 0
     with np.errstate(all="ignore"):
-        places = next((count for count in range(_MOST_PLACES + 1) if np.array_equal(few.round(count), few)), None)
-        if places is None:
-            return None
-        # Block by block, so that the steps stay in the processor's cache.
-        for start in range(0, len(floats), _BLOCK):
-            block, packed = floats[start : start + _BLOCK], whole[start : start + _BLOCK]
-            work = scratch[: len(block)]
+        for block in blocks:
+            packed, work = whole[done : done + len(block)], scratch[: len(block)]
             np.rint(np.multiply(block, 10.0**places, out=work), out=packed, casting="unsafe")
             if not (np.divide(packed, 10.0**places, out=work) == block).all():
                 return None
-    stored = pl.Series(values.name, whole)
-    return (stored.set(values.is_null(), None) if values.has_nulls() else stored), places
+            done += len(block)
+    return whole
 
 
 def _clustered(rows: pl.DataFrame, dataset: Dataset) -> pl.DataFrame:
-    """Brings rows with equal indexed fields together, in their order of arrival."""
-    indexed = indexed_ids(dataset)
+    """Brings rows with equal indexed fields together, in their order of arrival. Some may share a stretch."""
+    import numpy as np
+
     # Text that hardly repeats would only scatter the rows.
-    codes = [pl.col(name).to_physical() for name in indexed if name in rows.columns and rows.schema[name] != pl.String]
-    if not codes:
+    usable = [rows[name] for name in indexed_ids(dataset) if rows.schema.get(name, pl.String) != pl.String]
+    if not usable:
         return rows
-    # One integer sorts much faster than several columns: 20 bits of the first field, 22 of the rest, 22 of position.
-    first = codes[0].hash() // 2**44 * 2**44
-    rest = sum((code.hash(seed) // 2**42 for seed, code in enumerate(codes[1:])), pl.lit(0, pl.UInt64)) % 2**22
-    order = (first + rest * 2**22 + pl.int_range(pl.len(), dtype=pl.UInt64)).sort() % 2**22
-    return rows.rechunk()[rows.select(order.cast(pl.UInt32)).to_series()] if rows.height <= 2**22 else rows
+    first, *rest = (
+        (values.to_physical() if values.dtype == pl.Categorical else values.hash())
+        .fill_null(0)
+        .to_numpy()
+        .astype(np.uint16)
+        for values in usable
+    )
+    # Sixteen bits sort in linear time. The first field takes the high ones that it needs, and the others share the rest.
+    first -= first.min()
+    low_bits = max(4, 16 - int(first.max()).bit_length()) if rest else 0
+    others = reduce(lambda mixed, codes: mixed * np.uint16(31) + codes, rest, np.zeros_like(first))
+    order = np.argsort(first << min(low_bits, 15) | others & np.uint16((1 << low_bits) - 1), kind="stable")
+    return rows.rechunk()[pl.Series(order.astype(np.uint32))]

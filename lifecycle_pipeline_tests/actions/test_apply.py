@@ -51,7 +51,10 @@ def test_export_reads_back_as_no_change(store, tmp_path):
 def test_what_a_file_leaves_out_stays(store):
     apply_text(store, VALID)
     plan = apply_text(store, "rules:\n  purge: {older_than: 6 years, delete: true}\n")
-    assert str(plan) == "change rule purge\n    ~ older_than: 5 years → 6 years"
+    assert (
+        str(plan)
+        == "change rule purge\n    ~ older_than: 5 years → 6 years\n    used by strategy 'standard', dataset 'weather'"
+    )
     assert str(lp.status(store, "weather")[0].dataset.rules[-1]) == "older than 6 years: delete"
 
 

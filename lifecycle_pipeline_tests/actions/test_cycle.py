@@ -53,6 +53,7 @@ def test_delete_takes_whole_weeks(store):
 
 def test_backlog_moves_in_slices_and_a_field_may_arrive_meanwhile(store, monkeypatch):
     monkeypatch.setattr(summarising, "SLICE_BYTES", 1)
+    monkeypatch.setattr(summarising, "_BUNDLE_SEGMENTS", 1)
     define(store)
     for value in (1, 2, 4):
         add(store, [("01-01 10:00", value), (f"01-0{value} 11:00", value)])

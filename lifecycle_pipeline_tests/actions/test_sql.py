@@ -83,7 +83,8 @@ def test_json_has_exact_numbers_and_utc_times(filled):
     frame = lp.sql(
         filled,
         "d",
-        "SELECT t, 1.10::DECIMAL(38,9) AS d, 2::HUGEINT ** 1 AS f, 10000000000000000001::HUGEINT AS n, [1] AS l, NULL AS x FROM rule_1",
+        "SELECT t, 1.10::DECIMAL(38,9) AS d, 2.0::DOUBLE AS f, "
+        "10000000000000000001::HUGEINT AS n, [1] AS l, NULL AS x FROM rule_1",
     )
     assert json.loads(b"".join(encode([frame], "json")), parse_float=Decimal) == [
         {"t": "2024-01-01T00:00:00Z", "d": Decimal("1.1"), "f": 2, "n": 10**19 + 1, "l": [1], "x": None}

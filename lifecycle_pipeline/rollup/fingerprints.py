@@ -1,0 +1,17 @@
+"""Hashes of many rows at once that may be stored, as no library's version changes them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from lifecycle_pipeline.rollup.distinct import value_hashes
+
+
+def fingerprints(columns: Sequence[pl.Series]) -> pl.Series:
+    """A missing value adds nothing, so a column that is appended and still empty changes none."""
+    total = np.zeros(len(columns[0]), np.int64)
+    for place, values in enumerate(columns):
+        if values.null_count() < len(values):
+            total += value_hashes(values).fill_null(0).to_numpy() * (2 * place + 1)
+    return pl.Series(total)
