@@ -1,5 +1,6 @@
 """The size at which a dataset levels off, if rows keep coming as they do today."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from lifecycle_pipeline.actions.sizing import bytes_per_row, sample_groups
@@ -74,19 +75,22 @@ def _rows_per_day(store: Store, found: DatasetStatus) -> float:
 
 
 def _rows_per_bucket(store: Store, found: DatasetStatus, child: Table) -> float:
-    dataset = found.dataset
+    dataset, children = found.dataset, found.dataset.children
     if not child.layout.keys:
         return 1
-    # A finer child with the same keys has about as many rows in a bucket.
-    for like in reversed(dataset.children[: dataset.children.index(child) + 1]):
-        if like.layout.keys == child.layout.keys and (held := found.held[like.name]).rows:
-            return held.rows * like.grain.length / _span(like, held)
-    try:
-        with Lock(store, dataset.name, "reading").shared():
+    nearest_first = sorted(children, key=lambda each: abs(children.index(each) - children.index(child)))
+    holding = [each for each in nearest_first if found.held[each.name].rows]
+    # Another child with the same keys has about as many rows in a bucket.
+    alike = [each for each in holding if each.layout.keys == child.layout.keys]
+    if not alike:
+        # Statistics are wanted most when something is broken.
+        with suppress(DamageError), Lock(store, dataset.name, "reading").shared():
             groups = sample_groups(segment_folder(store, dataset), live_segments(store, dataset), child.layout)
-    except DamageError:  # statistics are wanted most when something is broken
+            if groups.height:
+                return groups.height / groups[dataset.time.id].n_unique()
+    if (like := next(iter(alike or holding), None)) is None:
         return float("inf")
-    return groups.height / groups[dataset.time.id].n_unique() if groups.height else float("inf")
+    return found.held[like.name].rows * like.grain.length / _span(like, found.held[like.name])
 
 
 def _span(child: Table, held: Holding) -> int:

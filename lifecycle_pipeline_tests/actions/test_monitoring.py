@@ -171,3 +171,13 @@ def test_usages(store):
     assert users("d", kind="dataset")[0] == "load view 'nightly'"
     assert users("d.v") == ["tier 'rule_1'", "load view 'nightly'"]
     assert users("d", field="k") == ["dataset 'd'", "tier 'rule_1'"]
+
+
+def test_level_off_size_is_the_same_once_a_backlog_has_passed_through(store, clock):
+    define(
+        store, ["1 day: 1 hour", "1 year: 1 day", "2 years: delete"], {"k": {"type": "text"}, "v": {"type": "float"}}
+    )
+    lp.collect(store, "d", minutes(at("01-01"), at("01-11")).with_columns(k=(pl.col("v") % 3).cast(pl.String)))
+    before = stats(store, "d").level_off_bytes
+    lp.run(store, "d")
+    assert stats(store, "d").level_off_bytes == pytest.approx(before, rel=0.1)
