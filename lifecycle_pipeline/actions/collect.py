@@ -15,7 +15,7 @@ from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.frames import frame_hash
 from lifecycle_pipeline.sources.base import Delivery, FileDelivery
-from lifecycle_pipeline.sources.files import files_at, printable_path
+from lifecycle_pipeline.sources.files import delivery_of, files_at, printable_path
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.home import Store
 
@@ -69,4 +69,4 @@ def delivered(pattern: str | Path) -> list[FileDelivery]:
         raise InputError(f"{pattern} cannot be read: {error.strerror}.", "Check the path.") from None
     if not paths:
         raise InputError(f"There is no file at {printable_path(str(pattern))}.", "Check the path.")
-    return [FileDelivery(printable_path(path), partial(Path(path).open, "rb")) for path in paths]
+    return [delivery_of(path) for path in paths]

@@ -4,19 +4,28 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from lifecycle_pipeline.actions.collect_reports import Report, counted, listed_causes
-from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.periods import DAY
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.cells import shown
 from lifecycle_pipeline.reading.chunk import Reader
-from lifecycle_pipeline.reading.conversion import UNSUPPORTED, Conversion, Typed
+from lifecycle_pipeline.reading.conversion import Conversion
 from lifecycle_pipeline.reading.formats import decoding
+from lifecycle_pipeline.reading.typed import Typed
+from lifecycle_pipeline.reading.vertical import UNSUPPORTED
 from lifecycle_pipeline.store.intake import Entry
 
 _REJECTED_ROWS_PER_FILE = 100_000
+
+
+def instants_in(rows: pl.DataFrame, dataset: Dataset) -> NDArray[np.int64]:
+    counts = rows.get_column(dataset.time.id).cast(pl.Int64).to_numpy()
+    return counts * DAY if dataset.time.type == "date" else counts
 
 
 class Sieve:
@@ -27,6 +36,8 @@ class Sieve:
 
     # Whether the next batch may be read before this one is committed.
     can_wait = True
+    # Rows that it took out to replace stored records.
+    replacing = 0
 
     def sift(self, typed: Typed) -> Typed:
         return typed
@@ -75,8 +86,8 @@ class Batch:
                     rejected.clear()
                 if typed.rows.height:
                     self.rows += typed.rows.height
-                    times = typed.rows.select(instants(self.dataset.time)).to_series()
-                    self._ends += [times.min(), times.max()]  # type: ignore[list-item]
+                    times = instants_in(typed.rows, self.dataset)
+                    self._ends += [int(times.min()), int(times.max())]
                     yield typed.rows
         self._judge()
         for sieve in self.sieves:
@@ -117,12 +128,14 @@ class Batch:
 
     def report(self, batch: int | None) -> Report:
         """Without a batch, it is that of a dry run."""
+        replacing = sum(sieve.replacing for sieve in self.sieves)
         return Report(
             self.source,
             batch,
             self.rows,
             self.causes.total(),
-            skipped=self.skipped,
+            skipped=self.skipped - replacing,
+            replacing=replacing,
             causes=dict(self.causes),
             notes=tuple(self.notes),
             dry_run=batch is None,

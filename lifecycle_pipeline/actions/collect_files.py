@@ -1,7 +1,7 @@
 """Which part of a delivered file is new, and whole."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from io import BufferedReader
@@ -16,11 +16,13 @@ from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.chunk import IncompleteError, Reader
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.content import Content, open_content
-from lifecycle_pipeline.reading.conversion import Typed
 from lifecycle_pipeline.reading.formats import reader_for
 from lifecycle_pipeline.reading.text import Text, whole_rows_end
+from lifecycle_pipeline.reading.typed import Typed
 from lifecycle_pipeline.sources.base import FileDelivery
 from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.intake import find_receipt
+from lifecycle_pipeline.store.positions import Position
 
 CUT_SHORT = "the line went on after its start had been collected as a row"
 
@@ -28,56 +30,61 @@ CUT_SHORT = "the line went on after its start had been collected as a row"
 class OpenFile(Sieve):
     """A file is known by its content, so a log is recognised after it has been renamed or compressed."""
 
-    def __init__(self, store: Store, dataset: Dataset, delivery: FileDelivery, content: Content) -> None:
+    def __init__(
+        self, store: Store, dataset: Dataset, delivery: FileDelivery, content: Content, waiting: dict[str, set[int]]
+    ) -> None:
+        """`waiting` has the sizes of the files that are read and not committed yet, by their heads."""
         self._store = store
         self._dataset = dataset
         self._content = content
-        self._known = 0
-        self._cut_line: int | None = None
-        self._hashes: dict[int, str] = {}
-        self.heads: list[str] = []
-        self.step = delivery.step
-        self.notes: list[str] = []
-        self.content_hash = ""
+        self._waiting = waiting
         self._modified = _modified(content)
-        if content.kind == "text":
-            text = Text(content.file, content.size)
-            if delivery.step_if_unfinished and (end := whole_rows_end(text)) < content.size:
-                if not end:
-                    raise IncompleteError("It has no whole line yet.")
-                content.size, self.step = end, delivery.step_if_unfinished
-                self.notes.append("Its last line has no line end yet, and is left for later.")
-            lines = text.head[: min(content.size, 65536)].rstrip().split(b"\n", 2)
-            # Its first line, and its first two once more follow: it may have been collected at either stage.
-            starts = [lines[:1], lines[:2]] if len(lines) > 2 else [lines[:1]]
-            self.heads = [xxhash.xxh3_64_hexdigest(b"\n".join(start)) for start in starts]
-        self.size = content.size
+        self._constants = declared_constants(delivery.constants, dataset)
+        self._known = 0
+        self._continues: int | None = None
+        self._cut_line: int | None = None
+        self.step = delivery.step
+        self.notes = [] if content.size else ["The file is empty."]
+        if content.kind == "text" and delivery.step_if_unfinished:
+            self._hold_back_unfinished_end(delivery.step_if_unfinished)
+        self._heads = _heads(Text(content.file, content.size)) if content.kind == "text" else []
+        # Two partitions may hold equal bytes.
+        content.salt = repr(sorted(self._constants.items())).encode() if self._constants else b""
+        self.hashes = content.hashes({*self._earlier_sizes(), content.size})
+        self.content_hash = self.hashes[content.size]
 
-    def hash(self, other_sizes: Iterable[int]) -> Collection[str]:
-        """Returns the hashes of the content and of each start of it that may have been delivered before."""
-        query = "SELECT DISTINCT size FROM text_files WHERE head = ? AND size < ?"
-        sizes = {size for head in self.heads for (size,) in self._store.rows(query, head, self.size)}
-        self._hashes = self._content.hashes({*sizes, *(size for size in other_sizes if size < self.size), self.size})
-        self.content_hash = self._hashes[self.size]
-        return self._hashes.values()
+    def _hold_back_unfinished_end(self, step: Position) -> None:
+        if (end := whole_rows_end(Text(self._content.file, self._content.size))) < self._content.size:
+            if not end:
+                raise IncompleteError("It has no whole line yet.")
+            self._content.size, self.step = end, step
+            self.notes.append("Its last row is unfinished or has no line end, and is left until the file has settled.")
+
+    def _earlier_sizes(self) -> Iterator[int]:
+        """At which this file may have been delivered before."""
+        for head in self._heads:
+            stored = self._store.rows("SELECT DISTINCT size FROM text_files WHERE head = ?", head)
+            sizes = (*(size for (size,) in stored), *self._waiting.get(head, ()))
+            yield from (size for size in sizes if 0 < size < self._content.size)
 
     def find_earlier_part(self) -> None:
-        query = "SELECT id FROM batches WHERE dataset = ? AND content_hash = ?"
-        for size, content_hash in reversed(self._hashes.items()):
-            if size < self.size and (batch := self._store.value(query, self._dataset.id, content_hash)):
-                self._resume(size, batch)
+        for size, content_hash in reversed(self.hashes.items()):
+            if size < self._content.size and (receipt := find_receipt(self._store, self._dataset, content_hash)):
+                self._resume(size, receipt.batch)
                 return
 
     def _resume(self, size: int, batch: int) -> None:
         text = Text(self._content.file, self._content.size)
-        self._known = size
+        self._known, self._continues = size, batch
         self.notes.append(f"Its start was collected before, up to batch {batch}.")
         if text.read(size - 1, 1) != b"\n" and text.read(size, 1) not in b"\r\n":
             self._known = replace(text, size=size).last_line_start()
             self._cut_line = text.line_at(self._known)
 
     def reader(self, columns: Columns) -> Reader:
-        return reader_for(self._content, columns, self._known)
+        reader = reader_for(self._content, columns, self._known)
+        reader.constants = self._constants
+        return reader
 
     def sift(self, typed: Typed) -> Typed:
         cut = typed.lines == self._cut_line if self._cut_line else pl.Series([False])
@@ -88,9 +95,28 @@ class OpenFile(Sieve):
         if _modified(self._content) != self._modified and self._content.hashes([size])[size] != self.content_hash:
             raise IncompleteError("It was rewritten while it was read.")
 
+    def wait(self, frames: tuple[pl.DataFrame, ...]) -> None:
+        if self._heads:
+            self._waiting.setdefault(self._heads[-1], set()).add(self._content.size)
+
     def commit(self, batch: int) -> None:
-        if self.heads:
-            self._store.execute("INSERT INTO text_files VALUES (?, ?, ?)", batch, self.heads[-1], self.size)
+        if self._heads:
+            growth = (batch, self._heads[-1], self._content.size, self._continues)
+            self._store.execute("INSERT INTO text_files VALUES (?, ?, ?, ?)", *growth)
+
+
+def _heads(text: Text) -> list[str]:
+    """Hashes of its first line, and of its first two once more follow: it may have been collected at either stage."""
+    lines = text.read(0, 65536).rstrip().split(b"\n", 2)
+    starts = [lines[:1], lines[:2]] if len(lines) > 2 else [lines[:1]]
+    return [xxhash.xxh3_64_hexdigest(b"\n".join(start).rstrip()) for start in starts]
+
+
+def declared_constants(constants: Mapping[str, str | None], dataset: Dataset) -> dict[str, str | None]:
+    if not constants:
+        return {}
+    columns = Columns(dataset.definition.input, dataset.definition)
+    return {name: value for name, value in constants.items() if columns.declares(name)}
 
 
 def _modified(content: Content) -> int | None:

@@ -2,25 +2,25 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from lifecycle_pipeline.actions.collect_batch import Sieve
+from lifecycle_pipeline.actions.collect_batch import Sieve, instants_in
 from lifecycle_pipeline.actions.collect_reports import counted
 from lifecycle_pipeline.actions.recovery import recover
-from lifecycle_pipeline.model.dtypes import instants
+from lifecycle_pipeline.model.calendar import before
+from lifecycle_pipeline.model.dtypes import dtype_of
 from lifecycle_pipeline.model.errors import InputError
-from lifecycle_pipeline.model.instants import EARLIEST
+from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.reading.conversion import Typed
+from lifecycle_pipeline.reading.typed import Typed
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import Segment, live_segments, segment_folder
 from lifecycle_pipeline.store.locks import Lock
-from lifecycle_pipeline.store.row_marks import Mark, batches_marked, lasting_hashes, marked_instants, save_marks
+from lifecycle_pipeline.store.row_marks import Mark, batches_marked, marked_instants, marks_of, save_marks
 from lifecycle_pipeline.store.segments import read_segment
 
 NOT_COMPARABLE = "it may repeat a row of an earlier file, whose rows have aged"
@@ -38,43 +38,43 @@ class ReadAgain(Exception):
         self.aged_batches = aged_batches
 
 
-def row_hashes(rows: pl.DataFrame) -> Hashes:
-    """For this process only. A missing value adds nothing, so absent columns make no difference."""
-    total = np.zeros(rows.height, np.uint64)
-    for values in rows.iter_columns():
-        hashes = values.hash(int(values.name[1:])).to_numpy()
-        hashes = hashes * values.is_not_null().to_numpy() if values.has_nulls() else hashes
-        # Seeds alone do not always tell columns apart, and sums of equal hashes could be swapped between them.
-        total += (hashes ^ (hashes >> np.uint64(29))) * np.uint64(
-            (int(values.name[1:]) * 0x9E3779B97F4A7C16 + 1) % 2**64
-        )
-    return total
+def row_hashes(rows: pl.DataFrame, dataset: Dataset) -> Hashes:
+    """For this process only: Polars' hash may change with its version."""
+    columns = {values.name: values for values in rows.iter_columns()}
+    every = [
+        columns[column.id]
+        if column.id in columns
+        else pl.Series(column.id, [None], dtype_of(column)).new_from_index(0, rows.height)
+        for column in dataset.columns.values()
+    ]
+    return pl.DataFrame(every).hash_rows().to_numpy()
 
 
-class Held(ExitStack):
+class Held:
     """The sorted hashes of collected rows, kept from one file to the next. Beyond a budget they go to disk."""
 
-    def __init__(self, store: Store) -> None:
-        super().__init__()
+    def __init__(self, store: Store, waiting: set[int]) -> None:
         self._store = store
-        self._hashes: dict[tuple[int, int, int], Hashes] = {}
+        self._hashes: dict[tuple[int, ...], Hashes] = {}
         self._in_memory = 0
         # Of the small files that are read and not committed yet.
-        self.waiting: set[int] = set()
+        self.waiting = waiting
 
     def between(self, dataset: Dataset, earliest: int, latest: int) -> Iterator[tuple[Segment, Hashes]]:
         if not live_segments(self._store, dataset, earliest, latest + 1):
             return
         with Lock(self._store, dataset.name, "reading").shared():
             for segment in live_segments(self._store, dataset, earliest, latest + 1):
-                if (key := (segment.id, segment.live_from, segment.live_rows)) not in self._hashes:
+                if (
+                    key := (segment.id, segment.live_from, segment.live_rows, dataset.newest_field)
+                ) not in self._hashes:
                     self._hashes[key] = self._read(dataset, segment)
                 yield segment, self._hashes[key]
 
     def _read(self, dataset: Dataset, segment: Segment) -> Hashes:
         columns = list(dataset.columns.values())
         rows = read_segment(segment_folder(self._store, dataset), segment, dataset.time, columns)
-        hashes = np.sort(row_hashes(rows.plain(columns).collect()))
+        hashes = np.sort(row_hashes(rows.plain(columns).collect(), dataset))
         self._in_memory += len(hashes)
         if self._in_memory <= _HASHES_IN_MEMORY:
             return hashes
@@ -95,8 +95,11 @@ class _Used:
         if not (held[np.minimum(first, len(held) - 1)] == wanted).any():
             return np.zeros(len(wanted), bool)
         used = np.unpackbits(self.bits, count=len(held))
-        before, last = np.concatenate([[0], np.cumsum(used, dtype=np.int32)]), np.searchsorted(held, wanted, "right")
-        at = first + before[last] - before[first] + rank
+        used_before, last = (
+            np.concatenate([[0], np.cumsum(used, dtype=np.int32)]),
+            np.searchsorted(held, wanted, "right"),
+        )
+        at = first + used_before[last] - used_before[first] + rank
         used[at[matched := at < last]] = 1
         self.bits = np.packbits(used)
         return matched
@@ -111,6 +114,7 @@ class Overlap(Sieve):
         self._held = held
         self._policy = "keep" if dataset.definition.keys else dataset.definition.input.overlap
         self._aged_batches = aged_batches
+        self._key_ids = [key.id for key in dataset.layout(None).keys]
         self._found: set[int] = set()
         self._used: dict[int, _Used] = {}
         self._marks: list[Mark] = []
@@ -123,14 +127,23 @@ class Overlap(Sieve):
 
     def _ledger_state(self) -> tuple[int, int]:
         """The last commit, and the time before which rows may have left collected."""
-        query = "SELECT last_commit, (SELECT max(cutoff) FROM rule_runs WHERE dataset = ?1) FROM datasets WHERE id = ?1"
-        commit, cutoff = self._store.rows(query, self._dataset.id)[0]
-        return commit, EARLIEST if cutoff is None else cutoff
+        commit, cutoff, as_of = self._store.rows(
+            "SELECT last_commit, (SELECT max(cutoff) FROM rule_runs WHERE dataset = ?1), "
+            "(SELECT max(as_of) FROM cycles WHERE dataset = ?1) FROM datasets WHERE id = ?1",
+            self._dataset.id,
+        )[0]
+        if not self._dataset.rules:
+            return commit, LATEST if commit else EARLIEST
+        # A cycle that is under way, or was killed, has not recorded its cutoffs.
+        age, zone = self._dataset.rules[0].older_than, self._dataset.definition.timezone
+        return commit, max(
+            EARLIEST if cutoff is None else cutoff, EARLIEST if as_of is None else before(as_of, age, zone)
+        )
 
     def sift(self, typed: Typed) -> Typed:
-        times = typed.rows.select(instants(self._dataset.time)).to_series().to_numpy()
+        times = instants_in(typed.rows, self._dataset)
         marked = [times.argmin(), times.argmax(), *range(0, len(times), len(times) // _MARKS_PER_CHUNK + 1)]
-        self._marks += zip(times[marked].tolist(), lasting_hashes(typed.rows[np.array(marked)]), strict=True)
+        self._marks += marks_of(typed.rows[np.array(marked)], times[marked].tolist(), self._key_ids)
         self._rows += len(times)
         if self._policy == "keep":
             return typed
@@ -148,12 +161,12 @@ class Overlap(Sieve):
     def _still_held(self, rows: pl.DataFrame, times: NDArray[np.int64]) -> NDArray[np.bool_]:
         repeated, hashes, order = np.zeros(rows.height, bool), None, None
         if self._held.waiting:
-            self._hashes.append(hashes := row_hashes(rows))
+            self._hashes.append(hashes := row_hashes(rows, self._dataset))
             if not self._held.waiting.isdisjoint(hashes.tolist()):
                 raise ReadAgain
         for segment, held in self._held.between(self._dataset, int(times.min()), int(times.max())):
             self._compared = True
-            hashes = row_hashes(rows) if hashes is None else hashes
+            hashes = row_hashes(rows, self._dataset) if hashes is None else hashes
             order = np.argsort(hashes, kind="stable") if order is None else order[~repeated[order]]
             wanted = hashes[order]
             used = self._used.setdefault(segment.id, _Used(np.zeros(len(held) // 8 + 1, np.uint8)))
@@ -166,7 +179,7 @@ class Overlap(Sieve):
     def _look_for_marks(self, rows: pl.DataFrame, times: NDArray[np.int64]) -> None:
         marked = np.isin(times, marked_instants(self._store, self._dataset, int(times.min()), int(times.max())))
         if marked.any():
-            marks = zip(times[marked].tolist(), lasting_hashes(rows.filter(marked)), strict=True)
+            marks = marks_of(rows.filter(marked), times[marked].tolist())
             self._found |= batches_marked(self._store, self._dataset, marks)
 
     def _in_aged_batches(self, times: NDArray[np.int64]) -> NDArray[np.bool_]:
@@ -197,10 +210,10 @@ class Overlap(Sieve):
         """Rows that a cycle took meanwhile may have been compared neither as held nor as aged."""
         if (state := self._ledger_state()) == self._state:
             return False
-        return any(instant < state[1] for instant, _ in self._marks) and (self._compared or state[1] != self._state[1])
+        return any(mark.instant < state[1] for mark in self._marks) and (self._compared or state[1] != self._state[1])
 
     def wait(self, frames: tuple[pl.DataFrame, ...]) -> None:
-        for hashes in self._hashes or map(row_hashes, frames):
+        for hashes in self._hashes or (row_hashes(rows, self._dataset) for rows in frames):
             self._held.waiting.update(hashes.tolist())
 
     def commit(self, batch: int) -> None:

@@ -9,7 +9,7 @@ import xxhash
 
 from lifecycle_pipeline.actions.collect_batch import Sieve
 from lifecycle_pipeline.actions.collect_deliveries import accept_all
-from lifecycle_pipeline.actions.collect_files import CUT_SHORT
+from lifecycle_pipeline.actions.collect_files import CUT_SHORT, declared_constants
 from lifecycle_pipeline.actions.collect_overlap import NOT_COMPARABLE
 from lifecycle_pipeline.actions.collect_reports import BatchesRefusedError, Report
 from lifecycle_pipeline.model.errors import RefusedError
@@ -21,6 +21,7 @@ from lifecycle_pipeline.reading.json_lines import JsonLinesReader
 from lifecycle_pipeline.reading.parsers import ParsedReader
 from lifecycle_pipeline.reading.text import NOT_UTF8, Text
 from lifecycle_pipeline.sources.base import Delivery
+from lifecycle_pipeline.sources.partitions import partition_values
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.locks import Lock
@@ -47,6 +48,7 @@ def retrying(store: Store, dataset: Dataset, batch: int | None = None, *, dry_ru
                 continue
             rows = pl.read_parquet((rejected_folder(store, dataset) / name).read_bytes())
         reader = _Again(rows, header, dataset)
+        reader.constants = declared_constants(partition_values(source), dataset)
         delivery = Delivery(
             f"rejected rows of {source}", reader, xxhash.xxh3_128_hexdigest(name.encode()), tolerant=True
         )
@@ -99,7 +101,7 @@ class _Again(Reader):
 
     def chunks(self, columns: Columns, *, whole: bool = False) -> Iterator[Chunk]:
         for chunk in self._reader.chunks(columns):
-            self.delimiter = self._reader.delimiter
+            self.may_group_by_points = self._reader.may_group_by_points
             unreadable = chunk.unreadable.with_columns(self._original(chunk.unreadable["line"]))
             yield replace(chunk, lines=self._original(chunk.lines), unreadable=unreadable)
         yield Chunk(pl.DataFrame(), self._lines.clear(), lambda rows: rows, self._staying)

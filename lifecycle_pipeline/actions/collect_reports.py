@@ -25,6 +25,7 @@ class Report:
     rejected: int = 0
     repeat: bool = False
     skipped: int = 0
+    replacing: int = 0
     causes: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     dry_run: bool = False
@@ -39,6 +40,8 @@ class Report:
         said = [f"{counted(self.rows, 'row')} {was} accepted{f' as batch {self.batch}' if self.batch else ''}."]
         if self.skipped:
             said.append(f"Skipped as collected before: {self.skipped:,}.")
+        if self.replacing:
+            said.append(f"Replacing collected records: {self.replacing:,}.")
         if self.rejected:
             said.append(f"{self.rejected:,} rejected: {listed_causes(self.causes)}.")
         return f"{self.source}: {' '.join((*said, *self.notes))}"

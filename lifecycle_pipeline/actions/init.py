@@ -108,7 +108,9 @@ def _inferred(content: Content, columns: Columns, name: str, given: dict[str, An
     reader = reader_for(content, columns)
     found = survey(reader, columns)
     if not found.rows:
-        raise InputError("It has no rows.", "Give a file with some rows in it.")
+        raise InputError(
+            f"It has no rows that can be read. {found.first_unreadable}".rstrip(), "Give a file with some rows in it."
+        )
     if structure := given.get("structure") or _structure_of(found):
         proposal, head = Proposal(TIME, {}, {}, []), {"structure": structure}
     else:
@@ -224,8 +226,8 @@ def _lines(
             yield _remarked(f"    {key}: {_flow(value)}", _KEY_REMARKS.get(key))
     if not written.get("sources"):
         yield f'    # sources: [{{kind: files, path: "incoming/{name}"}}]  # a folder that Dagster watches'
-    if trial.conversion.read_local_times and "timezone" not in written["input"]:
-        yield "    # The times have no offset, and are read as UTC. If they are local, name their zone in input.timezone."
+    if trial.conversion.local_times.were_seen and "timezone" not in written["input"]:
+        yield "    # The times have no offset, and are read as UTC. If they are local, set input.timezone."
     for section, notes in (("input", _INPUT_REMARKS), ("fields", remarks)):
         if written[section]:
             yield _remarked(f"    {section}:", "text and booleans are keys of the summaries" * (section == "fields"))

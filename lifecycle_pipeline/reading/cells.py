@@ -1,5 +1,6 @@
 """Text as people type it and spreadsheets save it."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -25,6 +26,7 @@ _MISSING_VALUE = (
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "off", "0", "0.0"), False
 )
+_UNTIDY = re.compile(r"^[\s=]|[\s\x00]$|[^\x00-\x7f]", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,19 @@ def _trimmed(cells: pl.Expr) -> pl.Expr:
     return cells.str.strip_chars().str.replace(r'^="(.*)"$', "$1")
 
 
+def composed(text: pl.Series) -> pl.Series:
+    """macOS writes an accent as a character of its own, which would make two keys of one."""
+    if len(text) < 100:
+        is_ascii = "".join(filter(None, text.to_list())).isascii()
+    else:
+        is_ascii = text.str.len_bytes().sum() == text.str.len_chars().sum()
+    return text if is_ascii else text.str.normalize("NFC")
+
+
 def tidy_text(cells: pl.Series, missing: Collection[str]) -> pl.Series:
     # Keys repeat, so a look at the distinct ones mostly shows that there is nothing to do.
-    distinct = cells.unique() if len(cells) > 1000 else cells
-    if not distinct.str.contains(r"^[\s=]|[\s\x00]$|[^\x00-\x7f]").any() and not distinct.is_in(list(missing)).any():
+    distinct = set(cells.to_list() if len(cells) < 1000 else cells.unique().head(1000).to_list()) - {None}
+    if len(distinct) < 999 and distinct.isdisjoint(missing) and not _UNTIDY.search("\n".join(distinct)):
         return cells
     text = _trimmed(pl.first().str.strip_chars_end("\0")).str.normalize("NFC")
     tidy = cells.to_frame("cell").select(text).to_series()
@@ -69,10 +80,7 @@ def tidy_values(cells: pl.Series, missing: Collection[str]) -> pl.Series:
     return without(tidy, tidy.str.to_lowercase().is_in([*_MISSING_VALUE, *map(str.lower, missing)]))
 
 
-def read_booleans(cells: pl.Series, missing: Collection[str]) -> Parsed:
-    if cells.dtype == pl.Boolean:
-        return cells, []
-    text = cells.cast(pl.String)
+def read_booleans(text: pl.Series, missing: Collection[str]) -> Parsed:
     spellings = text.unique().drop_nulls()
     tidy = tidy_values(spellings, missing).str.to_lowercase()
     truths = tidy.replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)

@@ -1,13 +1,15 @@
 """What every format is read into: cells under their own column names, a bounded piece at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 
+import numpy as np
 import polars as pl
 
 from lifecycle_pipeline.model.errors import InputError
-from lifecycle_pipeline.reading.columns import Columns
+from lifecycle_pipeline.reading.columns import Columns, folded
 
 _REJECTED = {"line": pl.Int64, "cause": pl.String, "reason": pl.String, "text": pl.String}
 NONE_REJECTED = pl.DataFrame(schema=_REJECTED)
@@ -23,7 +25,7 @@ def rejects(
 
 
 def numbered(first: int, count: int) -> pl.Series:
-    return pl.int_range(first, first + count, eager=True)
+    return pl.Series("line", np.arange(first, first + count))
 
 
 class IncompleteError(InputError):
@@ -45,14 +47,26 @@ class Chunk:
 class Reader(ABC):
     # Whether cells are text that people type and spreadsheets save, where spaces mean nothing and NA means no value.
     untyped = False
-    # Whether every cell is text, so that 1.234 may be a thousand and more.
+    # Whether any number may have been spelled by a person or a spreadsheet.
     only_text = False
-    delimiter = ""
+    # Whether 1.234 is in doubt even where no number has a decimal comma.
+    may_group_by_points = False
     # Whether all rows are there, in the order in which they were written.
     in_order = True
+    # Columns with one value for all rows, which count where the rows lack them.
+    constants: Mapping[str, str | None] = MappingProxyType({})
     # The line that makes the text of rejected rows readable again.
     header = ""
 
     @abstractmethod
     def chunks(self, columns: Columns, *, whole: bool = False) -> Iterator[Chunk]:
         """May be called again. With `whole`, the lines that were collected before are included."""
+
+    def completed(self, columns: Columns, *, whole: bool = False) -> Iterator[Chunk]:
+        """The chunks with the constants among their cells."""
+        for chunk in self.chunks(columns, whole=whole):
+            present = set(map(folded, chunk.cells.columns)) if self.constants else ()
+            lacking = {
+                name: pl.lit(value, pl.String) for name, value in self.constants.items() if folded(name) not in present
+            }
+            yield replace(chunk, cells=chunk.cells.with_columns(**lacking)) if lacking and chunk.cells.width else chunk

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,6 +10,7 @@ from functools import lru_cache
 import polars as pl
 
 from lifecycle_pipeline.model.dataset import DatasetDefinition
+from lifecycle_pipeline.model.field import NUMBER_TYPES
 from lifecycle_pipeline.model.input import InputOptions
 from lifecycle_pipeline.reading.limits import check_columns
 
@@ -66,8 +68,8 @@ class Columns:
             _as_word(name) for names in (*self.sources.values(), self.sources, vertical) for name in names
         }
         self._skipped = {folded(name) for name in options.skip}
-        # Fields whose numbers a format's own decoder must leave as text.
-        self.irregular: set[str] = set()
+        # The number fields that a format's own decoder may read, with their decimal marks.
+        self.marks: dict[str, str | None] = {}
         self._matches: dict[tuple[str, ...], Match] = {}
 
     def declares(self, name: str) -> bool:
@@ -108,17 +110,25 @@ class Columns:
         used = {name for names in (*fields.values(), pair or ()) for name in names}
         return Match(fields, pair, tuple(name for name in delivered if name not in used and not self.skips(name)))
 
-    def plain_numbers(self, names: Iterable[str]) -> dict[str, pl.DataType]:
+    def plain_numbers(self, names: Iterable[str], mark: str = ".") -> dict[str, pl.DataType]:
         """The columns that a format's own decoder may try to read as numbers, which is faster than through text."""
-        types: dict[str, set[pl.DataType | None]] = {}
-        for field, sources in self.match(names).fields.items() if self.definition else ():
-            assert self.definition
-            dtype = {"integer": pl.Int64(), "float": pl.Float64()}.get(self.definition.fields[field].type)
-            for source in sources:
-                types.setdefault(source, set()).add(
-                    dtype if len(sources) == 1 and field not in self.irregular else None
-                )
-        return {name: dtype for name, (dtype, *others) in types.items() if dtype and not others}
+        fields = self.match(names).fields
+        uses = Counter(source for sources in fields.values() for source in sources)
+        numbers: dict[str, pl.DataType] = {}
+        for field, (source, *others) in fields.items():
+            if self.definition and field in self.marks and not others and uses[source] == 1:
+                kind = self.definition.fields[field].type
+                if kind == "integer" or (kind == "float" and self.marks[field] == mark):
+                    numbers[source] = pl.Int64() if kind == "integer" else pl.Float64()
+        return numbers
+
+    def may_be_numbers(self, names: Iterable[str]) -> set[str]:
+        delivered = tuple(names)
+        fields = self.definition.fields if self.definition else {}
+        others = (
+            sources for field, sources in self.match(delivered).fields.items() if fields[field].type not in NUMBER_TYPES
+        )
+        return set(delivered).difference(*others)
 
 
 def _pair(asked: Sequence[str], delivered: Sequence[str]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import sys
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -16,6 +17,11 @@ from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading.chunk import IncompleteError
 from lifecycle_pipeline.reading.limits import check_unpacked
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 Kind = Literal["text", "parquet", "workbook"]
 _PIECE = 1 << 20
 _KINDS: dict[bytes, Kind] = {b"PAR1": "parquet", b"PK\x03\x04": "workbook", b"\xd0\xcf\x11\xe0": "workbook"}
@@ -28,6 +34,7 @@ class Content:
     size: int
     kind: Kind
     name: str
+    salt: bytes = b""
 
     def pieces(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
         end = self.size if end is None else end
@@ -37,7 +44,7 @@ class Content:
 
     def hashes(self, sizes: Iterable[int]) -> dict[int, str]:
         """Of the first so many bytes, in one pass."""
-        digest, done, hashes = xxhash.xxh3_128(), 0, {}
+        digest, done, hashes = xxhash.xxh3_128(self.salt), 0, {}
         for size in sorted(sizes):
             for piece in self.pieces(done, size):
                 digest.update(piece)
@@ -66,14 +73,13 @@ def open_content(file: IO[bytes], name: str, encoding: str | None, stack: ExitSt
     if content.kind == "text":
         head = next(content.pieces(), b"")
         encoding = encoding or _encoding(content, head)
-        if encoding not in ("utf-8", "utf-8-sig") or (b"\r" in head[:-1] and b"\n" not in head.rstrip()):
-            content, _ = described(spooled(_as_utf8(content.file, encoding)))
+        old_mac = b"\r" in head[:-1] and b"\n" not in head.rstrip()
+        if encoding not in ("utf-8", "utf-8-sig") or old_mac:
+            content, _ = described(spooled(_as_utf8(content.file, encoding, None if old_mac else "")))
     return content
 
 
 def _unpacked(file: IO[bytes], magic: bytes) -> Iterator[bytes]:
-    from backports import zstd
-
     file.seek(0)
     size = 0
     try:
@@ -106,9 +112,9 @@ def _encoding(content: Content, head: bytes) -> str:
     )
 
 
-def _as_utf8(file: IO[bytes], encoding: str) -> Iterator[bytes]:
+def _as_utf8(file: IO[bytes], encoding: str, newline: str | None) -> Iterator[bytes]:
     file.seek(0)
-    text = io.TextIOWrapper(file, encoding)
+    text = io.TextIOWrapper(file, encoding, newline=newline)
     try:
         while piece := text.read(_PIECE):
             yield piece.encode()

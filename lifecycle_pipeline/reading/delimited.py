@@ -27,20 +27,23 @@ class DelimitedReader(Reader):
 
     def locate(self, columns: Columns) -> Header | None:
         if self._header is None and (header := find_header(self.source, columns)):
-            self._header, self.delimiter, self.header = header, header.delimiter, header.text
+            self._header, self.header = header, header.text
+            # Semicolons are what spreadsheets write where the comma is the decimal mark.
+            self.may_group_by_points = header.delimiter == ";"
         return self._header
 
     def chunks(self, columns: Columns, *, whole: bool = False) -> Iterator[Chunk]:
         if not (header := self.locate(columns)):
             return
+        yield Chunk(pl.DataFrame(schema=dict.fromkeys(header.names, pl.String)), numbered(1, 0), lambda rows: rows)
         table, unfinished = _Table(header), None
         for block in self.source.blocks(header.end, header.lines + 1, whole=whole):
             if unfinished:
                 block = Block(unfinished.content + block.content, unfinished.first_line, unfinished.lines + block.lines)
-            chunk, unfinished = table.read(block, columns.plain_numbers(header.names), more=True)
+            chunk, unfinished = table.read(block, columns, more=True)
             yield chunk
         if unfinished:
-            yield table.read(unfinished, {}, more=False)[0]
+            yield table.read(unfinished, columns, more=False)[0]
 
 
 class _Table:
@@ -52,24 +55,29 @@ class _Table:
         self._width = len(header.cells)
         self._texts = dict.fromkeys(header.names, pl.String())
 
-    def read(self, block: Block, numbers: dict[str, pl.DataType], *, more: bool) -> tuple[Chunk, Block | None]:
+    def read(self, block: Block, columns: Columns, *, more: bool) -> tuple[Chunk, Block | None]:
         """Also returns the last lines if they are a row that the next block goes on with."""
         content = block.content
+        # Told of a decimal comma, Polars still reads 1.234 by its point.
+        commas = self._delimiter != "," and "," in columns.marks.values() and b"." not in content
+        numbers = columns.plain_numbers(self._texts, "," if commas else ".")
         padded_quotes = b'"' in content and f'{self._delimiter} "'.encode() in content
         for types in () if padded_quotes else (numbers, {}) if numbers else ({},):
-            if (cells := self._decode(content, types)) is not None:
+            if (cells := self._decode(content, types, commas)) is not None:
                 if not self._is_regular(cells, block):
                     break
                 lines = numbered(block.first_line, block.lines)
                 return Chunk(cells, lines, lambda rows: self._rows_only(split_lines(content)[0].gather(rows))), None
         return self._read_irregular(block, more)
 
-    def _decode(self, content: bytes, numbers: dict[str, pl.DataType]) -> pl.DataFrame | None:
+    def _decode(self, content: bytes, numbers: dict[str, pl.DataType], commas: bool = False) -> pl.DataFrame | None:
+        # Polars would take a start that looks like a byte order mark or like compression for one.
+        guarded = not content[:1].isascii() or content.startswith((b"x", b"(", b"\x1f"))
         try:
             return pl.read_csv(
-                # Polars would take a first line that looks like a byte order mark or compression for one.
-                content if content[:1].isalnum() and content[:1] != b"x" else b"\n" + content,
-                skip_lines=0 if content[:1].isalnum() and content[:1] != b"x" else 1,
+                b"\n" + content if guarded else content,
+                skip_lines=int(guarded),
+                decimal_comma=commas,
                 has_header=False,
                 separator=self._delimiter,
                 schema=self._texts | numbers,

@@ -47,7 +47,7 @@ def _json_reader(text: Text, columns: Columns) -> Reader:
     first, _, rest = opening.partition(b"\n")
     array = re.match(rb"\[\s*([\[\]{]|$)", opening) and not (first.rstrip().endswith(b"]") and rest.startswith(b"{"))
     indented = first.rstrip().endswith((b"{", b"[", b",")) and rest.strip() and not rest.startswith(b"{")
-    if array or indented or (b"[" in first and wrapped_rows(text.head, text.start, columns)):
+    if array or indented or (b"[" in first and wrapped_rows(text, columns)):
         return JsonDocumentReader(text)
     return JsonLinesReader(text)
 

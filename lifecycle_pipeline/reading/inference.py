@@ -26,6 +26,7 @@ _SAMPLE = 2000
 @dataclass
 class Survey:
     rows: int = 0
+    first_unreadable: str = ""
     profiles: dict[str, Profile] = field(default_factory=dict)
 
 
@@ -39,8 +40,10 @@ class Proposal:
 
 def survey(reader: Reader, columns: Columns) -> Survey:
     found = Survey()
-    for chunk in reader.chunks(columns):
+    for chunk in reader.completed(columns):
         found.rows += chunk.cells.height
+        if chunk.unreadable.height and not found.first_unreadable:
+            found.first_unreadable = "line {:,}: {}".format(*chunk.unreadable["line", "reason"].row(0))
         for cells in chunk.cells.iter_columns():
             if not columns.skips(cells.name):
                 profile = found.profiles.setdefault(cells.name, Profile(cells.name))

@@ -1,6 +1,7 @@
 """JSON objects, one to a line. A column is a path of keys, joined by points."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -138,7 +139,18 @@ def _read_varied(objects: pl.Series, columns: Columns) -> pl.DataFrame:
     for level in levels:
         for values in _decode(content, level, {}, lenient=True).iter_columns():
             cells[values.name] = cells[values.name].fill_null(values) if values.name in cells else values
+    if b"\\" in content:
+        cells = {name: _properly_escaped(values, objects, paths[name][0]) for name, values in cells.items()}
     return pl.DataFrame([cells[name] for name in paths] or [pl.Series("column_1", [None] * len(objects))])
+
+
+def _properly_escaped(values: pl.Series, objects: pl.Series, path: Path) -> pl.Series:
+    """Where Polars reads an object or an array as text, it drops the escape of a backslash."""
+    at = (values.str.contains(r"^[\[{]") & objects.str.contains("\\", literal=True)).arg_true()
+    if at.is_empty() or not all(re.fullmatch(r"[^'\\]+", key) for key in path):
+        return values
+    exact = objects.gather(at).str.json_path_match("$" + "".join(f"['{key}']" for key in path))
+    return values.scatter(at, exact.fill_null(values.gather(at)))
 
 
 def _paths(objects: Iterable[Any], columns: Columns, *, every: bool = False) -> dict[str, list[Path]]:

@@ -11,9 +11,12 @@ from lifecycle_pipeline.model.layout import Column
 from lifecycle_pipeline.reading.cells import Fault, Parsed, lost, tidy_values, without
 
 _NOT_A_NUMBER = "is not a number"
+_TOO_LARGE = "is too large for an integer"
 _OTHER_MARK = {".": ",", ",": "."}
 _EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _VOTERS = 2000
+# Ends a real number that stands in a column of text. Its point is a decimal point, whatever the text uses.
+REAL_NUMBER = "e0"
 
 
 def _group_marks(mark: str) -> str:
@@ -39,7 +42,7 @@ def with_marks(cells: pl.Series) -> pl.Series:
 def votes_for_mark(cells: pl.Series) -> Counter[str]:
     """How many of the values can be read with only this decimal mark."""
     marked = with_marks(cells)
-    text = signed(tidy_values(marked.filter(~marked.str.contains(_EITHER_WAY)).head(_VOTERS), ()))
+    text = signed(tidy_values(marked.filter(~marked.str.contains(f"{_EITHER_WAY}|{REAL_NUMBER}$")).head(_VOTERS), ()))
     point, comma = (text.str.contains(_pattern(mark)) for mark in ".,")
     return +Counter({".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())})
 
@@ -56,8 +59,17 @@ def plain_text(tidy: pl.Series, mark: str) -> pl.Series:
     return without(plain, ~text.str.contains(_pattern(mark)))
 
 
-def is_plain(cells: pl.Series) -> bool:
-    return cells.cast(pl.Float64, strict=False).null_count() == cells.null_count()
+def is_plain(cells: pl.Series, mark: str | None) -> bool:
+    text = cells.str.replace(",", ".", literal=True) if mark == "," else cells
+    return text.cast(pl.Float64, strict=False).null_count() == cells.null_count()
+
+
+def without_unit(cells: pl.Series, unit: str) -> pl.Series:
+    """Only the field's own unit may stand beside a number: 12 kB in a column of MB is no 12."""
+    if not unit or not cells.str.contains(unit, literal=True).any():
+        return cells
+    sign = pl.escape_regex(unit)
+    return cells.str.replace(rf"^(\s*[-+(−]?)\s*{sign}\s*(.*[0-9].*)$|^(.*[0-9])\s*{sign}(\)?\s*)$", "$1$2$3$4")
 
 
 def read_numbers(cells: pl.Series, column: Column, mark: Callable[[], str], missing: Collection[str]) -> Parsed:
@@ -73,7 +85,7 @@ def read_numbers(cells: pl.Series, column: Column, mark: Callable[[], str], miss
         return cells.cast(pl.Float64), []
     if column.type == "integer" and cells.dtype.is_integer():
         whole = cells.cast(pl.Int64, strict=False)
-        return whole, lost(cells, whole, "is too large for an integer")
+        return whole, lost(cells, whole, _TOO_LARGE)
     return _exact(cells.cast(pl.String), column)
 
 
@@ -85,6 +97,12 @@ def _from_floats(values: pl.Series, column: Column) -> Parsed:
         values = without(values, ~values.is_finite())
     if column.type == "float":
         return values, faults
+    if column.type == "integer":
+        fractional = values != values.floor()
+        whole = without(values, fractional).cast(pl.Int64, strict=False)
+        return whole, faults + [Fault(fractional, "is not a whole number")] * fractional.any() + lost(
+            values, whole, _TOO_LARGE
+        )
     exact, inexact = _exact(values.cast(pl.String), column)
     return exact, faults + inexact
 
@@ -97,7 +115,7 @@ def _from_text(cells: pl.Series, column: Column, mark: Callable[[], str], missin
         return whole, []
     text, decimal_mark = cells, mark()
     if decimal_mark == ",":
-        text = without(cells, cells.str.contains(".", literal=True)).str.replace(",", ".", literal=True)
+        text = without(cells, cells.str.contains(r"\.[^e]*$")).str.replace(",", ".", literal=True)
     values, faults = text.cast(pl.Float64, strict=False), []
     if values.null_count() > cells.null_count():
         odd = (values.is_null() & cells.is_not_null()).arg_true()
@@ -129,6 +147,6 @@ def _exact(text: pl.Series, column: Column) -> Parsed:
             text = without(text, too_fine)
     if column.type == "integer":
         values = text.cast(pl.Decimal(38, 0), strict=False).cast(pl.Int64, strict=False)
-        return values, faults + lost(text, values, "is too large for an integer")
+        return values, faults + lost(text, values, _TOO_LARGE)
     values = text.cast(pl.Decimal(DECIMAL_DIGITS, scale), strict=False).cast(pl.Decimal(38, scale))
     return values, faults + lost(text, values, f"has more than {DECIMAL_DIGITS - scale} digits before the point")

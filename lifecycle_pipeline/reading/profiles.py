@@ -7,17 +7,20 @@ from typing import Any
 
 import polars as pl
 
-from lifecycle_pipeline.model.field import DEFAULT_SCALE, FieldType
+from lifecycle_pipeline.model.field import DEFAULT_SCALE, NUMBER_TYPES, FieldType
 from lifecycle_pipeline.reading.cells import MISSING_TEXT, tidy_text, tidy_values
 from lifecycle_pipeline.reading.frames import as_text
-from lifecycle_pipeline.reading.numbers import plain_text
+from lifecycle_pipeline.reading.numbers import plain_text, without_unit
 from lifecycle_pipeline.reading.time_patterns import patterns_of
 from lifecycle_pipeline.reading.times import epoch_unit
 
 _MOST_DISTINCT = 20_000
 _MOST_SHAPES = 64
 _CLOCK = r"^(1899-12-3[01] )?[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.,][0-9]+)?)?( ?[AaPp][Mm])?(Z| ?[-+][0-9:]{2,5})?$"
-_CODE_WORDS = "id ids uid gid pid tid sid uuid guid code codes status port zip postcode plz ean sku isbn imei key flag flags flg version no nr phone vlan"
+_CODE_WORDS = (
+    "id ids uid gid pid tid sid uuid guid code codes status port zip postcode plz ean sku isbn imei key flag flags "
+    "flg version no nr phone vlan"
+)
 _TIME_WORDS = "time timestamp ts t date datetime epoch at created updated stamp unixtime when"
 _PROSE_WORDS = "message msg comment comments description note notes text remark remarks reason error details body"
 _CALENDAR_WORDS = "year month day hour minute weekday week quarter"
@@ -37,6 +40,7 @@ class Profile:
     distinct: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))
     # The values among which the distinct ones were counted.
     _counted: int = 0
+    unit: str | None = None
 
     def add(self, cells: pl.Series, missing: tuple[str, ...]) -> None:
         text = tidy_text(as_text(cells), (*MISSING_TEXT, *missing)).drop_nulls().alias("text")
@@ -48,6 +52,9 @@ class Profile:
             self.distinct = pl.concat([self.distinct, text.unique(maintain_order=True)]).unique(maintain_order=True)
             self._counted += len(text)
         values = tidy_values(tally["text"], missing)
+        if self.unit is None:
+            self.unit = _unit_of(values)
+        values = without_unit(values, self.unit)
         point = values if cells.dtype.is_numeric() else plain_text(values, ".")
         number = point.fill_null(plain_text(values, ",")) if point.has_nulls() else point
         is_number = number.is_not_null() | values.str.contains(r"(?i)^[-+]?inf(inity)?$")
@@ -121,7 +128,17 @@ class Profile:
         if kind == "integer" and self.name.lower() in _CALENDAR_WORDS.split():
             return {"type": kind, "operations": []}, "part of a date: kept in collected, left out of the children"
         scale = max((dtype.scale for dtype in self.dtypes if isinstance(dtype, pl.Decimal)), default=DEFAULT_SCALE)
-        return {"type": kind} | ({"scale": min(18, scale)} if kind == "decimal" else {}), ""
+        unit = {"unit": self.unit} if self.unit and kind in NUMBER_TYPES else {}
+        return {"type": kind} | ({"scale": min(18, scale)} if kind == "decimal" else {}) | unit, ""
+
+
+def _unit_of(values: pl.Series) -> str:
+    """The sign or short word that stands beside every number, as in $5, 5% and 5 kWh."""
+    beside = r"^[-(]?([$€£¥₹]) ?-?[0-9][0-9., ]*\)?$|^-?[0-9][0-9., ]*?(?: ?([%$€£¥₹]|°[CF])| ([A-Za-z/]{1,5}))$"
+    if not (first := values.drop_nulls().head(1)).str.contains(beside).any():
+        return ""
+    unit = first.str.replace(beside, "$1$2$3").item()
+    return str(unit) if values.str.contains(unit, literal=True).all() else ""
 
 
 def _time_kinds(values: pl.Series) -> dict[str, pl.Series]:

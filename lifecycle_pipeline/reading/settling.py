@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -14,15 +14,17 @@ from lifecycle_pipeline.reading.time_patterns import as_strptime
 from lifecycle_pipeline.reading.times import votes_for_order
 
 UNSETTLED = "unsettled"
+_CLEAR_LEAD = 100
 
 
 class AmbiguousError(InputError):
     """`choices` are the settings that would settle it, as KEY=VALUE."""
 
-    def __init__(self, problem: str, example: str, choices: list[str]) -> None:
+    def __init__(self, problem: str, example: str, choices: list[str], rows: pl.Series | None = None) -> None:
         spelled = (f"{key}: {value!r}" for key, _, value in (choice.partition("=") for choice in choices))
         super().__init__(f"{problem}\n  {example}", f"In the dataset's definition, set {' or '.join(spelled)}.")
         self.choices = choices
+        self.rows = rows
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,13 @@ class Cells:
 
     of: Mapping[str, pl.Series]
     lines: pl.Series
+    metrics: pl.Series | None = None
+
+    def replacing(self, field: str, cells: pl.Series) -> "Cells":
+        return replace(self, of={**self.of, field: cells})
+
+    def ambiguous(self, field: str, rows: pl.Series, problem: str, choices: list[str]) -> AmbiguousError:
+        return AmbiguousError(problem, self.first(field, rows), choices, rows.fill_null(False))
 
     def first(self, field: str, rows: pl.Series) -> str:
         at = rows.arg_true()[0]
@@ -66,8 +75,11 @@ class DecimalMarks:
         if self._stated:
             return self._stated == "."
         marks = self.found
-        # Semicolons are what spreadsheets write where the comma is the decimal mark.
-        return "," not in marks and ("." in marks or self._reader.delimiter != ";")
+        return "," not in marks and ("." in marks or not self._reader.may_group_by_points)
+
+    def usual(self, field: str) -> str | None:
+        """The mark that a decoder may read the field with, if that needs no look at the values."""
+        return self._stated or self._own(field) or ("." if self.points_are_safe else None)
 
     def mark(self, field: str, cells: Cells) -> str:
         mark = self._find(field, cells)
@@ -107,9 +119,10 @@ class DecimalMarks:
             self._surveyed = True
         if len(self.found) == 1:
             return self.found.pop()
-        raise AmbiguousError(
+        raise cells.ambiguous(
+            field,
+            with_commas if with_commas.any() else doubtful,
             f"The numbers in {field} are ambiguous: their mark may start the decimals or group the thousands.",
-            cells.first(field, with_commas if with_commas.any() else doubtful),
             ["input.decimal=.", "input.decimal=,"],
         )
 
@@ -141,17 +154,17 @@ class DateOrders:
         order = _winner(+Counter({order: values.count() for order, values in readings.items()}))
         # A stray date of the other order must not decide for a whole file, so few votes call for all of them.
         counts = sorted(values.count() for values in readings.values())
-        if not order or counts[-1] - counts[-2] < 100:
+        if not order or counts[-1] - counts[-2] < _CLEAR_LEAD:
             order = self._by_survey(field)
         if order in patterns:
             self.settled[field] = order
             self.patterns[field] = as_strptime(patterns[order])
             return order
         differs = pl.DataFrame(readings).select(pl.any_horizontal(pl.all().ne_missing(pl.first()))).to_series()
-        example = cells.first(field, differs if len(differs) == len(cells.lines) else cells.of[field].is_not_null())
-        raise AmbiguousError(
+        raise cells.ambiguous(
+            field,
+            differs if len(differs) == len(cells.lines) else cells.of[field].str.contains(r"(^|\s)\d\d?[-/]\d\d?[-/]"),
             f"The dates in {field} are ambiguous: the day or the month may come first.",
-            example,
             [f"fields.{field}.format={as_strptime(pattern)}" for pattern in patterns.values()],
         )
 
@@ -161,4 +174,7 @@ class DateOrders:
             for name in self._fields:
                 if name in cells.of and cells.of[name].dtype == pl.String:
                     votes[name] += votes_for_order(cells.of[name])
+            best, second, *_ = *sorted(votes[field].values(), reverse=True), 0, 0
+            if best - second >= _CLEAR_LEAD:
+                break
         return _winner(votes[field]) or _winner(sum(votes.values(), Counter()))

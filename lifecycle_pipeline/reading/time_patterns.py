@@ -13,7 +13,7 @@ _CLOCK = (
 _ZONE = r"(?P<gap> ?)(?P<zone>Z|(?P<named>UTC|GMT)?(?P<offset>[-+]\d\d(?::?\d\d)?)?)(?P<suffix> UTC| GMT)?"
 _WEEKDAY = r"(?P<weekday>(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*(?P<after>,? ))?"
 _ORDERS = (
-    re.compile(rf"{_WEEKDAY}(?P<date>.+?)(?P<join>T|,? +|_|:| at | - )(?:{_CLOCK}){_ZONE}", re.ASCII),
+    re.compile(rf"{_WEEKDAY}(?P<date>.+?)(?P<join>T|,? +|_|:|-(?=\d\d\.\d\d\.)| at | - )(?:{_CLOCK}){_ZONE}", re.ASCII),
     re.compile(rf"{_WEEKDAY}(?P<date>\d{{8}})(?P<join>)(?:{_CLOCK}){_ZONE}", re.ASCII),
     re.compile(rf"{_WEEKDAY}(?:{_CLOCK}){_ZONE}(?P<join>,? +)(?P<date>.+)", re.ASCII),
     re.compile(rf"{_WEEKDAY}(?P<date>[A-Za-z]{{3}} +\d\d?)(?P<join> )(?:{_CLOCK}){_ZONE} (?P<year>\d{{4}})", re.ASCII),

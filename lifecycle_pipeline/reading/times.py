@@ -16,7 +16,7 @@ from lifecycle_pipeline.reading.time_patterns import ONE_WAY, has_offset, patter
 _MOST_SHAPES = 64
 # Counts since 1970 name their unit by their size, between the years 1989 and 2096.
 _LEAST_SECONDS, _MOST_SECONDS = 6e8, 4e9
-_NOT_A_TIME = "is not a time that can be read without a 'format' on the field"
+_NOT_A_TIME = "is not a known form of time; the field's 'format' takes a pattern, epoch_s or spreadsheet_days"
 
 # Says which order of day and month holds, given the patterns that fit and the readings of each.
 ChooseOrder = Callable[[dict[str, str], dict[str, pl.Series]], str]
@@ -29,6 +29,11 @@ class Readings:
     values: pl.Series
     local: pl.Series | bool
     faults: list[Fault] = field(default_factory=list)
+
+    def only_local(self) -> pl.Series:
+        if isinstance(self.local, bool):
+            return self.values if self.local else self.values.clear(len(self.values))
+        return without(self.values, ~self.local)
 
 
 def read_times(cells: pl.Series, pattern: str | None, choose: ChooseOrder, missing: Collection[str]) -> Readings:
@@ -54,7 +59,7 @@ def _in_range(values: pl.Series) -> pl.Series:
 
 
 def _from_typed(cells: pl.Series) -> Readings:
-    count, dtype = cells.to_physical().cast(pl.Int64), cells.dtype
+    count, dtype = cells.cast(pl.Int64), cells.dtype
     unit = dtype.time_unit if isinstance(dtype, pl.Datetime) else "day"
     if size := {"ms": 1000, "day": DAY}.get(unit):
         count = count.clip(EARLIEST // size - 1, LATEST // size + 1) * size
@@ -105,7 +110,7 @@ def _from_days(text: pl.Series) -> pl.Series:
 def _parse(text: pl.Series, pattern: str) -> pl.Series:
     # Rows mostly come in runs that share a time. Where they do not, remembering what was parsed only costs.
     repeats = len(text) > 1000 and text.head(1000).n_unique() < 250
-    return text.str.to_datetime(pattern, time_unit="us", strict=False, cache=repeats).to_physical()
+    return text.str.to_datetime(pattern, time_unit="us", strict=False, cache=repeats).cast(pl.Int64)
 
 
 def _by_pattern(cells: pl.Series, written: str, missing: Collection[str]) -> Readings:
@@ -126,11 +131,11 @@ def _by_pattern(cells: pl.Series, written: str, missing: Collection[str]) -> Rea
 
 def _by_shape(cells: pl.Series, choose: ChooseOrder, missing: Collection[str]) -> Readings:
     """Mostly the first value's pattern reads all. What it leaves is read one shape after another."""
-    present = cells.drop_nulls()
+    present = cells.drop_nulls() if cells.has_nulls() else cells
     if len(present) and not missing and (usual := _by_example(cells, present[0], choose)):
-        values, local = usual.values, pl.repeat(usual.local is True, len(cells), eager=True)
-        if values.null_count() == cells.null_count():
+        if usual.values.null_count() == cells.null_count():
             return usual
+        values, local = usual.values, pl.repeat(usual.local is True, len(cells), eager=True)
     else:
         values, local = (
             pl.repeat(None, len(cells), dtype=pl.Int64, eager=True),
@@ -172,8 +177,10 @@ def _worth_trying(patterns: dict[str, str], choose: ChooseOrder) -> list[tuple[s
 def votes_for_order(cells: pl.Series) -> Counter[str]:
     """How many of the values each order of day and month can read."""
     votes: Counter[str] = Counter()
-    text = tidy_values(cells.cast(pl.String).unique(), ())
+    tally = cells.alias("text").value_counts()
+    text = tidy_values(tally["text"], ())
     for rows in _same_shape(text):
         for order, pattern in patterns_of(text[rows[0]]).items():
-            votes[order] += _parse(text.gather(rows), pattern).count() if order != ONE_WAY else 0
+            readable = _parse(text.gather(rows), pattern).is_not_null()
+            votes[order] += int(tally["count"].gather(rows).filter(readable).sum()) if order != ONE_WAY else 0
     return +votes

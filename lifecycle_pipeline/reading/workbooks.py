@@ -19,6 +19,7 @@ from lifecycle_pipeline.reading.content import Content
 from lifecycle_pipeline.reading.frames import chunk_of
 from lifecycle_pipeline.reading.header import MOST_LINES_ABOVE, has_time_cell, header_row, unnamed_header_row
 from lifecycle_pipeline.reading.limits import WORKBOOK_BYTES, WORKBOOK_CELLS, check_unpacked
+from lifecycle_pipeline.reading.numbers import REAL_NUMBER
 from lifecycle_pipeline.reading.settling import AmbiguousError
 
 _CELLS_PER_CHUNK = 500_000
@@ -35,7 +36,7 @@ class _Table:
 @dataclass
 class WorkbookReader(Reader):
     content: Content
-    untyped = True
+    untyped = only_text = may_group_by_points = True
 
     def chunks(self, columns: Columns, *, whole: bool = False) -> Iterator[Chunk]:
         try:
@@ -49,8 +50,14 @@ class WorkbookReader(Reader):
         if table is None:
             return
         rows, line = itertools.islice(_rows(table.sheet), table.first_row, None), table.first_row + 1
+        numbers = columns.may_be_numbers(table.names)
         while part := list(itertools.islice(rows, _CELLS_PER_CHUNK // len(table.names))):
-            cells = pl.DataFrame(list(map(_column, table.names, zip(*part, strict=True))))
+            cells = pl.DataFrame(
+                [
+                    _column(name, cells, name in numbers)
+                    for name, cells in zip(table.names, zip(*part, strict=True), strict=True)
+                ]
+            )
             filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
             yield chunk_of(cells.filter(filled), numbered(line, len(part)).filter(filled))
             line += len(part)
@@ -76,14 +83,16 @@ def _rows(sheet: CalamineSheet) -> Iterator[Sequence[Any]]:
     return iter(sheet.iter_rows(preserve_errors=True)) if sheet.start else iter(())
 
 
-def _find_table(book: CalamineWorkbook, CellError, columns: Columns) -> _Table | None:
+def _find_table(book: CalamineWorkbook, columns: Columns) -> _Table | None:
     sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
     names = [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
     if wanted := columns.options.sheet:
         names = [each.name for each in sheets if folded(each.name) == folded(wanted)]
         if not names:
             raise InputError(f"There is no sheet '{wanted}'. {suggest(wanted, book.sheet_names)}", "Set input.sheet.")
-    found = [each for name in names if (each := _table_in(book.get_sheet_by_name(name), columns))]
+    found = [
+        each for name in names if (each := _table_in(book.get_sheet_by_name(name, load_merged_cells=False), columns))
+    ]
     tables = [table for table, has_times in found if has_times]
     if len(tables) > 1:
         choices = [f"input.sheet={table.sheet.name}" for table in tables]
@@ -112,7 +121,7 @@ def _text(cell: object) -> str:
     return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
 
-def _column(name: str, cells: Sequence[Any]) -> pl.Series:
+def _column(name: str, cells: Sequence[Any], of_numbers: bool) -> pl.Series:
     """Typed if all its cells are of one kind, else text."""
     values = [None if cell == "" else cell for cell in cells]
     kinds = set(map(type, values)) - {type(None)}
@@ -121,6 +130,9 @@ def _column(name: str, cells: Sequence[Any]) -> pl.Series:
     if kinds in ({bool}, {date}, {datetime}):
         return pl.Series(name, values)
     text = pl.Series(name, [None if value is None else _text(value) for value in values], pl.String)
+    if of_numbers and float in kinds:
+        is_real = pl.Series([isinstance(value, float) for value in values]) & text.str.contains(r"\.[0-9]*$")
+        return (text + REAL_NUMBER).zip_with(is_real.fill_null(False), text)
     if kinds == {date, datetime}:
         return pl.Series(name, [None if value is None else datetime.fromisoformat(value) for value in text])
     return text

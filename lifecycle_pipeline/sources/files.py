@@ -6,18 +6,20 @@ import re
 import stat
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 import pydantic
 from pydantic import JsonValue
 
 from lifecycle_pipeline.sources.base import Delivery, FileDelivery, Source, Step
+from lifecycle_pipeline.sources.partitions import partition_values
 from lifecycle_pipeline.store.positions import Position
 
 # Hidden files, the markers of Spark and Hadoop, editors' copies, and what is still being transferred.
-_NO_DATA = re.compile(r"^[._]|^~\$|(~|\.(tmp|temp|part|partial|filepart|crdownload|download|swp|_COPYING_))$", re.I)
+NO_DATA = re.compile(r"^[._]|^~\$|(~|\.(tmp|temp|part|partial|filepart|crdownload|download|swp|_COPYING_))$", re.I)
 _UNFINISHED = "unfinished"
 
 
@@ -27,7 +29,7 @@ def files_at(pattern: str) -> dict[str, os.stat_result]:
     literal = os.path.lexists(pattern)
     for match in [pattern] if literal else glob.iglob(pattern, recursive=True):  # noqa: PTH207
         for path in _below(match) if os.path.isdir(match) else [match]:  # noqa: PTH112
-            if path == pattern or not _NO_DATA.search(path.rpartition(os.sep)[2]):
+            if path == pattern or not NO_DATA.search(path.rpartition(os.sep)[2]):
                 try:
                     found[path] = os.stat(path)  # noqa: PTH116
                 except FileNotFoundError:  # rotated away since it was listed
@@ -40,7 +42,7 @@ def _below(folder: str) -> Iterator[str]:
     for parent, folders, names in os.walk(folder):
         # A store inside the folder must not be collected into itself.
         is_store = "catalog.sqlite" in names
-        folders[:] = [] if is_store else [name for name in folders if not _NO_DATA.search(name)]
+        folders[:] = [] if is_store else [name for name in folders if not NO_DATA.search(name)]
         yield from () if is_store else (f"{parent.rstrip(os.sep)}{os.sep}{name}" for name in names)
 
 
@@ -49,7 +51,14 @@ def printable_path(path: str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
+def delivery_of(path: str) -> FileDelivery:
+    name = printable_path(path)
+    return FileDelivery(name, partial(Path(path).open, "rb"), constants=partition_values(name))
+
+
 class FilesSource(Source):
+    unit: ClassVar[str] = "file"
+
     path: Annotated[str, pydantic.Field(min_length=1)]
     # A last line without a line end is taken once its file has not changed for this long.
     settle_seconds: Annotated[float, pydantic.Field(ge=0)] = 60
@@ -62,18 +71,16 @@ class FilesSource(Source):
     def identity(self) -> str:
         return f"files {self.path}"
 
-    def has_news(self, position: Position) -> bool:
-        return any(self._is_new(info, position.get(printable_path(path))) for path, info in self._files().items())
+    def backlog(self, position: Position) -> int:
+        return sum(self._is_new(info, position.get(printable_path(path))) for path, info in self._files().items())
 
     def deliveries(self, position: Position) -> Iterator[Delivery | FileDelivery | Step]:
         files = {printable_path(path): (path, info) for path, info in self._files().items()}
         for name, (path, info) in files.items():
             if self._is_new(info, position.get(name)):
                 unfinished: Position = {name: [*_version(info), _UNFINISHED]}
-                opener = partial(Path(path).open, "rb")
-                yield FileDelivery(
-                    name, opener, {name: _version(info)}, None if self._has_settled(info) else unfinished
-                )
+                waiting = None if self._has_settled(info) else unfinished
+                yield replace(delivery_of(path), step={name: _version(info)}, step_if_unfinished=waiting)
         if gone := position.keys() - files.keys():
             yield Step(dict.fromkeys(gone))
 

@@ -1,6 +1,6 @@
 """Accepting a batch: its files are synced first, then one catalog transaction makes all of it count."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
@@ -87,6 +87,11 @@ class Intake:
         self.unlisted.append(path)
         write_synced(path, buffer.getbuffer())
         return {path.name: rows.height}
+
+    def take_over(self, other: "Intake", names: Collection[str]) -> None:
+        """These of the other's files now last or go with this one."""
+        self.unlisted += [path for path in other.unlisted if path.name in names]
+        other.unlisted = [path for path in other.unlisted if path.name not in names]
 
     def sync(self) -> None:
         """`accept` does this too. Called before a transaction, it keeps that short."""

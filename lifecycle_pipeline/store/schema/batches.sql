@@ -41,10 +41,12 @@ CREATE TABLE positions (
 CREATE INDEX positions_by_batch ON positions (batch);
 
 -- A batch's content hash is that of the first `size` bytes of a text file. `head` is a hash of its first lines.
+-- If the file had grown, `continues` is the batch that took its start.
 CREATE TABLE text_files (
     batch INTEGER PRIMARY KEY REFERENCES batches ON DELETE CASCADE,
     head TEXT NOT NULL,
-    size INTEGER NOT NULL
+    size INTEGER NOT NULL,
+    continues INTEGER
 );
 CREATE INDEX text_files_by_head ON text_files (head, size);
 
@@ -53,6 +55,7 @@ CREATE TABLE row_marks (
     batch INTEGER NOT NULL REFERENCES batches ON DELETE CASCADE,
     instant INTEGER NOT NULL,
     hash INTEGER NOT NULL,
+    keys TEXT NOT NULL,
     dataset INTEGER NOT NULL,
     PRIMARY KEY (batch, instant, hash)
 ) WITHOUT ROWID;

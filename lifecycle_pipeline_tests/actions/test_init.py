@@ -1,0 +1,127 @@
+import csv
+import json
+import math
+
+import pyarrow.parquet
+import pytest
+from ruamel.yaml import YAML
+
+import lifecycle_pipeline as lp
+from lifecycle_pipeline.actions.init import init, parse_settings
+from lifecycle_pipeline.model.errors import LifecycleError
+from lifecycle_pipeline.reading import inference
+from lifecycle_pipeline_tests.support import REAL_DATA, at, needs_real_data, select
+
+
+@pytest.fixture
+def start(store, tmp_path):
+    """Takes a file through init, apply and collect, and returns the dataset as init wrote it."""
+
+    def start(content, *settings):
+        path = tmp_path / "export" if isinstance(content, str) else content
+        if isinstance(content, str):
+            path.write_text(content)
+        (definition := tmp_path / "d.yaml").write_text(init(path, "d", parse_settings(list(settings))))
+        lp.apply(store, definition)
+        lp.collect(store, "d", path)
+        return YAML(typ="safe").load(definition)["datasets"]["d"]
+
+    return start
+
+
+def test_codes_are_keys_free_text_is_left_out_and_a_late_fraction_counts(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(inference, "_ROWS_IN_FULL", 0)
+    monkeypatch.setattr(inference, "_SAMPLE", 200)
+    rows = [
+        f"{n},2024-01-01 10:{n % 60:02},{200 + n % 2},0{n % 3}1,{n},disk {n} is nearly full,$5,{n % 2 == 0}"
+        for n in range(500)
+    ]
+    fields = start(
+        "\n".join([",when,status_code,zip,load,note,cost,up", *rows, "500,2024-01-02,200,001,0.5,,$6,true"])
+    )["fields"]
+    summary = {name: (field["type"], field.get("operations")) for name, field in fields.items()}
+    assert summary == {
+        "when": ("datetime", None),
+        "status_code": ("text", ["GROUPBY"]),
+        "zip": ("text", ["GROUPBY"]),
+        "load": ("float", ["AVG", "MIN", "MAX", "SUM"]),
+        "note": ("text", []),
+        "cost": ("integer", ["AVG", "MIN", "MAX", "SUM"]),
+        "up": ("boolean", None),
+    }
+    assert "free text: kept in collected, left out of the children" in (tmp_path / "d.yaml").read_text()
+
+
+def test_what_the_file_settles_is_written_down_for_later_files(start):
+    written = start("Report\n\nDay;Clock;kWh\n13/01/2024;10:00;1,5\n", "timezone=Europe/Paris")
+    assert written["input"] == {"timezone": "Europe/Paris", "decimal": ","}
+    assert written["fields"]["time"] == {"type": "datetime", "from": ["Day", "Clock"], "format": "%d/%m/%Y %H:%M"}
+
+
+@pytest.mark.parametrize(
+    ("content", "asked", "setting"),
+    [
+        ("t,v\n01/02/2024,1234\n", "--set 'fields.t.format=%m/%d/%Y'", "fields.t.format=%m/%d/%Y"),
+        ('t,v\n2024-01-02,"1,234"\n', "--set 'input.decimal=.'", "input.decimal=."),
+        ("2024-01-02,1234\n", "--set 'input.columns=", "input.columns=[t, v]"),
+        ("t,v\n45293,1234\n", "--set time_field=", "fields.t.format=spreadsheet_days"),
+    ],
+)
+def test_where_it_cannot_decide_it_names_the_setting_that_would(start, store, content, asked, setting):
+    with pytest.raises(LifecycleError, match=asked):
+        start(content)
+    start(content, setting)
+    assert select(store, "SELECT t::DATE::TEXT, v FROM collected") == [("2024-01-02", 1234)]
+
+
+def test_any_column_name_gives_a_definition_that_applies(start, store):
+    names = ["a: b # c", "*", "x", "x_MAX", "X", "_rows", "null", "007", "^a.*$", 'it\'s "so"', "bell\a", "é" * 200]
+    start(json.dumps([{"t": "2024-01-01T00:00:00Z"} | dict.fromkeys(names, 1.5)]))
+    assert select(store, "FROM collected") == [(at("01-01"), *[1.5] * len(names))]
+
+
+def test_a_capacity_planning_export_gets_its_structure(start):
+    header = "TS;DURATION;SYSNM;OBJNM;SUBOBJNM;VALUE;DS_SYSNM\n"
+    assert start(header + "2024-01-01 10:00:00;300;shop;TOTAL_EVENTS;GLOBAL;7;shop\n")["structure"] == "WKLDAT"
+
+
+def cells(name, column, delimiter=","):
+    with (REAL_DATA / name).open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.reader(file, delimiter=delimiter))
+    return (
+        [row[column] for row in rows] if isinstance(column, int) else [row[rows[0].index(column)] for row in rows[1:]]
+    )
+
+
+@needs_real_data
+@pytest.mark.parametrize(
+    ("name", "column", "delimiter", "settings"),
+    [
+        ("nycflights13_weather.csv", "wind_gust", ",", []),
+        ("nab_ec2_network_in_5abac7.csv", "value", ",", []),
+        ("grafana_probes_semicolon.csv", "Value", ";", []),
+        ("fluvius_smartmeter_15min.csv", "Volume", ";", ["timezone=Europe/Brussels", "input.repeated_hour=in_order"]),
+        ("jmeter_results.csv", "elapsed", ",", []),
+        ("ibm_smf84_jes2.csv", "R84SAMPL", ",", []),
+        ("sadf_cpu_month_noheader.csv", "idle", ";", ["input.columns=host,seconds,t,user,nice,system,wait,steal,idle"]),
+        ("parquet_alltypes_tiny_pages.parquet", "float_col", None, []),
+        ("mongod_rs1_first1629.jsonl", "id", None, []),
+    ],
+)
+def test_real_exports_age_with_the_totals_of_an_independent_reading(
+    start, store, clock, name, column, delimiter, settings
+):
+    clock.now = at("2030-01-01")
+    start(path := REAL_DATA / name, *settings)
+    lp.activate(store, "d", yes=True)
+    last, total = f"rule_{len(lp.run(store, 'd'))}", f'"{column}_SUM"'
+    if delimiter:
+        texts = cells(name, -1 if column == "idle" else column, delimiter)
+        values = [0 if text in ("", "NA", "null") else float(text.replace(",", ".")) for text in texts]
+    elif name.endswith("jsonl"):
+        values, total = [json.loads(line)["id"] for line in path.read_text().splitlines()], "id::BIGINT * _rows"
+    else:
+        values = pyarrow.parquet.read_table(path)[column].to_pylist()
+    assert select(store, f"SELECT sum(_rows), sum({total}) FROM {last}") == [
+        (len(values), pytest.approx(math.fsum(values), rel=1e-9))
+    ]

@@ -1,0 +1,98 @@
+import gzip
+
+import pytest
+
+from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.reading import text
+from lifecycle_pipeline.reading.content import zstd
+from lifecycle_pipeline_tests.reading.support import read
+from lifecycle_pipeline_tests.support import at
+
+FIELDS = {"site name": "text", "v": "float"}
+CLEAN = "t,site name,v\n2024-01-13 10:00:00,Café Zürich,1234.5\n2024-01-14 11:30:00,007,\n"
+ROWS = [(at("01-13 10:00"), "Café Zürich", 1234.5), (at("01-14 11:30"), "007", None)]
+
+SAVED = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "bom": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no final line end": CLEAN.rstrip(),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "separate accents": CLEAN.replace("é", "e\u0301"),
+    "title": "Sites, by hour\nExported,2024-02-01\n\n" + CLEAN,
+    "comments": "# one\n# two, three\n" + CLEAN + "# end\n",
+    "commented header": "# " + CLEAN,
+    "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "empty rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
+    "header again": CLEAN + "t,site name,v\n",
+    "header spelled otherwise": CLEAN.replace("t,site name,v", " T , Site_Name ,V"),
+    "spaces": CLEAN.replace(",", " , "),
+    "empty last column": CLEAN.replace("\n", ",\n"),
+    "other order": "v,t,site name\n1234.5,2024-01-13T10:00Z,Café Zürich\nNA,2024-01-14T12:30+01:00,007\n",
+    "spaces before quotes": 't, "site name", v\n2024-01-13 10:00, "Café Zürich", "1,234.5"\n2024-01-14 11:30, "007", ""\n',
+    "german": 't;site name;v\n13.01.2024 10:00;Café Zürich;1.234,5\n14.01.2024 11:30;="007";#N/A\n',
+    "american": 't,site name,v\n1/13/24 10:00 AM,Café Zürich,"1,234.50"\n1/14/24 11:30 AM,007,null\n',
+    "gzip": gzip.compress(CLEAN.encode()),
+    "zstd": zstd.compress(CLEAN.encode("utf-16")),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_however_it_was_saved_the_rows_are_the_same(way):
+    found = read(SAVED[way], FIELDS)
+    assert (found.rows, found.rejected) == (ROWS, [])
+
+
+def test_another_code_page_is_read_once_it_is_named():
+    content = "t,v\n2024-01-01,東京の観測所\n".encode("shift_jis")
+    assert read(content, {"v": "text"}, encoding="shift_jis").rows[0][1] == "東京の観測所"
+
+
+def test_a_bad_line_costs_only_itself_and_keeps_its_number():
+    content = (
+        b'title\nt,k,v\n2024-01-01,"two\nlines",1\n2024-01-02,short\n2024-01-03,long,3,3\n2024-01-04,5" disk,4\n'
+        b'2024-01-05,"open,5\n2024-01-06,caf\xc3\xa9,6\n2024-01-07,\xff,7\n2024-01-08,"a ""b"", c",8\n'
+    )
+    found = read(content, {"k": "text", "v": "integer"})
+    assert [row[1:] for row in found.rows] == [("two\nlines", 1), ('5" disk', 4), ("café", 6), ('a "b", c', 8)]
+    assert [line for line, _ in found.rejected] == [5, 6, 8, 10]
+
+
+def test_rows_with_line_breaks_survive_any_cut_between_blocks(monkeypatch):
+    content = "t,k,v\n" + "".join(f'2024-01-01,"a\n{n},\nb",{n}\n' for n in range(20))
+    for size in range(20, 50, 3):
+        monkeypatch.setattr(text, "BLOCK_BYTES", size)
+        monkeypatch.setattr(text, "_FIRST_BLOCK_BYTES", size)
+        found = read(content, {"k": "text", "v": "integer"})
+        assert ([row[1:] for row in found.rows], found.rejected) == ([(f"a\n{n},\nb", n) for n in range(20)], [])
+
+
+def test_a_file_without_a_header_takes_its_names_from_the_definition():
+    found = read("a;2024-01-01;1,5\nb;2024-01-02;2,5\n", columns=["k", "t", "v"], skip="k")
+    assert found.rows == [(at("01-01"), 1.5), (at("01-02"), 2.5)]
+    with pytest.raises(InputError, match="no column 't'"):
+        read("a;2024-01-01;1,5\n")
+    with pytest.raises(InputError, match="has 2 names, and the rows have 3"):
+        read("a;2024-01-01;1\nb;2024-01-01;1\n", columns=["t", "v"])
+
+
+def test_an_unknown_column_is_named_and_a_second_of_one_name_is_unknown():
+    with pytest.raises(InputError, match=r"'tmep'\. Did you mean 'temp'"):
+        read("t,tmep\n2024-01-01,1\n", {"temp": "float"})
+    with pytest.raises(InputError, match="'v_3'"):
+        read("t,v,v\n2024-01-01,1,2\n")
+    assert read("t,v,x\n2024-01-01,1,2\n", unknown_fields="ignore").rows == [(at("01-01"), 1)]
+
+
+def test_an_allowed_value_is_never_taken_for_missing():
+    found = read(
+        "t,k\n2024-01-01,NA\n2024-01-01,XX\n2024-01-01,null\n", {"k": {"type": "text", "allowed": ["NA", "ZA"]}}
+    )
+    assert [row[1] for row in found.rows] == ["NA", None]
+    assert found.rejected == [(3, "k: 'XX' is not one of the allowed values")]
