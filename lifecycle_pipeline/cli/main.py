@@ -2,7 +2,7 @@
 
 import os
 import pkgutil
-import sqlite3
+import re
 import sys
 from importlib import import_module
 
@@ -24,6 +24,12 @@ def build_app() -> typer.Typer:
     return app
 
 
+def is_about_the_disk(error: Exception) -> bool:
+    """The system, SQLite and DuckDB each have their own type of error for it, and say so only in words."""
+    causes = "space left|quota|read-?only|permission denied|disk|unable to open database|input/output"
+    return bool(re.search(causes, str(error), re.IGNORECASE))
+
+
 def main() -> None:
     try:
         build_app()(prog_name="lifecycle")
@@ -33,7 +39,7 @@ def main() -> None:
     except Exception as error:
         if os.environ.get("LIFECYCLE_DEBUG"):
             raise
-        outside = isinstance(error, OSError | sqlite3.OperationalError | MemoryError)
+        outside = is_about_the_disk(error)
         advice = "Check the disk, its free space and its permissions." if outside else "LIFECYCLE_DEBUG=1 shows where."
         say(f"Error: {type(error).__name__}: {error}")
         say(f"Each step is stored whole or not at all, so no row is lost. {advice}")
