@@ -76,7 +76,8 @@ def _steady(numbers: NDArray[np.int64], salt: int) -> Floats:
     """Between 0 and 1, and always the same for the same number."""
     mixed = (numbers.astype(np.uint64) + np.uint64(salt)) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)
-    return (mixed >> np.uint64(11)) / 2.0**53
+    shares: Floats = (mixed >> np.uint64(11)) / 2.0**53
+    return shares
 
 
 def _load(instant: NDArray[np.int64]) -> Floats:

@@ -1,0 +1,130 @@
+"""Rows sent by POST, or over a WebSocket."""
+
+import asyncio
+import copy
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Request, Response, WebSocket, WebSocketDisconnect
+from fastapi.responses import JSONResponse
+from starlette.requests import HTTPConnection
+
+from lifecycle_pipeline.actions.collect_reports import listed_causes
+from lifecycle_pipeline.actions.stream import PausedError, Post
+from lifecycle_pipeline.api.access import acting
+from lifecycle_pipeline.api.problems import explained
+from lifecycle_pipeline.api.stream_queue import POST_BYTES, POST_OVERHEAD, StreamQueue
+from lifecycle_pipeline.model.errors import InputError, NotFoundError
+from lifecycle_pipeline.model.roles import Role
+from lifecycle_pipeline.sources.stream import stream_of
+from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store.home import Store
+
+_UNANSWERED_MESSAGES = 1000
+_BODY = {"required": True, "content": {"application/json": {"schema": {"type": ["object", "array"]}}}}
+_KEY = {"name": "Idempotency-Key", "in": "header", "schema": {"type": "string"}}
+
+router = APIRouter(tags=["Stream"])
+
+
+@router.post("/stream/{dataset}", openapi_extra={"requestBody": _BODY, "parameters": [_KEY]})
+async def post_rows(request: Request, dataset: str) -> Response:
+    """Takes one JSON record, an array or lines, and answers once they are on disk. A WebSocket works here too.
+
+    The same body counts once, unless it comes with another `Idempotency-Key`.
+    """
+    store, queue = await _sender(request, dataset), _queue(request)
+    _check_size(int(request.headers.get("content-length", 0)))
+    with ExitStack() as room:
+        room.enter_context(queue.room_for(POST_OVERHEAD))
+        body = bytearray()
+        async for piece in request.stream():
+            _check_size(len(body) + len(piece))
+            room.enter_context(queue.room_for(len(piece)))
+            body += piece
+        post = Post(bytes(body), request.headers.get("idempotency-key", ""))
+        status, answer = await _accept(queue, store, dataset, post)
+    return JSONResponse(answer, status)
+
+
+@router.websocket("/stream/{dataset}")
+async def socket_rows(socket: WebSocket, dataset: str) -> None:
+    """Each message is a post. Answers come in order, and a sender need not wait for them."""
+    store, queue = await _sender(socket, dataset), _queue(socket)
+    load_dataset(store, dataset)
+    await socket.accept()
+    answers: asyncio.Queue[asyncio.Task[dict[str, Any]]] = asyncio.Queue(_UNANSWERED_MESSAGES)
+
+    async def answer_in_order() -> None:
+        while True:
+            answer = await (await answers.get())
+            # After a hang-up it goes on taking answers, so that the receiving loop never waits for room.
+            with suppress(WebSocketDisconnect, RuntimeError):
+                await socket.send_json(answer)
+
+    answering = asyncio.create_task(answer_in_order())
+    try:
+        while (message := await socket.receive())["type"] == "websocket.receive":
+            body = message.get("bytes") or (message.get("text") or "").encode()
+            await answers.put(asyncio.create_task(_answer_message(queue, store, dataset, body)))
+    finally:
+        answering.cancel()
+
+
+async def _answer_message(queue: StreamQueue, store: Store, dataset: str, body: bytes) -> dict[str, Any]:
+    try:
+        _check_size(len(body))
+        with queue.room_for(POST_OVERHEAD + len(body)):
+            status, answer = await _accept(queue, store, dataset, Post(body))
+    except Exception as error:
+        status, cause, advice = explained(error)
+        answer = {"error": cause, "advice": advice}
+    return {"status": status, **answer}
+
+
+async def _accept(queue: StreamQueue, store: Store, dataset: str, post: Post) -> tuple[int, dict[str, Any]]:
+    if not post.body.strip():
+        raise InputError("The post is empty.", "Send one JSON record, an array of them, or lines.")
+    try:
+        report = await queue.submit(store, dataset, post)
+    except PausedError as paused:
+        raise HTTPException(503, f"{paused.problem} {paused.advice}", {"Retry-After": "60"}) from None
+    if report.refusal:
+        raise report.refusal
+    answer: dict[str, Any] = {
+        "batch": report.batch,
+        "accepted": report.rows,
+        "replacing": report.replacing,
+        "skipped": report.skipped,
+        "rejected": report.rejected,
+        "repeat": report.repeat,
+    }
+    if not report.rejected:
+        return 200, answer
+    if report.rows or report.replacing or report.skipped:
+        return 200, answer | {"causes": report.causes}
+    return 422, answer | {"error": f"No row was accepted: {listed_causes(report.causes)}.", "advice": "See 'rejected'."}
+
+
+def _check_size(size: int) -> None:
+    if size > POST_BYTES:
+        raise HTTPException(413, f"The post is larger than the limit of {POST_BYTES:,} bytes. Split it up.")
+
+
+def _queue(connection: HTTPConnection) -> StreamQueue:
+    state = connection.app.state
+    if not hasattr(state, "stream_queue"):
+        state.stream_queue = StreamQueue()
+    queue: StreamQueue = state.stream_queue
+    return queue
+
+
+async def _sender(connection: HTTPConnection, dataset: str) -> Store:
+    # Any web page could post to an open stream, so a browser, which names its origin, always has to log in.
+    if not {"authorization", "token", "origin"} & {*connection.headers}:
+        store: Store = copy.copy(connection.app.state.store)
+        store.who = "anonymous (HTTP)"
+        with suppress(NotFoundError):
+            if not stream_of(load_dataset(store, dataset).definition).authentication:
+                return store
+    return await acting(connection, Role.writer)

@@ -1,0 +1,48 @@
+from datetime import timedelta
+
+import polars as pl
+
+import lifecycle_pipeline as lp
+from lifecycle_pipeline.actions.tidy import is_untidy, tidy
+from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store.ledger import live_segments, segment_folder
+from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.segments import read_segment
+from lifecycle_pipeline_tests.support import add, assert_law, at, define
+
+
+def trickle(store, count):
+    """Gives each value with its batch."""
+    frames = (pl.DataFrame({"t": [at("2025-05-31") - timedelta(seconds=v % 7)], "v": [v + 0.5]}) for v in range(count))
+    return [(frame["v"].item(), lp.collect(store, "d", frame)[0].batch) for frame in frames]
+
+
+def stored(store):
+    dataset = load_dataset(store, "d")
+    value, folder = dataset.columns["v"], segment_folder(store, dataset)
+    parts = [read_segment(folder, each, dataset.time, [value]) for each in live_segments(store, dataset)]
+    return sorted(row for part in parts for row in part.frame.select(part.values(value), "_batch").collect().rows())
+
+
+def files(store):
+    return len(list(segment_folder(store, load_dataset(store, "d")).iterdir()))
+
+
+def test_collecting_merges_tiny_batches_and_each_row_keeps_its_own(store):
+    define(store, rules=())
+    assert trickle(store, 35) == stored(store)
+    assert files(store) == 5
+
+
+def test_clean_up_merges_what_a_busy_dataset_left_and_spares_cut_segments(store):
+    define(store)
+    add(store, [("01-01", 100), ("2025-05-31", 200)])
+    lp.run(store, "d")
+    with Lock(store, "d", "work").exclusive("a load"):
+        sent = trickle(store, 20)
+    assert files(store) == 21
+    assert is_untidy(store, load_dataset(store, "d"))
+    tidy(store, "d")
+    assert files(store) == 2
+    assert stored(store) == [*sent, (200, 1)]
+    assert_law(store)

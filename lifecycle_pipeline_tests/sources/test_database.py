@@ -1,0 +1,192 @@
+import itertools
+import sqlite3
+from contextlib import closing
+from decimal import Decimal
+
+import pytest
+
+import lifecycle_pipeline as lp
+from lifecycle_pipeline.actions.source_control import source_status
+from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.sources import database_pages
+from lifecycle_pipeline_tests.sources import servers
+from lifecycle_pipeline_tests.support import assert_law, at, define, select
+
+FIELDS = {"host": {"type": "text"}, "v": {"type": "integer", "operations": ["SUM"]}}
+
+
+class SQLite(servers.Database):
+    def __init__(self, path):
+        super().__init__("sqlite", 0, lambda: closing(sqlite3.connect(path)))
+        self.path = path
+
+    def url(self, password=None):
+        return f"sqlite://{self.path}"
+
+
+@pytest.fixture(scope="module")
+def postgresql():
+    with servers.postgresql() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def mariadb():
+    with servers.mariadb() as server:
+        yield server
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    return SQLite(tmp_path / "plant.db")
+
+
+SERVERS = [pytest.param(name, marks=pytest.mark.server) for name in ("postgresql", "mariadb")]
+
+
+@pytest.fixture(params=["sqlite", *SERVERS])
+def database(request, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", servers.PASSWORD)
+    found = request.getfixturevalue(request.param)
+    time = "datetime" if found.scheme == "mysql" else "timestamp"
+    found.run("DROP TABLE IF EXISTS readings", f"CREATE TABLE readings (id bigint, t {time}, host varchar(20), v int)")
+    return found
+
+
+def insert(*rows):
+    """Each is (id, minute, host, v)."""
+    spelled = (f"({i}, '2024-01-01 00:{m:02}:00', {f'{h!r}' if h else 'NULL'}, {v})" for i, m, h, v in rows)
+    return f"INSERT INTO readings VALUES {', '.join(spelled)}"
+
+
+def read_from(store, database, fields=FIELDS, **source):
+    source = {"kind": "database", "url": database.url("${DB_PASSWORD}"), "cursor": "id"} | source
+    define(store, fields=fields, sources=[source if "query" in source else {"table": "readings"} | source])
+
+
+def taken(store):
+    return sum(report.rows for report in lp.collect(store, "d"))
+
+
+def values(store):
+    return [v for (v,) in select(store, "SELECT v FROM collected ORDER BY v")]
+
+
+def test_rows_that_tie_or_commit_late_are_taken_once(store, database):
+    read_from(store, database, query="SELECT t, host, v FROM readings -- all\n;", cursor="T")
+    assert taken(store) == 0
+    database.run(insert((1, 5, "a", 1), (2, 9, "a", 2), (3, 9, "a", 2)))
+    assert taken(store) == 3
+    database.run(insert((4, 9, "a", 2), (5, 9, None, 3), (6, 1, "b", 4)))
+    assert source_status(store, check=True)[0].lag == "3 rows"
+    assert (taken(store), taken(store)) == (3, 0)
+    database.run("UPDATE readings SET v = 100 WHERE id = 1", "DELETE FROM readings WHERE id = 6")
+    assert taken(store) == 0
+    assert values(store) == [1, 2, 2, 2, 3, 4]
+    assert source_status(store, check=True)[0].state == "current"
+    assert_law(store)
+
+
+def test_pages_and_partitions_lose_nothing_when_interrupted(store, database, monkeypatch):
+    monkeypatch.setattr(database_pages, "CELLS_PER_PAGE", 80)
+    big = 2**60
+    database.run(insert(*((big + n // 7, 0, f"h{n % 5}" if n % 4 else None, n) for n in range(100))))
+    read_from(store, database, partition_key="host", partitions=3, late_rows=10)
+    read_page, pages = database_pages.Pages._page, itertools.count()
+    with monkeypatch.context() as broken, pytest.raises(InputError, match="ZeroDivision"):
+        broken.setattr(database_pages.Pages, "_page", lambda *given: 1 / (2 - next(pages)) and read_page(*given))
+        taken(store)
+    assert 0 < len(values(store)) < 100
+    taken(store)
+    assert values(store) == list(range(100))
+    # Nine collected rows have a later cursor than the first of these, and far more than the second.
+    database.run(insert((big + 12, 0, "late", 100), (big, 0, "too late", 101)))
+    assert taken(store) == 1
+    assert values(store) == list(range(101))
+
+
+def test_keys_tell_a_new_row_from_one_that_was_deleted(store, database):
+    read_from(store, database, cursor="t", keys=["id"])
+    database.run(insert((1, 0, "a", 1), (2, 0, "a", 2)))
+    taken(store)
+    database.run("DELETE FROM readings WHERE id = 1", "UPDATE readings SET v = 9", insert((3, 0, "a", 3)))
+    taken(store)
+    assert values(store) == [1, 2, 3]
+
+
+def test_a_refused_page_is_read_again_once_the_definition_is_mended(store, sqlite):
+    sqlite.run(
+        "CREATE TABLE readings (id, t, host, v, extra)", "INSERT INTO readings VALUES (1, '2024-01-01', 'a', 1, 2)"
+    )
+    read_from(store, sqlite)
+    with pytest.raises(InputError, match="extra"):
+        taken(store)
+    assert source_status(store)[0].state == "failing"
+    read_from(store, sqlite, FIELDS | {"extra": {"type": "integer"}})
+    assert taken(store) == 1
+
+
+def test_an_edited_query_does_not_deliver_its_rows_again(store, sqlite):
+    sqlite.run("CREATE TABLE readings (id, t, host, v)", insert((1, 0, "a", 1)))
+    read_from(store, sqlite)
+    taken(store)
+    former = source_status(store)[0].source
+    sqlite.run(insert((2, 0, "a", 2)))
+    read_from(store, sqlite, query="SELECT * FROM readings")
+    with pytest.raises(InputError, match="under another address"):
+        taken(store)
+    read_from(store, sqlite, query="SELECT * FROM readings", name=former)
+    assert taken(store) == 1
+
+
+def test_sqlite_columns_may_mix_types(store, sqlite):
+    rows = "(1, '2024-01-01T00:00:00Z', NULL, 9007199254740993), (2, '2024-01-01 01:00:00', 7, 2.0)"
+    sqlite.run("CREATE TABLE readings (id, t datetime, host, v)", f"INSERT INTO readings VALUES {rows}")
+    read_from(store, sqlite)
+    taken(store)
+    assert select(store, "SELECT host, v FROM collected ORDER BY t") == [(None, 9007199254740993), ("7", 2)]
+
+
+@pytest.mark.parametrize("database", SERVERS, indirect=True)
+def test_an_open_transaction_is_taken_when_it_commits(store, database):
+    read_from(store, database)
+    with database.connect() as slow:
+        slow.cursor().execute(insert((1, 0, "a", 1)))
+        database.run(insert((2, 0, "a", 2)))
+        assert taken(store) == 1
+        slow.commit()
+    assert taken(store) == 1
+    assert values(store) == [1, 2]
+
+
+@pytest.mark.parametrize("database", SERVERS, indirect=True)
+def test_values_arrive_exactly(store, database):
+    zoned, real = ("timestamp(6)", "float") if database.scheme == "mysql" else ("timestamptz", "real")
+    database.run(
+        "DROP TABLE readings",
+        f"CREATE TABLE readings (t {zoned}, price decimal(27, 15), r {real}, ok boolean, day date, note text)",
+        # Both servers are set to Japan's time.
+        "INSERT INTO readings VALUES ('2024-01-01 09:00:00.000001', 123456789012.123456789012345, 0.1, true, "
+        "'2024-02-29', 'é''s')",
+    )
+    types = {"r": "float", "ok": "boolean", "day": "date", "note": "text"}
+    fields = {"price": {"type": "decimal", "scale": 15}} | {name: {"type": kind} for name, kind in types.items()}
+    read_from(store, database, fields, cursor="t")
+    assert (taken(store), taken(store)) == (1, 0)
+    price = Decimal("123456789012.123456789012345")
+    assert select(store, "FROM collected") == [
+        (at("01-01 00:00:00.000001"), price, 0.1, True, at("02-29").date(), "é's")
+    ]
+
+
+@pytest.mark.parametrize("database", SERVERS, indirect=True)
+def test_a_refusal_names_its_cause_and_no_secret(store, database, monkeypatch):
+    read_from(store, database, query="DELETE FROM readings")
+    with pytest.raises(InputError, match="syntax"):
+        taken(store)
+    monkeypatch.setenv("DB_PASSWORD", "wrong/secret")
+    with pytest.raises(InputError, match=r"authentication failed|Access denied"):
+        taken(store)
+    stored = b"".join(path.read_bytes() for path in store.home.glob("catalog.sqlite*"))
+    assert b"secret" not in stored.replace(b"secret is", b"")
+    assert b"s3c" not in stored

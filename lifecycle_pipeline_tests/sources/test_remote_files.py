@@ -1,0 +1,107 @@
+import io
+import logging
+import os
+from datetime import UTC, datetime
+
+import polars as pl
+import pytest
+
+import lifecycle_pipeline as lp
+from lifecycle_pipeline.actions.publish import publish
+from lifecycle_pipeline.actions.source_control import source_status
+from lifecycle_pipeline.model.errors import InputError, RefusedError
+from lifecycle_pipeline_tests.sources import servers
+from lifecycle_pipeline_tests.sources.webhdfs import webhdfs
+from lifecycle_pipeline_tests.support import add, define, select
+
+pytestmark = pytest.mark.server
+FIELDS = {"host": {"type": "text"}, "v": {"type": "integer", "operations": ["SUM"]}}
+
+
+@pytest.fixture(scope="module")
+def endpoint():
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    with servers.s3() as url:
+        yield url
+
+
+@pytest.fixture
+def s3(endpoint, monkeypatch):
+    import boto3
+
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    settings = {"ENDPOINT_URL": endpoint, "ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy-secret"}
+    settings |= {"EC2_METADATA_DISABLED": "true", "DEFAULT_REGION": "us-east-1"}
+    settings |= {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    return boto3.Session().resource("s3", endpoint_url=endpoint)
+
+
+def held(store):
+    return select(store, "SELECT host, v FROM collected ORDER BY ALL")
+
+
+def test_partitioned_folders_on_s3_are_collected_once(store, s3, endpoint):
+    bucket = s3.create_bucket(Bucket="partitioned")
+    for key in ("host=a/day=1/0.csv", "host=b%2F1/day=1/0.csv", "_temporary/0/1.csv", "host=a/_SUCCESS"):
+        bucket.put_object(Key=f"in/{key}", Body=b"t,v\n2024-01-01,1")
+    options = {"endpoint_url": endpoint, "key": "dummy", "secret": "${AWS_SECRET_ACCESS_KEY}"}
+    define(store, fields=FIELDS, sources=[{"kind": "files", "path": "s3://partitioned/in/", "options": options}])
+    lp.collect(store, "d")
+    assert lp.collect(store, "d") == []
+    pl.DataFrame({"t": ["2024-01-02"], "v": [2]}).write_parquet(content := io.BytesIO())
+    bucket.put_object(Key="in/host=a/day=2/0.parquet", Body=content.getvalue())
+    assert source_status(store, check=True)[0].lag == "1 file"
+    lp.collect(store, "d")
+    assert held(store) == [("a", 1), ("a", 2), ("b/1", 1)]
+    assert "dummy-secret" not in lp.export(store)
+
+
+def test_a_listing_of_several_pages_is_read_to_its_end(store, s3):
+    from moto.core import DEFAULT_ACCOUNT_ID
+    from moto.s3.models import s3_backends
+
+    s3.create_bucket(Bucket="crowded").put_object(Key="in/z.csv", Body=b"t,host,v\n2024-01-01,a,1\n")
+    for number in range(1001):
+        s3_backends[DEFAULT_ACCOUNT_ID]["aws"].put_object("crowded", f"in/{number}.txt", b"other")
+    define(store, fields=FIELDS, sources=[{"kind": "files", "path": "s3://crowded/in/*.csv"}])
+    lp.collect(store, "d")
+    assert held(store) == [("a", 1)]
+
+
+def test_an_absent_bucket_or_server_fails_the_source(store, s3):
+    closed = {"endpoint_url": f"http://127.0.0.1:{servers.free_port()}"}
+    for options, cause in (({}, "does not exist"), (closed, "Could not connect")):
+        define(store, sources=[{"kind": "files", "path": "s3://absent/in/*.csv", "options": options}])
+        with pytest.raises(InputError, match=cause):
+            lp.collect(store, "d")
+
+
+def test_publishing_to_s3(store, s3):
+    bucket = s3.create_bucket(Bucket="published")
+    define(store, publish="s3://published/d")
+    add(store, [("01-01", 1), ("02-01", 2)])
+    lp.run(store, "d")
+    add(store, [("02-01", 4)])
+    assert publish(store, "d").written == ("d-2024-02.parquet",)
+    files = [pl.read_parquet(each.get()["Body"].read()) for each in bucket.objects.all()]
+    assert [file["v_SUM"].to_list() for file in files] == [[1], [6]]
+    with pytest.raises(RefusedError, match="does not exist"):
+        publish(store, "d", "s3://absent/d")
+
+
+def test_webhdfs_files_that_grow_and_publishing(store, clock, tmp_path):
+    clock.now = datetime.now(UTC)
+    (log := tmp_path / "hdfs" / "in" / "host=a" / "log.csv").parent.mkdir(parents=True)
+    with webhdfs(tmp_path / "hdfs") as address:
+        define(store, fields=FIELDS, sources=[{"kind": "files", "path": f"hdfs://{address}/in"}])
+        for text, total in (("t,v\n2024-01-01,1\n2024-01-02,2", 1), ("t,v\n2024-01-01,1\n2024-01-02,20\n", 21)):
+            log.write_text(text)
+            lp.collect(store, "d")
+            publish(store, "d", f"webhdfs://{address}/out")
+            [file] = (tmp_path / "hdfs" / "out").iterdir()
+            assert pl.read_parquet(file)["v"].sum() == total
+    assert held(store) == [("a", 1), ("a", 20)]
+    assert source_status(store, check=True)[0].state == "failing"
