@@ -8,6 +8,7 @@ from lifecycle_pipeline.actions.confirmation import confirm
 from lifecycle_pipeline.actions.loading import Order, load
 from lifecycle_pipeline.actions.recomputable import recomputable_since
 from lifecycle_pipeline.actions.summarising import Summariser
+from lifecycle_pipeline.actions.tables import conform_now
 from lifecycle_pipeline.actions.view_filter import view_filter
 from lifecycle_pipeline.actions.view_runs import starting, taking_turn, view_named
 from lifecycle_pipeline.model.errors import LifecycleError, NotFoundError, RefusedError
@@ -49,6 +50,7 @@ def rebuild_view(
     request = LoadRequest(all_rows=True, parameters=parameters or {})
     lines = [f"Rebuild the load view '{view}' from all tiers:"]
     for dataset in _datasets(store, view, request):
+        conform_now(store, dataset.name)
         key_filter = view_filter(dataset, view, request.parameters)
         for scope, table in dataset.histories[view].items():
             since = recomputable_since(store, dataset, table, key_filter)

@@ -18,6 +18,7 @@ from lifecycle_pipeline.actions.view_filter import view_filter
 from lifecycle_pipeline.actions.view_runs import Running
 from lifecycle_pipeline.model.areas import Area, within, without
 from lifecycle_pipeline.model.calendar import Calendar, before
+from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import Table
@@ -82,8 +83,15 @@ def load(run: Running, name: str, order: Order) -> Loaded:
                 # Only a new field can arrive meanwhile. Its values must not be left out.
                 continue
             run.log(str(outcome))
-            tidy_locked(store, dataset)
+            _tidy(run, dataset)
             return outcome
+
+
+def _tidy(run: Running, dataset: Dataset) -> None:
+    try:
+        tidy_locked(run.store, dataset)
+    except LifecycleError as error:
+        run.log(f"'{dataset.name}' is loaded, but could not be cleaned up: {error.problem}", "WARNING")
 
 
 @dataclass

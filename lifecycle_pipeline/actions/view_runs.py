@@ -100,16 +100,18 @@ def stop_view(store: Store, view: str, *, wait: bool = True) -> list[LoadRun]:
     view_named(store, view)
     stopped = [run.run for run in runs_under_way(store) if run.view == view]
     for run in stopped:
-        with store.transaction():
-            if run_numbered(store, run).state == "STARTING":
-                end_run(store, run, "STOPPED", f"Stopped by {store.who} before it began")
-            elif store.value(
-                "UPDATE load_runs SET state = 'STOPPING' WHERE run = ? AND ended IS NULL RETURNING 1", run
-            ):
-                log_run(store, run, f"{store.who} asked it to stop.")
+        ask_to_stop(store, run)
     while wait and any(run.run in stopped for run in runs_under_way(store)):
         time.sleep(_POLL_SECONDS)
     return [run_numbered(store, run) for run in stopped]
+
+
+def ask_to_stop(store: Store, run: int) -> None:
+    with store.transaction():
+        if run_numbered(store, run).state == "STARTING":
+            end_run(store, run, "STOPPED", f"Stopped by {store.who} before it began")
+        elif store.value("UPDATE load_runs SET state = 'STOPPING' WHERE run = ? AND ended IS NULL RETURNING 1", run):
+            log_run(store, run, f"{store.who} asked it to stop.")
 
 
 @contextmanager

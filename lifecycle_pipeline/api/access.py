@@ -44,7 +44,7 @@ async def _user(connection: HTTPConnection) -> User:
     if scheme.lower() != "basic":
         raise unauthorised(f"Send a 'token' header from {LOGIN_PATH}, or use basic authentication.")
     try:
-        name, _, password = base64.b64decode(encoded).decode().partition(":")
+        name, _, password = base64.b64decode(encoded.strip(), validate=True).decode().partition(":")
         origin = urlsplit(headers.get("origin", "")).netloc
     except ValueError:
         raise unauthorised("Basic authentication is 'name:password' in UTF-8 and Base64.") from None

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from lifecycle_pipeline.actions.load_views import carry_out, reserved
+from lifecycle_pipeline.actions.view_runs import ask_to_stop
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.load_request import LoadRequest
 from lifecycle_pipeline.store.home import Store
@@ -22,6 +23,7 @@ _LAUNCH = """mutation ($run: ExecutionParams!) {
 _STATUS = "query ($id: ID!) { runOrError(runId: $id) { ... on Run { status } } }"
 _ENDED = ("SUCCESS", "FAILURE", "CANCELED", None)
 _ANSWER_SECONDS = 60
+_STOP_SECONDS = 10
 # A Dagster run that has not begun by then is stuck in its queue, or has no daemon.
 _PATIENCE_SECONDS = 180
 
@@ -30,8 +32,25 @@ def start_load(store: Store, view: str, request: LoadRequest) -> LoadRun:
     """Refused while any view runs."""
     reservation = ExitStack()
     run = run_numbered(store, reservation.enter_context(reserved(store, view, request, alone=True)))
-    threading.Thread(target=_see_through, args=(store, run, request, reservation), daemon=True).start()
+    _Watcher(store, run, request, reservation).start()
     return run
+
+
+def stop_loads() -> None:
+    """Before the server ends, so that a load of its own ends in good order."""
+    for thread in threading.enumerate():
+        if isinstance(thread, _Watcher):
+            thread.stop()
+
+
+class _Watcher(threading.Thread):
+    def __init__(self, store: Store, run: LoadRun, request: LoadRequest, reservation: ExitStack) -> None:
+        super().__init__(target=_see_through, args=(store, run, request, reservation), daemon=True)
+        self._store, self._run = store, run.run
+
+    def stop(self) -> None:
+        ask_to_stop(self._store, self._run)
+        self.join(_STOP_SECONDS)
 
 
 def _see_through(store: Store, run: LoadRun, request: LoadRequest, reservation: ExitStack) -> None:

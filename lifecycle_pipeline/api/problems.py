@@ -30,14 +30,14 @@ def answer_failures(app: FastAPI) -> None:
 
 
 async def _answer(connection: HTTPConnection, error: Exception) -> JSONResponse:
-    status, *texts = _explained(error)
+    status, *texts = explained(error)
     # A request can hold half of a surrogate pair, which has no UTF-8.
     cause, advice = (text.encode(errors="replace").decode() for text in texts)
     headers = error.headers if isinstance(error, HTTPException) else None
     return JSONResponse({"error": cause, "advice": advice}, status, headers)
 
 
-def _explained(error: Exception) -> tuple[int, str, str]:
+def explained(error: Exception) -> tuple[int, str, str]:
     if isinstance(error, LifecycleError):
         status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 409)
         return status, error.problem, f"{error.changed} {error.advice}".strip()
@@ -51,3 +51,6 @@ def _explained(error: Exception) -> tuple[int, str, str]:
     if isinstance(error, OSError | sqlite3.OperationalError):
         return 503, f"The store cannot be used: {error}.", "Check its disk, free space and permissions."
     return 500, f"The server failed with {type(error).__name__}.", "Its log says where."
+
+
+_explained = explained

@@ -1,11 +1,13 @@
 """Each load view as a job over its history tables, which are assets downstream of collected, and its schedule."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import dagster as dg
 
+from lifecycle_pipeline.actions.view_runs import view_named
 from lifecycle_pipeline.actions.view_schedules import describe_schedules
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.inventory import Holding
@@ -16,12 +18,13 @@ from lifecycle_pipeline.model.schedules import cron_rule, sentence
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.markdown import escaped, table
 from lifecycle_pipeline.orchestration.runs import TASK_TAG, run_store
+from lifecycle_pipeline.orchestration.sensing import running_sensor, sparing_others
 from lifecycle_pipeline.orchestration.tiers import Metadata, tier_key
 from lifecycle_pipeline.orchestration.workers import summariser_for
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import inventory
-from lifecycle_pipeline.store.load_runs import RESERVED_RUN_TAG, LoadRun
+from lifecycle_pipeline.store.load_runs import DONE, RESERVED_RUN_TAG, LoadRun, runs_where
 
 _RANGE = {
     "all_rows": dg.Field(bool, False, description="Every row that the view lacks."),
@@ -33,7 +36,32 @@ _RANGE = {
 
 
 def build(blueprint: Blueprint) -> dg.Definitions:
-    return dg.Definitions.merge(dg.Definitions(), *(_view(*named, blueprint) for named in blueprint.views.items()))
+    @running_sensor(seconds=15)
+    def report_loads(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """Shows on the history assets the loads done outside Dagster, and rebuilds and rollbacks."""
+        store, seen, events = Store(), json.loads(context.cursor or "{}"), []
+        for view in blueprint.views:
+            with sparing_others(context, view, []):
+                for run in runs_where(store, "view = ? AND task = ?", view, DONE, limit=1):
+                    events += _unreported(context.instance, store, run) if seen.get(view) != run.run else []
+                    seen[view] = run.run
+        return dg.SensorResult(asset_events=events, cursor=json.dumps(seen))
+
+    views = [_view(name, view, blueprint) for name, view in blueprint.views.items()]
+    return dg.Definitions.merge(dg.Definitions(sensors=[report_loads] if views else []), *views)
+
+
+def _unreported(instance: dg.DagsterInstance, store: Store, run: LoadRun) -> list[Any]:
+    keys = {name: _key(name, run.view) for name in view_named(store, run.view).datasets}
+    for event in instance.get_latest_materialization_events(list(keys.values())).values():
+        shown = event and event.asset_materialization and event.asset_materialization.metadata.get("load_run")
+        if shown and shown.value == str(run.run):
+            return []
+    return [dg.AssetMaterialization(key, metadata=_metadata(store, name, run)) for name, key in keys.items()]
+
+
+def _key(dataset: str, view: str) -> dg.AssetKey:
+    return tier_key(dataset, f"history_{view}")
 
 
 def _view(name: str, view: LoadView, blueprint: Blueprint) -> dg.Definitions:
@@ -79,7 +107,7 @@ def _schedule(name: str, view: LoadView, job: Any) -> dg.ScheduleDefinition:
 def _spec(dataset: Dataset, name: str, view: LoadView) -> dg.AssetSpec:
     scopes = ", ".join(dataset.histories[name])
     return dg.AssetSpec(
-        tier_key(dataset.name, f"history_{name}"),
+        _key(dataset.name, name),
         deps=[tier_key(dataset.name)],
         group_name=dataset.name,
         description=f"{escaped(view.description)}\n\nOne row sums up one period of a scope: {scopes}.".strip(),
@@ -101,16 +129,19 @@ def _load(context: dg.AssetExecutionContext, view: str) -> Iterator[dg.Materiali
             raise RefusedError(str(run), changed="Each dataset is loaded wholly or not at all.")
         context.log.info(str(run))
         for dataset, key in keys.items():
-            yield dg.MaterializeResult(asset_key=key, metadata=_metadata(store, load_dataset(store, dataset), run))
+            yield dg.MaterializeResult(asset_key=key, metadata=_metadata(store, dataset, run))
 
 
-def _metadata(store: Store, dataset: Dataset, run: LoadRun) -> Metadata:
+def _metadata(store: Store, name: str, run: LoadRun) -> Metadata:
+    dataset = load_dataset(store, name)
     held = inventory(store, dataset)
     scopes = {scope: held.get(each.name, Holding()) for scope, each in dataset.histories.get(run.view, {}).items()}
     rows = [(scope, each.rows, each.raw_rows) for scope, each in scopes.items()]
     return {
         "outcome": str(run),
-        "range": run.range,
+        "load_run": str(run.run),
+        "started_by": run.who,
+        "range": f"{run.kind} of {run.range}",
         "parameters": run.parameters,
         "rows_read": run.read,
         "rows_loaded": run.loaded,

@@ -1,8 +1,10 @@
 """Starting, stopping and watching load views."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, FastAPI, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
 
@@ -11,11 +13,18 @@ from lifecycle_pipeline.actions.rollback import rollback_view
 from lifecycle_pipeline.actions.view_runs import ViewStatus, stop_view, view_definitions, view_log, view_status
 from lifecycle_pipeline.api.access import Admin, Reader, Writer
 from lifecycle_pipeline.api.bodies import documented, read_json
-from lifecycle_pipeline.api.launching import start_load
+from lifecycle_pipeline.api.launching import start_load, stop_loads
 from lifecycle_pipeline.model.load_request import LoadRequest
 from lifecycle_pipeline.store.load_runs import LoadRun, LogLine
 
-router = APIRouter(prefix="/zsa/api/v1/loadviews", tags=["Load views"])
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    yield
+    await run_in_threadpool(stop_loads)
+
+
+router = APIRouter(prefix="/zsa/api/v1/loadviews", tags=["Load views"], lifespan=_lifespan)
 
 Limit = Annotated[int, Query(ge=1, le=10_000, description="The newest so many.")]
 Confirm = Annotated[bool, Query(description="Where it is needed and not given, the answer is 409 with the plan.")]
