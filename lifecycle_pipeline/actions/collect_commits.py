@@ -161,4 +161,4 @@ def _numbered_by_batch(outcomes: list[Outcome]) -> list[pl.DataFrame]:
     if len(batches) < 2 or not frames:
         return frames
     numbers = np.repeat(np.arange(len(batches)), [sum(map(len, each)) for each in batches])
-    return [pl.concat(frames, how="diagonal", rechunk=True).with_columns(pl.Series(BATCH, numbers))]
+    return [pl.concat(frames, how="diagonal_relaxed", rechunk=True).with_columns(pl.Series(BATCH, numbers))]

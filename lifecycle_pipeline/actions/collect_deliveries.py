@@ -149,7 +149,7 @@ class _Collector:
         if isinstance(delivery, Delivery):
             reader = _reader_of(delivery.rows, columns)
             return Batch(dataset, source, delivery.content_hash, reader, delivery.tolerant, sieves)
-        sieves = [delivery, Overlap(self._store, dataset, self._held, aged), *sieves]
+        sieves = [delivery, Overlap(self._store, dataset, self._held, delivery.earlier_batches(), aged), *sieves]
         return Batch(dataset, source, delivery.content_hash, delivery.reader(columns), False, sieves, [*delivery.notes])
 
 

@@ -68,18 +68,30 @@ class OpenFile(Sieve):
             yield from (size for size in sizes if 0 < size < self._content.size)
 
     def find_earlier_part(self) -> None:
-        for size, content_hash in reversed(self.hashes.items()):
-            if size < self._content.size and (receipt := find_receipt(self._store, self._dataset, content_hash)):
-                self._resume(size, receipt.batch)
-                return
-
-    def _resume(self, size: int, batch: int) -> None:
         text = Text(self._content.file, self._content.size)
-        self._known, self._continues = size, batch
-        self.notes.append(f"Its start was collected before, up to batch {batch}.")
-        if text.read(size - 1, 1) != b"\n" and text.read(size, 1) not in b"\r\n":
-            self._known = replace(text, size=size).last_line_start()
-            self._cut_line = text.line_at(self._known)
+        for size, content_hash in reversed(self.hashes.items()):
+            if size == text.size or not (receipt := find_receipt(self._store, self._dataset, content_hash)):
+                continue
+            if text.read(size - 1, 1) == b"\n" or text.read(size, 1) in b"\r\n":
+                self._known = size
+            elif receipt.source == self._content.name:
+                self._known = replace(text, size=size).last_line_start()
+                self._cut_line = text.line_at(self._known)
+            else:
+                continue
+            self._continues = receipt.batch
+            self.notes.append(f"Its start was collected before, up to batch {receipt.batch}.")
+            return
+
+    def earlier_batches(self) -> frozenset[int]:
+        """Those that took its start."""
+        chain = "SELECT ? UNION SELECT continues FROM text_files JOIN chain ON batch = id"
+        query = f"WITH RECURSIVE chain (id) AS ({chain}) SELECT id FROM chain WHERE id NOT NULL"
+        return (
+            frozenset(batch for (batch,) in self._store.rows(query, self._continues))
+            if self._continues
+            else frozenset()
+        )
 
     def reader(self, columns: Columns) -> Reader:
         reader = reader_for(self._content, columns, self._known)

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -21,7 +21,7 @@ from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import Segment, live_segments, segment_folder
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.row_marks import Mark, batches_marked, marked_instants, marks_of, save_marks
-from lifecycle_pipeline.store.segments import read_segment
+from lifecycle_pipeline.store.segments import BATCH, read_segment
 
 NOT_COMPARABLE = "it may repeat a row of an earlier file, whose rows have aged"
 _MARKS_PER_CHUNK = 8
@@ -40,7 +40,9 @@ class ReadAgain(Exception):
 
 def row_hashes(rows: pl.DataFrame, dataset: Dataset) -> Hashes:
     """For this process only: Polars' hash may change with its version."""
-    columns = {values.name: values for values in rows.iter_columns()}
+    columns = {
+        each.name: each.cast(pl.String) if each.dtype == pl.Categorical else each for each in rows.iter_columns()
+    }
     every = [
         columns[column.id]
         if column.id in columns
@@ -60,23 +62,30 @@ class Held:
         # Of the small files that are read and not committed yet.
         self.waiting = waiting
 
-    def between(self, dataset: Dataset, earliest: int, latest: int) -> Iterator[tuple[Segment, Hashes]]:
+    def between(
+        self, dataset: Dataset, earliest: int, latest: int, but: frozenset[int]
+    ) -> Iterator[tuple[Segment, Hashes]]:
+        """Without the rows of the batches in `but`."""
         if not live_segments(self._store, dataset, earliest, latest + 1):
             return
         with Lock(self._store, dataset.name, "reading").shared():
             for segment in live_segments(self._store, dataset, earliest, latest + 1):
-                if (
-                    key := (segment.id, segment.live_from, segment.live_rows, dataset.newest_field)
-                ) not in self._hashes:
-                    self._hashes[key] = self._read(dataset, segment)
-                yield segment, self._hashes[key]
+                left_out = sorted(batch for batch in but if segment.first_batch <= batch <= segment.last_batch)
+                if len(left_out) > segment.last_batch - segment.first_batch:
+                    continue
+                key = (segment.id, segment.live_from, segment.live_rows, dataset.newest_field, *left_out)
+                if key not in self._hashes:
+                    self._hashes[key] = self._read(dataset, segment, left_out)
+                if len(self._hashes[key]):
+                    yield segment, self._hashes[key]
 
-    def _read(self, dataset: Dataset, segment: Segment) -> Hashes:
+    def _read(self, dataset: Dataset, segment: Segment, left_out: list[int]) -> Hashes:
         columns = list(dataset.columns.values())
         rows = read_segment(segment_folder(self._store, dataset), segment, dataset.time, columns)
+        rows = replace(rows, frame=rows.frame.filter(~pl.col(BATCH).is_in(left_out))) if left_out else rows
         hashes = np.sort(row_hashes(rows.plain(columns).collect(), dataset))
         self._in_memory += len(hashes)
-        if self._in_memory <= _HASHES_IN_MEMORY:
+        if self._in_memory <= _HASHES_IN_MEMORY or not len(hashes):
             return hashes
         with tempfile.TemporaryFile(dir=self._store.home) as file:
             hashes.tofile(file)
@@ -106,9 +115,15 @@ class _Used:
 
 
 class Overlap(Sieve):
-    """`aged_batches` are earlier files that this one is known to overlap where their rows have aged."""
+    """`own_batches` took the start of this file, so a row that equals one of theirs is real.
 
-    def __init__(self, store: Store, dataset: Dataset, held: Held, aged_batches: frozenset[int]) -> None:
+    `aged_batches` are earlier files that this one is known to overlap where their rows have aged.
+    """
+
+    def __init__(
+        self, store: Store, dataset: Dataset, held: Held, own_batches: frozenset[int], aged_batches: frozenset[int]
+    ) -> None:
+        self._own_batches = own_batches
         self._store = store
         self._dataset = dataset
         self._held = held
@@ -116,7 +131,7 @@ class Overlap(Sieve):
         self._aged_batches = aged_batches
         self._key_ids = [key.id for key in dataset.layout(None).keys]
         self._found: set[int] = set()
-        self._used: dict[int, _Used] = {}
+        self._used: dict[tuple[int, int], _Used] = {}
         self._marks: list[Mark] = []
         self._hashes: list[Hashes] = []
         self._repeated = self._incomparable = self._rows = 0
@@ -164,12 +179,12 @@ class Overlap(Sieve):
             self._hashes.append(hashes := row_hashes(rows, self._dataset))
             if not self._held.waiting.isdisjoint(hashes.tolist()):
                 raise ReadAgain
-        for segment, held in self._held.between(self._dataset, int(times.min()), int(times.max())):
+        for segment, held in self._held.between(self._dataset, int(times.min()), int(times.max()), self._own_batches):
             self._compared = True
             hashes = row_hashes(rows, self._dataset) if hashes is None else hashes
             order = np.argsort(hashes, kind="stable") if order is None else order[~repeated[order]]
             wanted = hashes[order]
-            used = self._used.setdefault(segment.id, _Used(np.zeros(len(held) // 8 + 1, np.uint8)))
+            used = self._used.setdefault((segment.id, len(held)), _Used(np.zeros(len(held) // 8 + 1, np.uint8)))
             matched = used.match(held, wanted, np.arange(len(wanted)) - np.searchsorted(wanted, wanted))
             repeated[order[matched]] = True
             if matched.any() and segment.first_batch == segment.last_batch:
@@ -180,7 +195,7 @@ class Overlap(Sieve):
         marked = np.isin(times, marked_instants(self._store, self._dataset, int(times.min()), int(times.max())))
         if marked.any():
             marks = marks_of(rows.filter(marked), times[marked].tolist())
-            self._found |= batches_marked(self._store, self._dataset, marks)
+            self._found |= batches_marked(self._store, self._dataset, marks) - self._own_batches
 
     def _in_aged_batches(self, times: NDArray[np.int64]) -> NDArray[np.bool_]:
         inside = np.zeros(len(times), bool)

@@ -26,7 +26,15 @@ from lifecycle_pipeline.reading.columns import METRIC_COLUMNS, Columns, folded
 from lifecycle_pipeline.reading.content import Content
 from lifecycle_pipeline.reading.conversion import Conversion
 from lifecycle_pipeline.reading.formats import decoding, reader_for
-from lifecycle_pipeline.reading.inference import NUMBER_OPERATIONS, Proposal, Survey, propose, survey, usual_step
+from lifecycle_pipeline.reading.inference import (
+    NUMBER_OPERATIONS,
+    Proposal,
+    Survey,
+    check_has_header,
+    propose,
+    survey,
+    usual_step,
+)
 from lifecycle_pipeline.reading.settling import AmbiguousError
 
 _LISTS = ("columns", "skip", "missing", "operations", "allowed", "tags", "indexes", "keys")
@@ -107,6 +115,8 @@ def _checked(name: str, written: Mapping[str, Any]) -> DatasetDefinition:
 def _inferred(content: Content, columns: Columns, name: str, given: dict[str, Any]) -> str:
     reader = reader_for(content, columns)
     found = survey(reader, columns)
+    if reader.untyped and "time_field" not in given:
+        check_has_header(found)
     if not found.rows:
         raise InputError(
             f"It has no rows that can be read. {found.first_unreadable}".rstrip(), "Give a file with some rows in it."

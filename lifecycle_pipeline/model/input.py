@@ -1,6 +1,7 @@
 """How delivered rows are read."""
 
 import codecs
+import math
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -8,7 +9,8 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from lifecycle_pipeline.model.base import Frozen, InvalidAt
-from lifecycle_pipeline.model.instants import ZoneName
+from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.instants import ZoneName, parse_instant
 
 # Microseconds in a unit.
 EPOCHS = {"epoch_s": 1e6, "epoch_ms": 1e3, "epoch_us": 1.0, "epoch_ns": 1e-3}
@@ -53,6 +55,8 @@ def _format(pattern: str) -> str:
     if not codes & set("YyFDs+") or not codes <= set("YymdejbBhaAHIklMSfpPzFTRDs+%"):
         named = ", ".join((*EPOCHS, SPREADSHEET_DAYS))
         raise ValueError(f"'{pattern}' is not a strptime pattern with a year, such as %d/%m/%Y %H:%M, nor {named}")
+    if ("M" in codes and not codes & set("HIkl")) or ("S" in codes and "M" not in codes):
+        raise ValueError("minutes (%M) need hours (%H), and seconds need minutes; the month is %m")
     if codes & set("Il") and not codes & set("pP"):
         raise ValueError("a 12-hour clock (%I) needs AM or PM (%p); %H is the 24-hour clock")
     return pattern
@@ -122,3 +126,27 @@ class FieldInput(Frozen):
     min: int | float | str | None = None
     max: int | float | str | None = None
     allowed: tuple[str | bool | int | float, ...] | None = None
+
+    @model_validator(mode="after")
+    def _suits_type(self) -> Self:
+        kind = getattr(self, "type", "text")
+        if self.format and kind not in ("date", "datetime"):
+            raise InvalidAt("only a date or datetime field has a format", "format")
+        if self.source in ("", ()):
+            raise InvalidAt("name at least one column", "from")
+        for key, values in {"min": [self.min], "max": [self.max], "allowed": self.allowed or ()}.items():
+            for value in values:
+                if value is not None and not _is_value_of(kind, str(value)):
+                    raise InvalidAt(f"'{value}' is not a value of the type {kind}", key)
+        return self
+
+
+def _is_value_of(kind: str, text: str) -> bool:
+    try:
+        if kind in ("date", "datetime"):
+            parse_instant(text)
+        elif kind != "text":
+            return text.lower() in ("true", "false") if kind == "boolean" else math.isfinite(float(text))
+    except (ValueError, InputError):
+        return False
+    return True

@@ -1,7 +1,7 @@
 """What every format is read into: cells under their own column names, a bounded piece at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 
@@ -47,12 +47,16 @@ class Chunk:
 class Reader(ABC):
     # Whether cells are text that people type and spreadsheets save, where spaces mean nothing and NA means no value.
     untyped = False
+    # Whether values come from a program with their types, so that text is never touched.
+    typed = False
     # Whether any number may have been spelled by a person or a spreadsheet.
     only_text = False
     # Whether 1.234 is in doubt even where no number has a decimal comma.
     may_group_by_points = False
     # Whether all rows are there, in the order in which they were written.
     in_order = True
+    # Text fields that come as categories, and may stay so all the way to a segment.
+    category_fields: Collection[str] = ()
     # Columns with one value for all rows, which count where the rows lack them.
     constants: Mapping[str, str | None] = MappingProxyType({})
     # The line that makes the text of rejected rows readable again.

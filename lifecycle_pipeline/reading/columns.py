@@ -10,7 +10,7 @@ from functools import lru_cache
 import polars as pl
 
 from lifecycle_pipeline.model.dataset import DatasetDefinition
-from lifecycle_pipeline.model.field import NUMBER_TYPES
+from lifecycle_pipeline.model.field import GROUPBY, NUMBER_TYPES
 from lifecycle_pipeline.model.input import InputOptions
 from lifecycle_pipeline.reading.limits import check_columns
 
@@ -121,6 +121,18 @@ class Columns:
                 if kind == "integer" or (kind == "float" and self.marks[field] == mark):
                     numbers[source] = pl.Int64() if kind == "integer" else pl.Float64()
         return numbers
+
+    def plain_keys(self, names: Iterable[str]) -> dict[str, str]:
+        """The text keys that are stored as they come, with no look at their values, by their columns."""
+        if (definition := self.definition) is None or definition.keys or self.options.missing:
+            return {}
+        fields = ((definition.fields[name], name, sources) for name, sources in self.match(names).fields.items())
+        return {
+            sources[0]: name
+            for field, name, sources in fields
+            if field.type == "text" and len(sources) == 1 and GROUPBY in definition.operations_of(name)
+            if (field.min, field.max, field.allowed) == (None, None, None)
+        }
 
     def may_be_numbers(self, names: Iterable[str]) -> set[str]:
         delivered = tuple(names)

@@ -24,7 +24,7 @@ from lifecycle_pipeline.reading.cells import (
 )
 from lifecycle_pipeline.reading.chunk import Chunk, Reader
 from lifecycle_pipeline.reading.columns import Columns, Match, is_unnamed
-from lifecycle_pipeline.reading.frames import FrameReader, as_text
+from lifecycle_pipeline.reading.frames import as_text
 from lifecycle_pipeline.reading.local_times import LocalTimes
 from lifecycle_pipeline.reading.numbers import is_plain, read_numbers, without_unit
 from lifecycle_pipeline.reading.settling import AmbiguousError, Cells, DateOrders, DecimalMarks
@@ -118,7 +118,7 @@ class Conversion:
             raise UnknownColumnsError(
                 pl.DataFrame(unknown), [f for f in self._columns.sources if f not in match.fields]
             )
-        return [(shown(each.name), each, Fault(each.is_not_null(), "is not a field")) for each in unknown]
+        return [(shown(each.name), each, Fault(as_text(each).is_not_null(), "is not a field")) for each in unknown]
 
     def _by_field(self, chunk: Chunk, match: Match, samples: Samples | None) -> Cells:
         of = {name: _joined([chunk.cells[source] for source in sources]) for name, sources in match.fields.items()}
@@ -150,6 +150,8 @@ class Conversion:
 
     def _read(self, column: Column, cells: Cells) -> Parsed:
         delivered = cells.of[column.name]
+        if delivered.dtype == pl.Categorical and column.name in self._reader.category_fields:
+            return delivered, []
         if delivered.null_count() == len(delivered):
             return pl.repeat(None, len(delivered), dtype=dtype_of(column), eager=True), []
         if column.type == "text":
@@ -171,7 +173,7 @@ class Conversion:
 
     def _read_text(self, name: str, text: pl.Series) -> pl.Series:
         if not self._reader.untyped:
-            text = text if isinstance(self._reader, FrameReader) else composed(text)
+            text = text if self._reader.typed else composed(text)
             return without(text, text.is_in(self._options.missing)) if self._options.missing else text
         allowed = self._definition.fields[name].allowed or ()
         return tidy_text(text, [*(word for word in MISSING_TEXT if word not in allowed), *self._options.missing])
@@ -196,7 +198,7 @@ class Conversion:
 
 def _joined(parts: list[pl.Series]) -> pl.Series:
     if len(parts) == 1:
-        return parts[0]
+        return parts[0].alias("cell")
     # A workbook's date comes with a midnight, and its time of day with a day in 1899.
     filler = r"^1899-12-3[01] |(-[0-9]{2}) 00:00:00(\.0+)?$"
     bare = (pl.lit(as_text(part)).str.strip_chars().str.replace(filler, "$1") for part in parts)
@@ -210,4 +212,6 @@ def _as_dates(readings: Readings) -> Parsed:
 
 
 def _is_blank(cells: pl.Series) -> bool:
-    return cells.null_count() == len(cells) or (cells.dtype == pl.String and (cells.str.strip_chars() == "").all())
+    return cells.null_count() == len(cells) or (
+        cells.dtype == pl.String and (as_text(cells).str.strip_chars() == "").all()
+    )

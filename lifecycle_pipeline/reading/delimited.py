@@ -74,17 +74,19 @@ class _Table:
         # Polars would take a start that looks like a byte order mark or like compression for one.
         guarded = not content[:1].isascii() or content.startswith((b"x", b"(", b"\x1f"))
         try:
-            return pl.read_csv(
+            cells = pl.read_csv(
                 b"\n" + content if guarded else content,
                 skip_lines=int(guarded),
-                decimal_comma=commas,
                 has_header=False,
                 separator=self._delimiter,
-                schema=self._texts | numbers,
+                schema={str(at): dtype for at, dtype in enumerate((self._texts | numbers).values())},
                 quote_char='"' if b'"' in content else None,
+                decimal_comma=commas,
             )
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
             return None
+        cells.columns = list(self._texts)
+        return cells
 
     def _is_regular(self, cells: pl.DataFrame, block: Block) -> bool:
         """Polars refuses a line with too many cells, and fills up one with too few."""
@@ -94,7 +96,7 @@ class _Table:
             return True
         surplus = count(block.content, self._delimiter) - block.lines * (self._width - 1)
         if b'"' in block.content:
-            texts = (values for values in cells.iter_columns() if values.dtype == pl.String)
+            texts = (values.alias("cell") for values in cells.iter_columns() if values.dtype == pl.String)
             surplus -= sum(int(values.str.count_matches(self._delimiter, literal=True).sum()) for values in texts)
         return surplus == 0
 

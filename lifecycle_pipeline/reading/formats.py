@@ -11,17 +11,16 @@ from lifecycle_pipeline.reading.chunk import IncompleteError, Reader
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.content import Content
 from lifecycle_pipeline.reading.delimited import DelimitedReader
-from lifecycle_pipeline.reading.frames import FrameReader
 from lifecycle_pipeline.reading.json_documents import JsonDocumentReader, wrapped_rows
 from lifecycle_pipeline.reading.json_lines import JsonLinesReader
+from lifecycle_pipeline.reading.parquet import ParquetReader
 from lifecycle_pipeline.reading.text import Text
 
 
 def reader_for(content: Content, columns: Columns, known: int = 0) -> Reader:
     """The first `known` bytes of text were collected before."""
     if content.kind == "parquet":
-        content.file.seek(0)
-        return FrameReader(pl.scan_parquet(content.file, hive_partitioning=False))
+        return ParquetReader(content)
     if content.kind == "workbook":
         from lifecycle_pipeline.reading.workbooks import WorkbookReader
 

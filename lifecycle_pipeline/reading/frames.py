@@ -1,6 +1,6 @@
-"""Rows that come typed: frames and Parquet."""
+"""Rows that come typed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import polars as pl
@@ -10,18 +10,19 @@ from lifecycle_pipeline.reading.chunk import Chunk, Reader, numbered
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.limits import check_columns
 
-_CELLS_PER_CHUNK = 2_000_000
+CELLS_PER_CHUNK = 2_000_000
 
 
 def as_text(values: pl.Series) -> pl.Series:
-    dtype = values.dtype
+    """Under a plain name, as Polars takes names such as * and ^a$ for patterns."""
+    values, dtype = values.alias("cell"), values.dtype
     if dtype == pl.String:
         return values
     if dtype.is_nested():
         encoded = values.to_frame("v").select(
             pl.when(pl.col("v").is_not_null()).then(pl.struct("v").struct.json_encode())
         )
-        return encoded.to_series().str.slice(len('{"v":')).str.head(-1).alias(values.name)
+        return encoded.to_series().str.slice(len('{"v":')).str.head(-1)
     if dtype.is_float():
         return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if dtype == pl.Duration:
@@ -37,15 +38,15 @@ def as_text(values: pl.Series) -> pl.Series:
 
 def as_json(rows: pl.DataFrame) -> pl.Series:
     """As text inside JSON, every value comes back exactly as it was."""
-    texts = pl.DataFrame([as_text(values) for values in rows.iter_columns()])
-    return texts.to_struct().struct.json_encode()
+    texts = pl.DataFrame([as_text(values).alias(values.name) for values in rows.iter_columns()])
+    return texts.to_struct("row").struct.json_encode()
 
 
 def frame_hash(frame: pl.DataFrame) -> str:
     """Of the names and values alone, so that it outlasts versions of Polars and the frame's arrangement in memory."""
     digest = xxhash.xxh3_128(repr(frame.columns).encode())
-    for part in frame.iter_slices(_CELLS_PER_CHUNK // max(1, frame.width)):
-        for values in part.iter_columns():
+    for part in frame.iter_slices(CELLS_PER_CHUNK // max(1, frame.width)):
+        for values in (column.alias("cell") for column in part.iter_columns()):
             digest.update(values.is_null().to_numpy())
             present = values.drop_nulls()
             if values.dtype.is_float() or values.dtype.is_temporal() or values.dtype == pl.Int64:
@@ -58,23 +59,21 @@ def frame_hash(frame: pl.DataFrame) -> str:
 
 @dataclass
 class FrameReader(Reader):
-    """Columns go by name, and the fields of a struct by their path. `first_line` numbers the rows."""
-
-    frame: pl.DataFrame | pl.LazyFrame
-    first_line: int = 1
+    frame: pl.DataFrame
+    typed = True
 
     def chunks(self, columns: Columns, *, whole: bool = False) -> Iterator[Chunk]:
-        names = self.frame.collect_schema().names()
-        check_columns(len(names))
-        size, line = max(1000, _CELLS_PER_CHUNK // max(1, len(names))), self.first_line
-        if isinstance(self.frame, pl.DataFrame):
-            parts: Iterator[pl.DataFrame] = self.frame.iter_slices(size)
-        else:
-            parts = iter(self.frame.collect_batches(chunk_size=size))
-        for part in parts:
-            cells = pl.DataFrame([leaf for values in part.iter_columns() for leaf in _leaves(values, columns)])
-            yield chunk_of(cells, numbered(line, cells.height))
-            line += cells.height
+        check_columns(self.frame.width)
+        return chunks_of(self.frame.iter_slices(CELLS_PER_CHUNK // max(1, self.frame.width)), columns)
+
+
+def chunks_of(parts: Iterable[pl.DataFrame], columns: Columns) -> Iterator[Chunk]:
+    """Columns go by name, and the fields of a struct by their path."""
+    line = 1
+    for part in parts:
+        cells = pl.DataFrame([leaf for values in part.iter_columns() for leaf in _leaves(values, columns)])
+        yield chunk_of(cells, numbered(line, cells.height))
+        line += cells.height
 
 
 def chunk_of(cells: pl.DataFrame, lines: pl.Series) -> Chunk:

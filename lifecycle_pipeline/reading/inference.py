@@ -41,20 +41,20 @@ class Proposal:
 def survey(reader: Reader, columns: Columns) -> Survey:
     found = Survey()
     for chunk in reader.completed(columns):
-        found.rows += chunk.cells.height
+        is_early, found.rows = found.rows < _ROWS_IN_FULL, found.rows + chunk.cells.height
         if chunk.unreadable.height and not found.first_unreadable:
             found.first_unreadable = "line {:,}: {}".format(*chunk.unreadable["line", "reason"].row(0))
         for cells in chunk.cells.iter_columns():
             if not columns.skips(cells.name):
                 profile = found.profiles.setdefault(cells.name, Profile(cells.name))
-                profile.add(cells if found.rows < _ROWS_IN_FULL else _telling(cells, profile), columns.options.missing)
+                profile.add(cells if is_early else _telling(cells, profile), columns.options.missing)
         check_columns(len(found.profiles))
     return found
 
 
 def _telling(cells: pl.Series, profile: Profile) -> pl.Series:
     """A sample, and values that would change the column's type."""
-    present = cells.drop_nulls()
+    present = cells.alias("cell").drop_nulls()
     sample = present.gather_every(len(present) // _SAMPLE + 1)
     if cells.dtype != pl.String or profile.type not in NUMBER_TYPES:
         return sample
@@ -62,6 +62,13 @@ def _telling(cells: pl.Series, profile: Profile) -> pl.Series:
     return pl.concat(
         [sample, present.filter(plain.is_null() | present.str.contains(r"^0[0-9]")).unique().head(_SAMPLE)]
     )
+
+
+def check_has_header(found: Survey) -> None:
+    if has_time_cell(found.profiles):
+        names = ", ".join(f"name{number + 1}" for number in range(min(len(found.profiles), 30)))
+        problem = "The file has no header: its first row holds a time."
+        raise AmbiguousError(problem, f"it has {len(found.profiles)} columns", [f"input.columns=[{names}]"])
 
 
 def propose(found: Survey, *, nested: bool, time_field: str | None, given: Mapping[str, Mapping[str, Any]]) -> Proposal:
@@ -129,13 +136,6 @@ def _take_time(profiles: dict[str, Profile], proposal: Proposal, stated: str | N
     if stated in proposal.fields:
         proposal.time_field = str(stated)
         return 1000
-    if has_time_cell(profiles) and not stated:
-        width = len(profiles)
-        raise AmbiguousError(
-            "The file has no header: its first row holds a time.",
-            f"it has {width} columns",
-            [f"input.columns=[{', '.join(f'name{number + 1}' for number in range(min(width, 30)))}]"],
-        )
     best = profiles.get(stated) if stated else max(profiles.values(), key=_merit_as_time, default=None)
     parts = [name for word in ("year", "month", "day", "hour", "minute") for name in profiles if folded(name) == word]
     if best and (stated or _merit_as_time(best)[0]):

@@ -82,7 +82,7 @@ def _read_uniform(content: bytes, rows: int, columns: Columns) -> pl.DataFrame |
     spaced = b" " in content and b'" :' in content
     if cells.height != rows or spaced or _count_keys(content) != values + nulls:
         return None
-    texts = (values for values in cells.iter_columns() if values.dtype == pl.String)
+    texts = (values.alias("cell") for values in cells.iter_columns() if values.dtype == pl.String)
     if any(values.str.contains(r"^-?[0-9.]{15,}$|^-?[0-9]*\.?[0-9]+$").any() for values in texts):
         return None if split_lines(content)[0].str.contains(_INEXACT_NUMBER).any() else cells
     return cells
@@ -137,11 +137,11 @@ def _read_varied(objects: pl.Series, columns: Columns) -> pl.DataFrame:
     levels = [{name: fit for name, each in paths.items() if (fit := [p for p in each if len(p) == d])} for d in depths]
     cells: dict[str, pl.Series] = {}
     for level in levels:
-        for values in _decode(content, level, {}, lenient=True).iter_columns():
-            cells[values.name] = cells[values.name].fill_null(values) if values.name in cells else values
+        for name, values in _decode(content, level, {}, lenient=True).to_dict().items():
+            cells[name] = cells[name].fill_null(values.alias("cell")) if name in cells else values.alias("cell")
     if b"\\" in content:
         cells = {name: _properly_escaped(values, objects, paths[name][0]) for name, values in cells.items()}
-    return pl.DataFrame([cells[name] for name in paths] or [pl.Series("column_1", [None] * len(objects))])
+    return pl.DataFrame([cells[name].alias(name) for name in paths] or [pl.Series("column_1", [None] * len(objects))])
 
 
 def _properly_escaped(values: pl.Series, objects: pl.Series, path: Path) -> pl.Series:
@@ -191,9 +191,9 @@ def _decode(
     frame = pl.read_ndjson(content, schema=schema(tree), ignore_errors=lenient)
 
     def column(path: Path) -> pl.Series:
-        values = frame.get_column(path[0])
+        values = frame.get_column(path[0]).alias("cell")
         for key in path[1:]:
-            values = values.struct.unnest().get_column(key)
+            values = values.struct.unnest().get_column(key).alias("cell")
         return values
 
     merged = {name: [column(path) for path in spellings] for name, spellings in paths.items()}

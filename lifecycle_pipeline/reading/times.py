@@ -16,6 +16,8 @@ from lifecycle_pipeline.reading.time_patterns import ONE_WAY, has_offset, patter
 _MOST_SHAPES = 64
 # Counts since 1970 name their unit by their size, between the years 1989 and 2096.
 _LEAST_SECONDS, _MOST_SECONDS = 6e8, 4e9
+# Meters and timetables end a day at 24:00.
+_END_OF_DAY = r"([T ])24(:00(?::00(?:\.0+)?)?(?:$|[^:.0-9]))"
 _NOT_A_TIME = "is not a known form of time; the field's 'format' takes a pattern, epoch_s or spreadsheet_days"
 
 # Says which order of day and month holds, given the patterns that fit and the readings of each.
@@ -110,7 +112,11 @@ def _from_days(text: pl.Series) -> pl.Series:
 def _parse(text: pl.Series, pattern: str) -> pl.Series:
     # Rows mostly come in runs that share a time. Where they do not, remembering what was parsed only costs.
     repeats = len(text) > 1000 and text.head(1000).n_unique() < 250
-    return text.str.to_datetime(pattern, time_unit="us", strict=False, cache=repeats).cast(pl.Int64)
+    values = text.str.to_datetime(pattern, time_unit="us", strict=False, cache=repeats).cast(pl.Int64)
+    if values.null_count() > text.null_count() and (at_end := text.str.contains(_END_OF_DAY)).any():
+        midnights = _parse(without(text, ~at_end).str.replace(_END_OF_DAY, "${1}00$2"), pattern)
+        return values.fill_null(midnights + DAY)
+    return values
 
 
 def _by_pattern(cells: pl.Series, written: str, missing: Collection[str]) -> Readings:

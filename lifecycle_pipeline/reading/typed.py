@@ -39,7 +39,7 @@ class Typed:
         if not findings or self.rows.is_empty():
             return self
         found = [
-            (name, cells.gather(self._positions), fault.rows.gather(self._positions), fault)
+            (name, cells.alias("cell").gather(self._positions), fault.rows.gather(self._positions), fault)
             for name, cells, fault in findings
         ]
         bad = pl.select(pl.any_horizontal(rows.fill_null(False) for _, _, rows, _ in found)).to_series()

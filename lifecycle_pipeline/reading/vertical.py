@@ -17,7 +17,7 @@ class Samples:
     def __init__(self, cells: pl.DataFrame, match: Match, columns: Columns) -> None:
         assert match.vertical
         metric, value = match.vertical
-        self._names, self._values = as_text(cells[metric]).str.strip_chars().fill_null(""), cells[value]
+        self._names, self._values = as_text(cells[metric]).str.strip_chars().fill_null(""), cells[value].alias("cell")
         free = {field: sources for field, sources in columns.sources.items() if field not in match.fields}
         fields = {folded(spelling): field for field, sources in free.items() for spelling in (field, sources[0])}
         known = {name: fields[folded(name)] for name in self._names.unique() if folded(name) in fields}

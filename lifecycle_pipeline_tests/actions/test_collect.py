@@ -1,4 +1,5 @@
 import gzip
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
@@ -10,6 +11,7 @@ from lifecycle_pipeline.actions.collect_deliveries import accept, accept_all
 from lifecycle_pipeline.actions.collect_rejected import collect_rejected
 from lifecycle_pipeline.actions.collect_reports import BatchesRefusedError
 from lifecycle_pipeline.model.errors import DefinitionError, InputError
+from lifecycle_pipeline.reading import parquet
 from lifecycle_pipeline.sources.base import Delivery, Messages
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.positions import read_position
@@ -218,3 +220,20 @@ def test_the_command_reads_standard_input_and_exits_with_a_refusal(store):
     assert (done.returncode, done.stdout) == (0, "standard input: 1 row was accepted as batch 1.\n")
     refused = command(store, "collect", "d", "-", stdin="t;v\n01/02/2024;1\n")
     assert (refused.returncode, refused.stdout, "fields.t.format" in refused.stderr) == (1, "", True)
+
+
+@pytest.mark.parametrize("group_limit", [10, 10_000])
+def test_large_parquet_comes_in_parts_with_its_keys_and_line_numbers_intact(store, tmp_path, monkeypatch, group_limit):
+    monkeypatch.setattr(parquet, "CELLS_PER_CHUNK", 30)
+    monkeypatch.setattr(parquet, "_MOST_CELLS_IN_A_GROUP", group_limit)
+    define(store, fields={"k": {"type": "text"}, "v": {"type": "float"}})
+    rows = pl.DataFrame(
+        {"t": [at("01-01")] * 100, "k": [None] * 40 + ["a", "b"] * 30, "v": [*map(float, range(99)), math.inf]}
+    )
+    rows.write_parquet(tmp_path / "a", row_group_size=7)
+    lp.collect(store, "d", tmp_path / "a")
+    assert select(store, "FROM collected ORDER BY v") == rows.head(99).rows()
+    assert select(store, "SELECT line FROM rejected") == [(100,)]
+    rows.tail(50).write_parquet(tmp_path / "b")
+    with pytest.raises(InputError, match="49 of its 49 rows repeat"):
+        lp.collect(store, "d", tmp_path / "b")

@@ -88,10 +88,10 @@ def test_a_file_that_grew_gives_only_its_new_rows_also_when_aged_and_rotated(sto
     log.write_text(header + row.format(1) * 3)
     assert lp.collect(store, "d", log)[0].rows == 2
     rotated.write_bytes(gzip.compress(log.read_bytes() + row.format(10).encode()))
-    log.write_text(header + row.format(100))
+    log.write_text(header + row.format(200))
     assert [report.rows for report in lp.collect(store, "d", [log, rotated])] == [1, 1]
     lp.run(store, "d")
-    assert select(store, "SELECT v_SUM FROM rule_1") == [(113,)]
+    assert select(store, "SELECT v_SUM FROM rule_1") == [(213,)]
 
 
 def test_two_stages_of_a_file_in_one_command(store, tmp_path):

@@ -2,6 +2,7 @@ import csv
 import json
 import math
 
+import polars as pl
 import pyarrow.parquet
 import pytest
 from ruamel.yaml import YAML
@@ -9,7 +10,7 @@ from ruamel.yaml import YAML
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.init import init, parse_settings
 from lifecycle_pipeline.model.errors import LifecycleError
-from lifecycle_pipeline.reading import inference
+from lifecycle_pipeline.reading import inference, text
 from lifecycle_pipeline_tests.support import REAL_DATA, at, needs_real_data, select
 
 
@@ -30,8 +31,9 @@ def start(store, tmp_path):
 
 
 def test_codes_are_keys_free_text_is_left_out_and_a_late_fraction_counts(start, tmp_path, monkeypatch):
-    monkeypatch.setattr(inference, "_ROWS_IN_FULL", 0)
-    monkeypatch.setattr(inference, "_SAMPLE", 200)
+    monkeypatch.setattr(inference, "_ROWS_IN_FULL", 100)
+    monkeypatch.setattr(text, "_FIRST_BLOCK_BYTES", 15_000)
+    monkeypatch.setattr(inference, "_SAMPLE", 100)
     rows = [
         f"{n},2024-01-01 10:{n % 60:02},{200 + n % 2},0{n % 3}1,{n},disk {n} is nearly full,$5,{n % 2 == 0}"
         for n in range(500)
@@ -74,10 +76,13 @@ def test_where_it_cannot_decide_it_names_the_setting_that_would(start, store, co
     assert select(store, "SELECT t::DATE::TEXT, v FROM collected") == [("2024-01-02", 1234)]
 
 
-def test_any_column_name_gives_a_definition_that_applies(start, store):
+@pytest.mark.parametrize("form", ["csv", "jsonl", "parquet"])
+def test_any_column_name_gives_a_definition_that_applies(start, store, tmp_path, form):
     names = ["a: b # c", "*", "x", "x_MAX", "X", "_rows", "null", "007", "^a.*$", 'it\'s "so"', "bell\a", "é" * 200]
-    start(json.dumps([{"t": "2024-01-01T00:00:00Z"} | dict.fromkeys(names, 1.5)]))
-    assert select(store, "FROM collected") == [(at("01-01"), *[1.5] * len(names))]
+    rows = pl.DataFrame({"t": ["2024-01-01T00:00:00Z", "never"] + ["2024-01-01"] * 2} | dict.fromkeys(names, "1.5"))
+    {"csv": rows.write_csv, "jsonl": rows.write_ndjson, "parquet": rows.write_parquet}[form](tmp_path / "rows")
+    start(tmp_path / "rows")
+    assert select(store, "FROM collected") == [(at("01-01"), *[1.5] * len(names))] * 3
 
 
 def test_a_capacity_planning_export_gets_its_structure(start):
@@ -117,7 +122,7 @@ def test_real_exports_age_with_the_totals_of_an_independent_reading(
     last, total = f"rule_{len(lp.run(store, 'd'))}", f'"{column}_SUM"'
     if delimiter:
         texts = cells(name, -1 if column == "idle" else column, delimiter)
-        values = [0 if text in ("", "NA", "null") else float(text.replace(",", ".")) for text in texts]
+        values = [0 if cell in ("", "NA", "null") else float(cell.replace(",", ".")) for cell in texts]
     elif name.endswith("jsonl"):
         values, total = [json.loads(line)["id"] for line in path.read_text().splitlines()], "id::BIGINT * _rows"
     else:

@@ -35,7 +35,7 @@ SAVED = {
     "spaces": CLEAN.replace(",", " , "),
     "empty last column": CLEAN.replace("\n", ",\n"),
     "other order": "v,t,site name\n1234.5,2024-01-13T10:00Z,Café Zürich\nNA,2024-01-14T12:30+01:00,007\n",
-    "spaces before quotes": 't, "site name", v\n2024-01-13 10:00, "Café Zürich", "1,234.5"\n2024-01-14 11:30, "007", ""\n',
+    "padded quotes": 't, "site name", v\n2024-01-13 10:00, "Café Zürich", "1,234.5"\n2024-01-14 11:30, "007", ""\n',
     "german": 't;site name;v\n13.01.2024 10:00;Café Zürich;1.234,5\n14.01.2024 11:30;="007";#N/A\n',
     "american": 't,site name,v\n1/13/24 10:00 AM,Café Zürich,"1,234.50"\n1/14/24 11:30 AM,007,null\n',
     "gzip": gzip.compress(CLEAN.encode()),
