@@ -14,10 +14,9 @@ from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.checks import check_specs, evaluations
-from lifecycle_pipeline.orchestration.details import prose, tier_pages
-from lifecycle_pipeline.orchestration.markdown import escaped
+from lifecycle_pipeline.orchestration.markdown import escaped, prose
 from lifecycle_pipeline.orchestration.runs import AS_OF_TAG, TASK_TAG, run_store
-from lifecycle_pipeline.orchestration.tiers import Metadata, contents, tier_key, tier_specs
+from lifecycle_pipeline.orchestration.tiers import Metadata, tier_key, tier_metadata, tier_specs
 from lifecycle_pipeline.orchestration.workers import summariser_for
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.home import Store
@@ -63,13 +62,12 @@ def _materialize(context: dg.AssetExecutionContext, store: Store, dataset: Datas
             failures.append(error)
     # Reported only now, because each rule changes what the tier before it holds.
     found = status_of(store, dataset.name)
-    pages = tier_pages(store, found)
     for tier in found.tiers:
-        key, page = tier_key(dataset.name, tier.name), pages[tier.name]
+        key = tier_key(dataset.name, tier.name)
         if tier.name in done:
-            yield dg.MaterializeResult(asset_key=key, metadata=done[tier.name] | page | contents(store, dataset, tier))
+            yield dg.MaterializeResult(asset_key=key, metadata=done[tier.name] | tier_metadata(store, dataset, tier))
         elif tier.name in selected and not failures:
-            yield dg.AssetObservation(key, metadata={"outcome": prose(_why_idle(dataset))} | page)
+            yield dg.AssetObservation(key, metadata={"outcome": prose(_why_idle(dataset))})
     yield from _check(context, store, found)
     for error_before in failures[:-1]:
         context.log.error(str(error_before))

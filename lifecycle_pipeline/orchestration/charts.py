@@ -1,16 +1,47 @@
-"""Small charts for Markdown. They are stored with every event, so they are a few hundred bytes of SVG."""
+"""Statistics and states, drawn for Markdown. Every event stores its own, so they are small hand-made SVG."""
 
 from base64 import b64encode
 from collections.abc import Sequence
 
-from lifecycle_pipeline.orchestration.markdown import Markup, escaped
+from lifecycle_pipeline.actions.statistics import Measure
+from lifecycle_pipeline.actions.status import State
+from lifecycle_pipeline.orchestration.markdown import Markup, escaped, table, unbroken
 
-_WIDTH, _HEIGHT = 280, 44
+_WIDTH, _HEIGHT = 280, 36
 # Both show on Dagster's light and dark pages.
 _BEFORE, _NOW = "#a5abb8", "#6d5ff5"
+_COLOURS: dict[State, str] = {
+    "error": "#e5484d",
+    "archiving": "#ab4aba",
+    "running": "#0090ff",
+    "ready": "#30a46c",
+    "inactive": "#ffb224",
+    "orphan": "#a5abb8",
+}
 
 
-def bars(title: str, before: Sequence[float], now: Sequence[float]) -> Markup:
+def state_badge(state: State) -> Markup:
+    """The state after a dot of its colour."""
+    dot = _image("", 10, 10, f'<circle cx="5" cy="5" r="5" fill="{_COLOURS[state]}"/>')
+    return Markup(f"{dot}\N{NO-BREAK SPACE}{state}")
+
+
+def statistics_table(measures: Sequence[Measure]) -> Markup:
+    rows = [
+        (
+            unbroken(each.name.capitalize()),
+            unbroken(each.text(each.value)),
+            unbroken(each.text(each.previous)),
+            each.trend,
+            None if each.growth is None else f"{each.growth:+,.0%}",
+            _bars(each.name, each.previous_series, each.series),
+        )
+        for each in measures
+    ]
+    return table(["", "Last week", "Week before", "Trend", "Growth", "Week before (grey) and last week"], rows)
+
+
+def _bars(title: str, before: Sequence[float], now: Sequence[float]) -> Markup:
     """The period before in grey, then this one, on one scale from zero."""
     top, step = max([*before, *now], default=0) or 1, _WIDTH / max(1, len(before) + len(now))
 
@@ -21,8 +52,9 @@ def bars(title: str, before: Sequence[float], now: Sequence[float]) -> Markup:
         )
         return f'<path stroke="{colour}" stroke-width="{step * 0.8:.1f}" d="{strokes}"/>'
 
-    svg = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{_HEIGHT}">'
-        f"{path(before, 0, _BEFORE)}{path(now, len(before), _NOW)}</svg>"
-    )
+    return _image(title, _WIDTH, _HEIGHT, path(before, 0, _BEFORE) + path(now, len(before), _NOW))
+
+
+def _image(title: str, width: int, height: int, shapes: str) -> Markup:
+    svg = f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}">{shapes}</svg>'
     return Markup(f"![{escaped(title)}](data:image/svg+xml;base64,{b64encode(svg.encode()).decode()})")

@@ -5,7 +5,7 @@ import dagster as dg
 from lifecycle_pipeline.actions.checks import CHECKS, checks_of
 from lifecycle_pipeline.actions.status import DatasetStatus
 from lifecycle_pipeline.model.resolved import Dataset, child_name
-from lifecycle_pipeline.orchestration.markdown import escaped
+from lifecycle_pipeline.orchestration.markdown import prose
 from lifecycle_pipeline.orchestration.tiers import tier_key
 from lifecycle_pipeline.store.home import Store
 
@@ -22,7 +22,7 @@ def check_specs(dataset: Dataset) -> list[dg.AssetCheckSpec]:
 
 def evaluations(store: Store, found: DatasetStatus) -> list[dg.AssetCheckEvaluation]:
     def evaluation(key: dg.AssetKey, name: str, passed: bool, message: str) -> dg.AssetCheckEvaluation:
-        return dg.AssetCheckEvaluation(key, name, passed, {"finding": dg.MetadataValue.md(escaped(message))})
+        return dg.AssetCheckEvaluation(key, name, passed, {"finding": prose(message)})
 
     name = found.dataset.name
     return [

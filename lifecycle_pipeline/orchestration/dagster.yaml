@@ -4,6 +4,12 @@ telemetry:
 nux:
   enabled: false
 
+# Nothing here uses these two, and they take time even so.
+freshness:
+  enabled: false
+auto_materialize:
+  enabled: false
+
 run_queue:
   dequeue_interval_seconds: 1
   max_concurrent_runs: 8

@@ -48,10 +48,16 @@ def build(blueprint: Blueprint) -> dg.Definitions:
         return dg.SkipReason(" ".join(["There is nothing to clean up.", *problems]))
 
     @running_sensor(seconds=30)
-    def keep_run_history(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        """Fails runs whose process is gone, so that their work is launched again, and prunes old history."""
+    def fail_dead_runs(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        """Fails runs whose process is gone, so that their work is launched again."""
         origin = context.code_location_origin
-        freed = free_dead_runs(context.instance, origin.location_name if origin else None)
-        return dg.SkipReason(f"Runs freed: {freed}. Runs pruned: {prune(context.instance, datetime.now(UTC))}.")
+        return dg.SkipReason(
+            f"Runs freed: {free_dead_runs(context.instance, origin.location_name if origin else None)}."
+        )
 
-    return dg.Definitions(jobs=[job], sensors=[give_space_back, keep_run_history])
+    @running_sensor(seconds=600)
+    def prune_history(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        """Deletes old runs with their files. The store's own log and statistics stay."""
+        return dg.SkipReason(f"Runs pruned: {prune(context.instance, datetime.now(UTC))}.")
+
+    return dg.Definitions(jobs=[job], sensors=[give_space_back, fail_dead_runs, prune_history])

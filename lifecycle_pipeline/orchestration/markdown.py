@@ -3,6 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 
+import dagster as dg
+
+# Dagster squeezes shorter Markdown into a narrow cell, and opens longer in a window.
+_WINDOW_FROM = 1000
+
 
 class Markup(str):
     """Markdown already, so it is not escaped again."""
@@ -20,6 +25,16 @@ def escaped(value: object) -> Markup:
 def unbroken(value: object) -> Markup:
     """For a cell that would be hard to read over two lines."""
     return Markup(re.sub("(?<=[0-9])-", "\N{NON-BREAKING HYPHEN}", escaped(value)).replace(" ", "\N{NO-BREAK SPACE}"))
+
+
+def prose(*paragraphs: object) -> dg.MetadataValue[str]:
+    """Users' text as metadata that wraps."""
+    return dg.MetadataValue.md("\n\n".join(map(escaped, paragraphs)))
+
+
+def wide(markdown: str) -> dg.MetadataValue[str]:
+    """Metadata that opens in a window, where a table has room."""
+    return dg.MetadataValue.md(f"{markdown}\n\n".ljust(_WINDOW_FROM))
 
 
 def asset_link(text: object, *key: str) -> Markup:

@@ -1,17 +1,19 @@
-"""One asset that lists all datasets, worst state first."""
+"""The assets that only show: all datasets, worst state first, and a page for each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import dagster as dg
 
-from lifecycle_pipeline.actions.status import WORST_FIRST, DatasetStatus, status
+from lifecycle_pipeline.actions.status import WORST_FIRST, DatasetStatus, status, status_of
 from lifecycle_pipeline.model.sizes import size_text
 from lifecycle_pipeline.model.structures import STRUCTURES
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
-from lifecycle_pipeline.orchestration.details import minute_text, next_cycle_text, state_text
-from lifecycle_pipeline.orchestration.markdown import Markup, asset_link, escaped, table, unbroken
+from lifecycle_pipeline.orchestration.charts import state_badge
+from lifecycle_pipeline.orchestration.details import details_page, minute_text, next_cycle_text
+from lifecycle_pipeline.orchestration.markdown import Markup, asset_link, escaped, table, unbroken, wide
 from lifecycle_pipeline.orchestration.runs import run_store
-from lifecycle_pipeline.orchestration.tiers import OVERVIEW, OVERVIEW_GROUP, Metadata, tier_key
+from lifecycle_pipeline.orchestration.tiers import OVERVIEW, OVERVIEW_GROUP, Metadata, details_key, tier_key
 from lifecycle_pipeline.store.catalog import unreadable_datasets
 
 _COLUMNS = [
@@ -26,31 +28,41 @@ _WITHOUT_DATASETS = "There is no dataset yet. The [job](/jobs) **apply_definitio
 
 
 def build(blueprint: Blueprint) -> dg.Definitions:
-    @dg.asset(
-        key=OVERVIEW,
-        group_name=OVERVIEW_GROUP,
+    overview = dg.AssetSpec(
+        OVERVIEW,
         description=_DESCRIPTION if blueprint.datasets else _WITHOUT_DATASETS,
-        metadata={"built_in_structures": dg.MetadataValue.md(_structures())},
+        metadata={"built_in_structures": wide(_structures())},
     )
-    def overview(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+    details = [
+        dg.AssetSpec(details_key(name), description=escaped(each.definition.description) or f"All about {name}.")
+        for name, each in blueprint.datasets.items()
+    ]
+
+    @dg.multi_asset(specs=[overview, *details], group_name=OVERVIEW_GROUP, can_subset=True)
+    def show_datasets(context: dg.AssetExecutionContext) -> Iterator[Any]:
         with run_store(context) as store:
-            return dg.MaterializeResult(metadata=overview_page(status(store), unreadable_datasets(store), store.now()))
+            for key in sorted(context.selected_asset_keys):
+                if key == OVERVIEW:
+                    page = overview_page(status(store), unreadable_datasets(store))
+                else:
+                    page = details_page(store, status_of(store, key.path[-1]))
+                yield dg.MaterializeResult(asset_key=key, metadata=page)
 
-    return dg.Definitions(assets=[overview])
+    return dg.Definitions(assets=[show_datasets])
 
 
-def overview_page(datasets: Sequence[DatasetStatus], unreadable: Mapping[str, str], now: int) -> Metadata:
+def overview_page(datasets: Sequence[DatasetStatus], unreadable: Mapping[str, str]) -> Metadata:
     broken = [
-        (unbroken(state_text("error")), _link(name), None, reason, *[None] * (len(_COLUMNS) - 4))
+        (state_badge("error"), asset_link(name, *tier_key(name).path), None, reason, *[None] * (len(_COLUMNS) - 4))
         for name, reason in unreadable.items()
     ]
-    page: Metadata = {
-        "all_datasets": dg.MetadataValue.md(table(_COLUMNS, [*broken, *(_row(d, now) for d in datasets)]))
-    }
+    page: Metadata = {"all_datasets": wide(table(_COLUMNS, [*broken, *map(_row, datasets)]))}
     for state in WORST_FIRST:
-        names = [*(unreadable if state == "error" else ()), *(d.dataset.name for d in datasets if d.state == state)]
-        if names:
-            page[state_text(state)] = dg.MetadataValue.md(", ".join(map(_link, names)))
+        links = [row[1] for row in broken if state == "error"] + [
+            _link(each) for each in datasets if each.state == state
+        ]
+        if links:
+            page[state] = dg.MetadataValue.md(f"{state_badge(state)}: {', '.join(map(escaped, links))}")
     return page | {
         "datasets": len(datasets) + len(unreadable),
         "rows_held": sum(each.rows for each in datasets),
@@ -67,24 +79,24 @@ def _structures() -> str:
     return "\n\n".join(parts)
 
 
-def _link(dataset: str) -> Markup:
-    return asset_link(dataset, *tier_key(dataset).path)
+def _link(found: DatasetStatus) -> Markup:
+    return asset_link(found.dataset.name, *details_key(found.dataset.name).path)
 
 
-def _row(found: DatasetStatus, now: int) -> Sequence[object]:
+def _row(found: DatasetStatus) -> Sequence[object]:
     dataset = found.dataset
     return (
-        unbroken(state_text(found.state)),
-        _link(dataset.name),
+        state_badge(found.state),
+        _link(found),
         dataset.id,
         found.category,
         dataset.definition.strategy,
         len(dataset.rules),
         found.author,
         unbroken(minute_text(found.assigned_at)[:10]),
-        Markup(", ".join(map(escaped, found.tags))),
+        ", ".join(found.tags),
         found.api_path,
         found.rows,
         unbroken(size_text(found.bytes)),
-        unbroken(next_cycle_text(found, now)),
+        unbroken(next_cycle_text(found)),
     )

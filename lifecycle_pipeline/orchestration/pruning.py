@@ -17,15 +17,14 @@ from dagster._core.storage.event_log.schema import SqlEventLogStorageTable as EV
 from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
 
-from lifecycle_pipeline.orchestration.tiers import OVERVIEW
+from lifecycle_pipeline.orchestration.tiers import DETAILS, OVERVIEW
 from lifecycle_pipeline.store.home import default_home
 
-# Each observation and each overview is a whole page, and the next one replaces it.
-_KEEP_PAGES = timedelta(hours=1)
-_RUNS_AT_ONCE = 100
+# Of events without a run, each asset keeps at most so many. Each of a page's replaces the one before.
+_KEEP_EVENTS, _KEEP_PAGES = 200, 3
+_RUNS_AT_ONCE = 500
 _FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
 _MATERIALIZATION = dg.DagsterEventType.ASSET_MATERIALIZATION.value
-_OBSERVATION = dg.DagsterEventType.ASSET_OBSERVATION.value
 
 
 def prune(instance: dg.DagsterInstance, now: datetime) -> int:
@@ -36,11 +35,20 @@ def prune(instance: dg.DagsterInstance, now: datetime) -> int:
     latest = db.select(db.func.max(EVENTS.c.id)).where(EVENTS.c.asset_key.is_not(None))
     latest = latest.group_by(EVENTS.c.asset_key, EVENTS.c.dagster_event_type)
     latest_checks = db.select(db.func.max(CHECKS.c.id)).group_by(CHECKS.c.asset_key, CHECKS.c.check_name)
-    is_page = (EVENTS.c.dagster_event_type == _OBSERVATION) | (EVENTS.c.asset_key == OVERVIEW.to_string())
-    is_old = (EVENTS.c.timestamp < oldest) | (is_page & (EVENTS.c.timestamp < now - _KEEP_PAGES))
+    is_runless = EVENTS.c.run_id == RUNLESS_RUN_ID
+    is_page = EVENTS.c.asset_key.startswith(f'["{DETAILS}",') | (EVENTS.c.asset_key == OVERVIEW.to_string())
+    place = db.func.row_number().over(partition_by=EVENTS.c.asset_key, order_by=EVENTS.c.id.desc())
+    is_surplus = place > db.case((is_page, _KEEP_PAGES), else_=_KEEP_EVENTS)
+    ranked = db.select(EVENTS.c.id, is_surplus.label("surplus")).where(is_runless).subquery()
+    is_old = (EVENTS.c.timestamp < oldest) | EVENTS.c.id.in_(db.select(ranked.c.id).where(ranked.c.surplus))
     with events.index_connection() as index:
-        _delete_events(index, (EVENTS.c.run_id == RUNLESS_RUN_ID) & is_old & EVENTS.c.id.not_in(latest))
-        index.execute(CHECKS.delete().where(CHECKS.c.create_timestamp < oldest, CHECKS.c.id.not_in(latest_checks)))
+        _delete_events(index, is_runless & is_old & EVENTS.c.id.not_in(latest))
+        lost_event = (CHECKS.c.run_id == RUNLESS_RUN_ID) & CHECKS.c.evaluation_event_storage_id.not_in(
+            db.select(EVENTS.c.id)
+        )
+        index.execute(
+            CHECKS.delete().where((CHECKS.c.create_timestamp < oldest) | lost_event, CHECKS.c.id.not_in(latest_checks))
+        )
         shown = db.select(EVENTS.c.run_id).where(
             EVENTS.c.id.in_(latest), EVENTS.c.dagster_event_type == _MATERIALIZATION
         )

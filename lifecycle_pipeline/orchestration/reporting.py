@@ -15,12 +15,13 @@ from lifecycle_pipeline.model.periods import HOUR, MINUTE
 from lifecycle_pipeline.model.resolved import COLLECTED, child_name
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.checks import evaluations
-from lifecycle_pipeline.orchestration.details import next_cycle_text, prose, tier_pages
+from lifecycle_pipeline.orchestration.details import details_page, next_cycle_text
+from lifecycle_pipeline.orchestration.markdown import prose
 from lifecycle_pipeline.orchestration.overview import overview_page
 from lifecycle_pipeline.orchestration.pruning import forget
 from lifecycle_pipeline.orchestration.runs import DAGSTER
 from lifecycle_pipeline.orchestration.sensing import running_sensor, sparing_others
-from lifecycle_pipeline.orchestration.tiers import OVERVIEW, Metadata, contents, tier_key
+from lifecycle_pipeline.orchestration.tiers import OVERVIEW, Metadata, details_key, tier_key, tier_metadata
 from lifecycle_pipeline.store.catalog import unreadable_datasets
 from lifecycle_pipeline.store.home import Store
 
@@ -91,9 +92,9 @@ def _report_overview(
     states = _digest(
         [(each.dataset.name, each.state, each.dataset.definition.strategy) for each in datasets], unreadable
     )
-    figures = _digest([(d.rows, d.bytes, d.tags, len(d.tiers), next_cycle_text(d, now)) for d in datasets])
+    figures = _digest([(d.rows, d.bytes, d.tags, len(d.tiers), next_cycle_text(d)) for d in datasets])
     if mark.is_stale(now, states, figures):
-        page = overview_page(datasets, unreadable, now)
+        page = overview_page(datasets, unreadable)
         instance.report_runless_asset_event(dg.AssetMaterialization(OVERVIEW, metadata=page))
         mark.at, mark.states, mark.figures = now, states, figures
 
@@ -102,21 +103,21 @@ def _report_dataset(instance: dg.DagsterInstance, store: Store, found: DatasetSt
     dataset, now, checks = found.dataset, store.now(), evaluations(store, found)
     last_entry = store.value("SELECT max(at) FROM log WHERE dataset = ?", dataset.id)
     states = _digest(dataset.id, [(tier.state, tier.error) for tier in found.tiers], [each.passed for each in checks])
-    figures = _digest([tier.held for tier in found.tiers], found.accepted, last_entry)
+    figures = _digest([tier.held for tier in found.tiers], found.accepted, last_entry, next_cycle_text(found))
     if not mark.is_stale(now, states, figures):
         return False
     _forget_what_is_gone(instance, store, found, mark)
     with store.transaction(read_only=True):
         outside = _collected_outside(store, found, mark) | _aged_outside(store, found, mark)
         newest = [store.value(f"SELECT coalesce(max(id), 0) FROM {table}") for table in ("batches", "rule_runs")]
-    pages = tier_pages(store, found)
     for tier in found.tiers:
-        key, page = tier_key(dataset.name, tier.name), pages[tier.name]
         if work := outside.get(tier.name):
-            figures_only = {label: value for label, value in page.items() if isinstance(value, int | str)}
-            metadata = work | figures_only | contents(store, dataset, tier)
-            instance.report_runless_asset_event(dg.AssetMaterialization(key, metadata=metadata))
-        instance.report_runless_asset_event(dg.AssetObservation(key, metadata=page))
+            metadata = work | tier_metadata(store, dataset, tier)
+            instance.report_runless_asset_event(
+                dg.AssetMaterialization(tier_key(dataset.name, tier.name), metadata=metadata)
+            )
+    page = details_page(store, found)
+    instance.report_runless_asset_event(dg.AssetMaterialization(details_key(dataset.name), metadata=page))
     for check in checks:
         name, finding = f"{check.asset_key.path[-1]}/{check.check_name}", _digest(check.passed, check.metadata)
         if mark.checks.get(name) != finding or check.asset_key.path[-1] in outside:
@@ -143,12 +144,10 @@ def _forget_what_is_gone(instance: dg.DagsterInstance, store: Store, found: Data
 
 
 def _keys_of(instance: dg.DagsterInstance, dataset: str) -> list[dg.AssetKey]:
-    """Its tiers and history tables. A Dagster that is shared may have other assets that start with its name."""
-    return [
-        key
-        for key in instance.get_asset_keys(prefix=[dataset])
-        if re.fullmatch(r"collected|archive|rule_\d|history_\w+", "/".join(key.path[1:]))
-    ]
+    """Its page, tiers and history tables. A Dagster that is shared may have other assets that start with its name."""
+    ours = re.compile(r"collected|archive|rule_\d|history_\w+")
+    stored = instance.get_asset_keys(prefix=[dataset])
+    return [details_key(dataset), *(key for key in stored if ours.fullmatch("/".join(key.path[1:])))]
 
 
 def _collected_outside(store: Store, found: DatasetStatus, mark: Mark) -> dict[str, Metadata]:

@@ -4,17 +4,21 @@ from typing import Any
 
 import dagster as dg
 
+from lifecycle_pipeline.actions.statistics import stats
 from lifecycle_pipeline.actions.status import TierStatus
 from lifecycle_pipeline.model.errors import LifecycleError
+from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.layout import ROWS, Column, Result
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
-from lifecycle_pipeline.orchestration.markdown import escaped, table
+from lifecycle_pipeline.orchestration.charts import statistics_table
+from lifecycle_pipeline.orchestration.markdown import asset_link, escaped, prose, table, wide
 from lifecycle_pipeline.store.home import Store
 
 Metadata = dict[str, Any]
 OVERVIEW = dg.AssetKey("overview")
-# No dataset can have a capital in its name.
+# No dataset can have a capital in its name, so these two clash with none.
 OVERVIEW_GROUP = "Overview"
+DETAILS = "Datasets"
 _SAMPLE_ROWS = 5
 _SAMPLE_COLUMNS = 30
 _SAMPLE_CHARACTERS = 80
@@ -24,6 +28,10 @@ def tier_key(dataset: str, tier: str = COLLECTED) -> dg.AssetKey:
     return dg.AssetKey([dataset, tier])
 
 
+def details_key(dataset: str) -> dg.AssetKey:
+    return dg.AssetKey([DETAILS, dataset])
+
+
 def tier_names(dataset: Dataset) -> list[str]:
     rules = [child_name(number) for number in range(1, len(dataset.rules) + 1)]
     return [COLLECTED, *(rules or [child.name for child in dataset.children])]
@@ -31,14 +39,14 @@ def tier_names(dataset: Dataset) -> list[str]:
 
 def tier_specs(dataset: Dataset) -> list[dg.AssetSpec]:
     names = tier_names(dataset)
+    details = asset_link(f"State, statistics and log of {dataset.name}", *details_key(dataset.name).path)
     return [
         dg.AssetSpec(
             tier_key(dataset.name, tier),
             deps=[tier_key(dataset.name, names[number - 1])] if number else [],
             group_name=dataset.name,
-            description=_description(dataset, number),
+            description=f"{_description(dataset, number)}\n\n{details}",
             kinds=_kinds(dataset, number),
-            metadata={"dagster/column_schema": column_schema(dataset, tier)},
             skippable=True,
         )
         for number, tier in enumerate(names)
@@ -61,10 +69,22 @@ def _description(dataset: Dataset, number: int) -> str:
     return f"{purpose}\n\nOne row sums up {layout.grain} ({escaped(layout.zone)}){keys}."
 
 
-def contents(store: Store, dataset: Dataset, tier: TierStatus) -> Metadata:
-    """The tier's columns, and a few of its rows."""
-    schema = column_schema(dataset, tier.name)
-    return {"dagster/column_schema": schema, "sample": _sample(store, dataset, tier)}
+def tier_metadata(store: Store, dataset: Dataset, tier: TierStatus) -> Metadata:
+    """What the tier holds now."""
+    held = tier.held
+    metadata = {
+        "dagster/row_count": held.rows,
+        "rows_held": held.rows,
+        "bytes_held": held.bytes,
+        "time_range": " to ".join(to_text(end) for end in (held.earliest, held.latest) if end is not None) or "no rows",
+        "dagster/column_schema": column_schema(dataset, tier.name),
+    }
+    try:
+        metadata["sample"] = _sample(store, dataset, tier.name) if held.rows else "no rows"
+        metadata["statistics"] = wide(statistics_table(stats(store, dataset.name).of(tier.name)))
+    except LifecycleError as error:  # the work is done, and must be reported even so
+        metadata["unavailable"] = prose(error.problem)
+    return metadata
 
 
 def column_schema(dataset: Dataset, tier: str) -> dg.TableSchema:
@@ -102,18 +122,12 @@ def _result_type(result: Result) -> str:
     return result.column.type if result.operation in ("SUM", "MIN", "MAX", "FIRST", "LAST") else "float"
 
 
-def _sample(store: Store, dataset: Dataset, tier: TierStatus) -> dg.MetadataValue[Any]:
-    if not tier.held.rows:
-        return dg.MetadataValue.text("no rows")
+def _sample(store: Store, dataset: Dataset, tier: str) -> dg.MetadataValue[str]:
     from lifecycle_pipeline.actions.output import as_text
     from lifecycle_pipeline.actions.sql import sql
 
-    try:
-        frame = as_text(sql(store, dataset.name, f"FROM {tier.name} LIMIT {_SAMPLE_ROWS}"))[:, :_SAMPLE_COLUMNS]
-    except LifecycleError as error:
-        return dg.MetadataValue.text(error.problem)
-    rows = [[_cell(value) for value in row] for row in frame.rows()]
-    return dg.MetadataValue.md(table(frame.columns, rows))
+    frame = as_text(sql(store, dataset.name, f"FROM {tier} LIMIT {_SAMPLE_ROWS}"))[:, :_SAMPLE_COLUMNS]
+    return wide(table(frame.columns, [[_cell(value) for value in row] for row in frame.rows()]))
 
 
 def _cell(value: object) -> str | None:

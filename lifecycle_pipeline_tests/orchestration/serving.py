@@ -46,6 +46,10 @@ class Server:
             "/".join(node["assetKey"]["path"]) for node in self.graphql("{assetNodes {assetKey {path}}}")["assetNodes"]
         }
 
+    def has_materialized(self, *key):
+        query = "query($key: [String!]!) {assetOrError(assetKey: {path: $key}) {...on Asset {assetMaterializations {runId}}}}"
+        return self.graphql(query, key=key)["assetOrError"].get("assetMaterializations")
+
     def family(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 

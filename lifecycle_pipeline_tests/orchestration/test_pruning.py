@@ -10,6 +10,7 @@ from lifecycle_pipeline_tests.orchestration.driving import materialize, tick
 from lifecycle_pipeline_tests.support import add, define
 
 KEY = dg.AssetKey(["d", "rule_1"])
+PAGE = dg.AssetKey(["Datasets", "d"])
 
 
 def dagster_at(home):
@@ -24,7 +25,6 @@ def two_cycles(store, instance):
     for day in (1, 2):
         add(store, [(f"01-0{day} 10:00", 1)])
         runs.append(materialize(instance, "d/rule_1").run_id)
-        instance.report_runless_asset_event(dg.AssetObservation(KEY, metadata={"day": day}))
     return runs
 
 
@@ -35,13 +35,14 @@ def in_days(days):
 def test_old_runs_go_with_their_files_while_the_latest_and_our_statistics_stay(store):
     with dagster_at(store.home / "dagster") as instance:
         first, last = two_cycles(store, instance)
+        for _ in range(5):
+            instance.report_runless_asset_event(dg.AssetMaterialization(PAGE))
         assert prune(instance, in_days(13)) == 0
-        assert [
-            each.asset_observation.metadata["day"].value for each in instance.fetch_observations(KEY, 9).records
-        ] == [2]
+        assert len(instance.fetch_materializations(PAGE, 9).records) == 3
         assert list(store.home.rglob(f"{first}*"))
         assert prune(instance, in_days(15)) == 1
         assert instance.get_run_ids() == [last]
+        assert len(instance.fetch_materializations(PAGE, 9).records) == 1
         assert not list(store.home.rglob(f"{first}*"))
         assert [each.run_id for each in instance.fetch_materializations(KEY, 9).records] == [last]
     assert {each.name: each.value for each in stats(store, "d").of("rule_1")}["rows moved"] == 2

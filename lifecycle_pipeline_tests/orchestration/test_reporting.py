@@ -9,7 +9,7 @@ import pytest
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.orchestration import reporting
 from lifecycle_pipeline.orchestration.markdown import escaped
-from lifecycle_pipeline_tests.orchestration.driving import materialize, plain, tick
+from lifecycle_pipeline_tests.orchestration.driving import launch, materialize, materialized, plain, tick
 from lifecycle_pipeline_tests.support import add, define
 
 OLD = [("01-01 10:05", 1), ("01-01 10:10", 2)]
@@ -24,10 +24,6 @@ def unthrottled(monkeypatch):
 def history(instance, key):
     records = instance.fetch_materializations(dg.AssetKey(key.split("/")), 99).records
     return [plain(record.asset_materialization.metadata) for record in records]
-
-
-def page(instance, key):
-    return plain(instance.fetch_observations(dg.AssetKey(key.split("/")), 1).records[0].asset_observation.metadata)
 
 
 def verdict(instance, key, check):
@@ -54,13 +50,14 @@ def test_a_datasets_page_has_its_tiers_statistics_and_log(store, instance):
     define(store)
     add(store, OLD)
     tick(instance, "report_changes")
-    shown = page(instance, "d/collected")
-    assert "[rule_1](/assets/d/rule_1) | older than 7 days: aggregate to 1 hour" in shown["tiers"]
+    shown = history(instance, "Datasets/d")[0]
+    assert "ready · [older than 7 days: aggregate to 1 hour](/assets/d/rule_1)" in shown["rule_1"]
+    assert "2 rows" in shown["collected"] and "| v | float | SUM, AVG |" in shown["fields"]
     assert "Activated." in shown["log"]
-    charts = dict(re.findall(r"!\[(.*?)\]\(data:image/svg\+xml;base64,(.*?)\)", shown["dataset_statistics"]))
+    charts = dict(re.findall(r"!\[(.*?)\]\(data:image/svg\+xml;base64,(.*?)\)", shown["statistics"].split("###")[1]))
     assert set(charts) == {"rows held", "space used", "rows collected", "rows moved", "run time"}
     before, now = (re.findall(r"v-(\d+)", path.get("d")) for path in ElementTree.XML(b64decode(charts["rows held"])))
-    assert set(before) == {"1"} and now[-1] == "44"
+    assert set(before) == {"1"} and now[-1] == "36"
 
 
 def test_the_overview_lists_the_worst_first_and_a_rule_that_failed_outside_turns_red(store, instance):
@@ -77,17 +74,23 @@ def test_the_overview_lists_the_worst_first_and_a_rule_that_failed_outside_turns
         lp.run(store, "c_error")
     tick(instance, "report_changes")
     listed = history(instance, "overview")[0]["all_datasets"]
-    assert re.findall(r"\| (.)\W\w+ \| \[(\w+)\]", listed) == [
-        ("🔴", "d_unreadable"),
-        ("🔴", "c_error"),
-        ("🟢", "a_ready"),
-        ("⚪", "b_orphan"),
+    assert re.findall(r"(\w+) \| \[(\w+)\]", listed) == [
+        ("error", "d_unreadable"),
+        ("error", "c_error"),
+        ("ready", "a_ready"),
+        ("orphan", "b_orphan"),
     ]
     assert r"| x \| y | /datasets/a_ready/query |" in listed
     assert verdict(instance, "c_error/rule_1", "rule_works") == "FAILED"
     assert verdict(instance, "c_error/collected", "nothing_overdue") == "FAILED"
     assert verdict(instance, "c_error/collected", "law_holds") == "SUCCEEDED"
-    assert "restart_rule" in page(instance, "c_error/rule_1")["error"]
+    assert "restart_rule" in history(instance, "Datasets/c_error")[0]["rule_1"]
+
+
+def test_the_pages_can_be_materialized_too(store, instance):
+    define(store)
+    shown = materialized(launch(instance, "__ASSET_JOB", assets=["overview", "Datasets/d"]))
+    assert (shown["overview"]["datasets"], shown["Datasets/d"]["strategy"]) == (1, "d")
 
 
 def test_checks_run_with_their_assets(store, instance):

@@ -65,7 +65,7 @@ def test_a_dead_run_is_freed_and_a_live_one_is_not_doubled(store, instance):
         run = create_run_for_test(instance, status=dg.DagsterRunStatus.STARTED, tags=tags)
         instance.report_engine_event("Started.", run, EngineEventData.in_process(pid))
     assert tick(instance, "age_due_rows").run_requests == []
-    tick(instance, "keep_run_history")
+    tick(instance, "fail_dead_runs")
     assert {run.tags["lifecycle/dataset"]: run.status.value for run in instance.get_runs()} == {
         "dead": "FAILURE",
         "live": "STARTED",
