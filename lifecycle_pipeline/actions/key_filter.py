@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import duckdb
@@ -23,13 +24,19 @@ _MOST_CHARACTERS = 100_000
 _ADVICE = "Write a condition over keys, such as: host = 'web-1' AND region IN ('north', 'east')"
 
 
+@cache
+def _sandbox() -> duckdb.DuckDBPyConnection:
+    connection = connect()
+    confine(connection, DEFAULT_MEMORY)
+    return connection
+
+
 class KeyFilter:
     def __init__(self, dataset: Dataset, text: str) -> None:
         if len(text) > _MOST_CHARACTERS:
             raise InputError(f"The filter is longer than the limit of {_MOST_CHARACTERS:,} characters.", _ADVICE)
-        self._connection, self._in_use = connect(), threading.Lock()
+        self._connection, self._in_use = _sandbox().cursor(), threading.Lock()
         self._passing_values: dict[tuple[str | None, ...], pl.Series] = {}
-        confine(self._connection, DEFAULT_MEMORY)
         try:
             self._condition = str(duckdb.SQLExpression(text))
         except duckdb.Error as error:

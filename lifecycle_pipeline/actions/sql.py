@@ -62,7 +62,7 @@ def _confined(store: Store, name: str, scratch: Path, memory: str) -> Iterator[d
     load_dataset(store, name)
     with Lock(store, name, "reading").shared():
         while True:
-            with open_for_reading(store, load_dataset(store, name)) as database:
+            with open_for_reading(store, load_dataset(store, name), own_settings=True) as database:
                 dataset = database.dataset = load_dataset(store, name)
                 if set(stored_tables(store, dataset).values()) == set(dataset.tables):
                     _create_views_and_lock(database, scratch, memory)

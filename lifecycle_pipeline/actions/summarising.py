@@ -76,7 +76,7 @@ def _bundles(tasks: Iterable[Task]) -> Iterator[list[Task]]:
 
 
 def _belongs(task: Task, bundle: list[Task], rows: int) -> bool:
-    """Small segments are not worth a pass each. Those within one bucket would each shrink little, and be merged again."""
+    """Small segments are not worth a pass each. Those of one bucket would shrink little apart, and merge again."""
     first, layout = bundle[0].segment, task.layout
     if task.segment.columns != first.columns or layout != bundle[0].layout or len(bundle) >= _BUNDLE_SEGMENTS:
         return False

@@ -9,6 +9,7 @@ from lifecycle_pipeline.model.layout import Layout
 
 BUCKET = "_bucket"
 _GROUP = "_group"
+_MEMBERS = "_members"
 # No two buckets start within a second.
 _SECOND = 1_000_000
 # Smaller frames are grouped before the arranging would be done.
@@ -24,6 +25,17 @@ def group(frame: pl.DataFrame, layout: Layout, aggregates: list[pl.Expr]) -> pl.
         return frame.lazy().group_by(keys).agg(aggregates).collect(engine="streaming")
     grouped = frame.lazy().group_by(number.alias(_GROUP)).agg(pl.col(keys).first(), *aggregates)
     return grouped.drop(_GROUP).collect(engine="streaming")
+
+
+def group_and_number(frame: pl.DataFrame, layout: Layout, aggregates: list[pl.Expr]) -> tuple[pl.DataFrame, pl.Series]:
+    """Also gives, for each row, the position of its group."""
+    import numpy as np
+
+    grouped = group(frame.with_row_index(_MEMBERS), layout, [*aggregates, pl.col(_MEMBERS)])
+    members, positions = grouped[_MEMBERS], np.empty(frame.height, np.uint32)
+    in_order = np.repeat(np.arange(grouped.height, dtype=np.uint32), members.list.len().to_numpy())
+    positions[members.explode(empty_as_null=False).to_numpy()] = in_order
+    return grouped.drop(_MEMBERS), pl.Series(positions)
 
 
 def _as_one_number(frame: pl.DataFrame, keys: list[str]) -> pl.Expr | None:

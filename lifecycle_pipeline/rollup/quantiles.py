@@ -6,14 +6,14 @@ orders of magnitude in 700.
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lifecycle_pipeline.model.raw_rows import Places, values_of
-from lifecycle_pipeline.rollup.states import State
+from lifecycle_pipeline.rollup.states import Gathered
 
 # These numbers are part of the stored format.
 _ERROR = 0.0099
@@ -28,13 +28,14 @@ Integers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class Quantiles(State):
+class Quantiles(Gathered):
     def parts(self) -> dict[str, pl.DataType]:
         return {"bins": _SKETCH}
 
-    def from_rows(self, places: Places) -> list[pl.Expr]:
-        value = values_of(self.column, places).cast(pl.Float64)
-        return [value.map_batches(_entries_of, pl.Int64, is_elementwise=True)]
+    def from_groups(self, values: pl.Series, places: int | None, group_of_row: pl.Series, groups: int) -> pl.Series:
+        if values.has_nulls():
+            values, group_of_row = values.drop_nulls(), group_of_row.filter(values.is_not_null())
+        return _sketches(group_of_row.to_numpy(), _bins_of(values, places or 0), None, groups)
 
     def merge(self) -> list[pl.Expr]:
         return [self.value.explode()]
@@ -46,18 +47,25 @@ class Quantiles(State):
         return self.value.map_batches(lambda sketches: _quantile(sketches, numerator, denominator), pl.Float64)
 
 
-def _entries_of(values: pl.Series) -> pl.Series:
-    """Each value as a sketch entry of its own; a missing one has the count 0."""
-    numbers = values.fill_null(0).to_numpy()
+def _bins_of(values: pl.Series, places: int) -> NDArray[np.uint32]:
+    if values.dtype.is_integer() and len(values):
+        whole = values.to_numpy()
+        least, greatest = int(whole.min()), int(whole.max())
+        if greatest - least < len(whole):
+            # A logarithm for each possible value is less work than one for each row.
+            return _bins((np.arange(greatest - least + 1) + least) / 10**places).take(whole - least)
+    return _bins(values.cast(pl.Float64).to_numpy() / 10**places)
+
+
+def _bins(numbers: NDArray[np.float64]) -> NDArray[np.uint32]:
     size = np.abs(numbers)
     np.log(np.maximum(size, math.ulp(0), out=size), out=size)
     size /= _LOG_GROWTH
     np.ceil(size, out=size)
     size += _BINS_BELOW_ONE
     size *= np.sign(numbers)
-    entries = size.astype(np.int64)
-    entries += _ZERO_BIN + (1 << _BIN_BITS)
-    return pl.Series(entries * values.is_not_null().to_numpy() if values.has_nulls() else entries)
+    size += _ZERO_BIN
+    return size.astype(np.uint32)
 
 
 def _flatten(sketches: pl.Series) -> tuple[Integers, Integers]:
@@ -66,32 +74,34 @@ def _flatten(sketches: pl.Series) -> tuple[Integers, Integers]:
     return entries, sketches.list.len().fill_null(0).to_numpy().astype(np.int64)
 
 
-def _add_up_bins(sketches: pl.Series) -> pl.Series:
-    entries, lengths = _flatten(sketches)
-    first_places = np.arange(len(sketches) + 1, dtype=np.int64) << _BIN_BITS
-    places = np.repeat(first_places[:-1], lengths)
-    places |= entries & _BIN_MASK
+def _add_up_bins(joined: pl.Series) -> pl.Series:
+    entries, lengths = _flatten(joined)
+    group = np.repeat(np.arange(len(joined), dtype=np.uint32), lengths)
     if not entries.all():
-        places, entries = places[entries != 0], entries[entries != 0]
-    if entries.max(initial=0) >> _BIN_BITS <= 1:
-        # Fresh from rows every count is 1, and sorting alone is several times faster than sorting with the counts.
-        places.sort()
-        starts = _run_starts(places)
-        counts = np.diff(starts, append=len(places))
+        group, entries = group[entries != 0], entries[entries != 0]
+    return _sketches(group, (entries & _BIN_MASK).astype(np.uint32), entries >> _BIN_BITS, len(joined))
+
+
+def _sketches(group: NDArray[np.uint32], bins: NDArray[np.uint32], counts: Integers | None, groups: int) -> pl.Series:
+    """Adds up the counts (1 each, if None) by group and bin."""
+    # Where group and bin fit in 32 bits, sorting is twice as fast.
+    kind: Any = np.uint32 if groups < 1 << (32 - _BIN_BITS) else np.uint64
+    cells = group.astype(kind) << _BIN_BITS
+    cells |= bins
+    if counts is None:
+        cells.sort()
     else:
-        order = np.argsort(places, kind="stable")
-        places = places[order]
-        starts = _run_starts(places)
-        counts = np.add.reduceat(entries[order] >> _BIN_BITS, starts)
-    places = places[starts]
-    offsets = np.searchsorted(places, first_places)
-    return pl.Series(pa.LargeListArray.from_arrays(offsets, counts << _BIN_BITS | places & _BIN_MASK))
-
-
-def _run_starts(ordered: Integers) -> Integers:
-    is_start = np.ones(len(ordered), dtype=bool)
-    np.not_equal(ordered[1:], ordered[:-1], out=is_start[1:])
-    return np.flatnonzero(is_start)
+        order = np.argsort(cells, kind="stable")
+        cells, counts = cells[order], counts[order]
+    is_edge = np.ones(len(cells) + 1, dtype=bool)
+    np.not_equal(cells[1:], cells[:-1], out=is_edge[1:-1])
+    edges = np.flatnonzero(is_edge)
+    entries = np.diff(edges) if counts is None else np.add.reduceat(counts, edges[:-1])
+    cells = cells.take(edges[:-1])
+    offsets = np.searchsorted(cells, np.arange(groups + 1, dtype=kind) << _BIN_BITS)
+    entries <<= _BIN_BITS
+    entries |= (cells & _BIN_MASK).astype(np.uint32, copy=False)
+    return pl.Series(pa.LargeListArray.from_arrays(offsets, entries))
 
 
 def _quantile(sketches: pl.Series, numerator: int, denominator: int) -> pl.Series:

@@ -46,6 +46,17 @@ class State(ABC):
 
 
 @dataclass(frozen=True)
+class Gathered(State):
+    """A state of one column that is built for all groups at once, from each row's group number."""
+
+    def from_rows(self, places: Places) -> list[pl.Expr]:
+        return []
+
+    @abstractmethod
+    def from_groups(self, values: pl.Series, places: int | None, group_of_row: pl.Series, groups: int) -> pl.Series: ...
+
+
+@dataclass(frozen=True)
 class Count(State):
     def parts(self) -> dict[str, pl.DataType]:
         return {"count": pl.Int64()}

@@ -15,7 +15,7 @@ from lifecycle_pipeline.model.layout import ROWS, Layout
 from lifecycle_pipeline.model.raw_rows import Places
 from lifecycle_pipeline.rollup.grouping import BUCKET
 from lifecycle_pipeline.rollup.operations import state_schema, states_of
-from lifecycle_pipeline.rollup.states import Count, State
+from lifecycle_pipeline.rollup.states import Count, Gathered, State
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +33,9 @@ def from_rows_steps(layout: Layout, packed: frozenset[tuple[str, int]], with_nul
         has_nulls = state.column.id in with_nulls
         if isinstance(state, Count) and not has_nulls:
             known[state.name] = pl.col(ROWS)
+            continue
+        if isinstance(state, Gathered):
+            known[state.name] = state.value
             continue
         aggregates += _named(state, state.from_rows(places))
         if has_nulls and not isinstance(state, Count):

@@ -8,9 +8,9 @@ from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.layout import Layout
 from lifecycle_pipeline.model.raw_rows import RawRows
 from lifecycle_pipeline.rollup.buckets import bucket_starts
-from lifecycle_pipeline.rollup.grouping import BUCKET, group
-from lifecycle_pipeline.rollup.operations import operations_of, shown_columns, state_schema
-from lifecycle_pipeline.rollup.states import Count
+from lifecycle_pipeline.rollup.grouping import BUCKET, group, group_and_number
+from lifecycle_pipeline.rollup.operations import operations_of, shown_columns, state_schema, states_of
+from lifecycle_pipeline.rollup.states import Count, Gathered
 from lifecycle_pipeline.rollup.steps import Steps, from_rows_steps, merge_steps
 
 
@@ -23,7 +23,15 @@ def summarise(rows: RawRows, layout: Layout) -> pl.DataFrame:
     frame = inputs.collect(engine="streaming")
     places = frozenset((name, count) for name, count in rows.places.items() if name not in keys)
     steps = from_rows_steps(layout, places, frozenset(values.name for values in frame if values.has_nulls()))
-    return _run(steps, frame, layout)
+    if not (gathered := [state for state in states_of(layout) if isinstance(state, Gathered)]):
+        return _selected(group(frame, layout, steps.aggregates), steps)
+    grouped, group_of_row = group_and_number(frame, layout, steps.aggregates)
+    for state in gathered:
+        values, packed = frame[state.column.id], dict(places).get(state.column.id)
+        grouped = grouped.with_columns(
+            state.from_groups(values, packed, group_of_row, grouped.height).alias(state.name)
+        )
+    return _selected(grouped, steps)
 
 
 def merge(states: pl.DataFrame, layout: Layout) -> pl.DataFrame:
@@ -32,11 +40,11 @@ def merge(states: pl.DataFrame, layout: Layout) -> pl.DataFrame:
         return empty(layout)
     bucket = bucket_starts(instants(layout.time), layout, *time_span(states, layout)).alias(BUCKET)
     steps = merge_steps(layout, frozenset(values.name for values in states if values.has_nulls()))
-    return _run(steps, states.with_columns(bucket), layout)
+    return _selected(group(states.with_columns(bucket), layout, steps.aggregates), steps)
 
 
-def _run(steps: Steps, frame: pl.DataFrame, layout: Layout) -> pl.DataFrame:
-    return group(frame, layout, steps.aggregates).lazy().select(steps.columns).collect(engine="in-memory")
+def _selected(grouped: pl.DataFrame, steps: Steps) -> pl.DataFrame:
+    return grouped.lazy().select(steps.columns).collect(engine="in-memory")
 
 
 def combine(parts: Sequence[pl.DataFrame], layout: Layout) -> pl.DataFrame:

@@ -10,29 +10,23 @@ the process dies in between, when the file is next opened. So a move is the one 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import duckdb
 import polars as pl
 
-from lifecycle_pipeline.model.dtypes import TIME, sql_type
+from lifecycle_pipeline.model.dtypes import sql_type
 from lifecycle_pipeline.model.errors import DamageError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST, to_datetime
 from lifecycle_pipeline.model.layout import Column, Table
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.store.connections import borrowed, connect, registered, to_frame  # noqa: F401
 from lifecycle_pipeline.store.files import make_folder, sync_folder
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import database_path
 from lifecycle_pipeline.store.locks import Lock
 
 LIVE = "_died IS NULL"
-_SETTINGS: dict[str, Any] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "python_enable_replacements": False,
-    "memory_limit": "600MB",
-}
 
 
 def quoted(name: str) -> str:
@@ -59,35 +53,6 @@ def between(time: Column, start: int = EARLIEST, end: int = LATEST) -> str:
     # A date stands for its midnight, so a bound within a day takes effect on the next.
     within_day = 86_400_000_000 - 1 if time.type == "date" else 0
     return f"{time.id} >= {bound(start + within_day)} AND {time.id} < {bound(end + within_day)}"
-
-
-def connect() -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(config=_SETTINGS)
-    connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    return connection
-
-
-@dataclass(frozen=True)
-class _ArrowStream:
-    """Hands a frame to DuckDB without importing pyarrow, which takes longer than a small cycle."""
-
-    frame: pl.DataFrame
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.frame.__arrow_c_stream__(requested_schema)
-
-
-@contextmanager
-def registered(connection: duckdb.DuckDBPyConnection, name: str, frame: pl.DataFrame) -> Iterator[None]:
-    connection.register(name, _ArrowStream(frame))
-    yield
-    connection.unregister(name)
-
-
-def to_frame(relation: Any) -> pl.DataFrame:
-    frame = pl.DataFrame(relation)
-    zoned = [name for name, dtype in frame.schema.items() if isinstance(dtype, pl.Datetime) and dtype.time_zone]
-    return frame.with_columns(frame[name].cast(TIME) for name in zoned if frame.schema[name] != TIME)
 
 
 class Database:
@@ -142,20 +107,16 @@ class Database:
             )
 
 
-@contextmanager
-def _attached(store: Store, dataset: Dataset, options: str) -> Iterator[Database]:
+def _attach(store: Store, dataset: Dataset, connection: duckdb.DuckDBPyConnection, options: str = "") -> Database:
     path = database_path(store, dataset)
-    with connect() as connection:
-        try:
-            if not path.exists():
-                _create_file(store, dataset, connection)
-            connection.execute(
-                f"SET temp_directory = {literal(f'{path}.tmp')}; ATTACH {literal(path)} AS data {options}"
-            )
-        except duckdb.IOException as error:
-            advice = "Close any other program that has it open, and check the disk; or restore it from a backup."
-            raise DamageError(f"{path} cannot be opened: {error}", advice) from None
-        yield Database(store, dataset, connection)
+    try:
+        if not path.exists():
+            _create_file(store, dataset, connection)
+        connection.execute(f"ATTACH {literal(path)} AS data {options}")
+    except duckdb.IOException as error:
+        advice = "Close any other program that has it open, and check the disk; or restore it from a backup."
+        raise DamageError(f"{path} cannot be opened: {error}", advice) from None
+    return Database(store, dataset, connection)
 
 
 def _create_file(store: Store, dataset: Dataset, connection: duckdb.DuckDBPyConnection) -> None:
@@ -181,9 +142,11 @@ def is_committing(store: Store, dataset: Dataset) -> bool:
 
 @contextmanager
 def open_for_writing(store: Store, dataset: Dataset, activity: str) -> Iterator[Database]:
-    with Lock(store, dataset.name, "database").exclusive(activity), _attached(store, dataset, "") as database:
-        # Without this, DuckDB inserts on one core.
-        database.connection.execute("SET preserve_insertion_order = false")
+    with Lock(store, dataset.name, "database").exclusive(activity), connect() as connection:
+        # In order, DuckDB would insert on one core.
+        spill = literal(f"{database_path(store, dataset)}.tmp")
+        connection.execute(f"SET preserve_insertion_order = false; SET temp_directory = {spill}")
+        database = _attach(store, dataset, connection)
         if is_committing(store, dataset):
             database.catch_up()
         database.check_in_step(database.row("SELECT id FROM data.last_commit")[0])
@@ -191,12 +154,13 @@ def open_for_writing(store: Store, dataset: Dataset, activity: str) -> Iterator[
 
 
 @contextmanager
-def open_for_reading(store: Store, dataset: Dataset) -> Iterator[Database]:
+def open_for_reading(store: Store, dataset: Dataset, *, own_settings: bool = False) -> Iterator[Database]:
     """While it is open no commit happens, so the catalog's ledger agrees with it."""
     while True:
         with Lock(store, dataset.name, "database").shared():
             if database_path(store, dataset).exists() and not is_committing(store, dataset):
-                with _attached(store, dataset, "(READ_ONLY)") as database:
+                with connect() if own_settings else borrowed() as connection:
+                    database = _attach(store, dataset, connection, "(READ_ONLY)")
                     database.check_in_step(database.row("SELECT id FROM data.last_commit")[0])
                     yield database
                 return

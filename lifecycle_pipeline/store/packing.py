@@ -96,7 +96,7 @@ def _clustered(rows: pl.DataFrame, dataset: Dataset) -> pl.DataFrame:
         .astype(np.uint16)
         for values in usable
     )
-    # Sixteen bits sort in linear time. The first field takes the high ones that it needs, and the others share the rest.
+    # Sixteen bits sort in linear time. The first field takes the high ones that it needs; the others share the rest.
     first -= first.min()
     low_bits = max(4, 16 - int(first.max()).bit_length()) if rest else 0
     others = reduce(lambda mixed, codes: mixed * np.uint16(31) + codes, rest, np.zeros_like(first))
