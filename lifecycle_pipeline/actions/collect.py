@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -62,7 +61,7 @@ def _with_rejected_of_repeats(
 
 def delivered(pattern: str | Path) -> list[FileDelivery]:
     if pattern == STANDARD_INPUT:
-        return [FileDelivery("standard input", partial(open, sys.stdin.fileno(), "rb", closefd=False))]
+        return [FileDelivery("standard input", lambda: open(sys.stdin.fileno(), "rb", closefd=False))]
     try:
         paths = files_at(str(Path(pattern).expanduser()))
     except OSError as error:

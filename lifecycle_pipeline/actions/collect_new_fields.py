@@ -39,7 +39,7 @@ def _with_fields(dataset: Dataset, fields: Mapping[str, Any]) -> Dataset:
             )
         definition = DatasetDefinition.model_validate(written | {"fields": written["fields"] | dict(fields)})
     except ValidationError as error:
-        problem = next(iter(explain(error, None)))[1]
+        problem = next(iter(explain(error, DatasetDefinition)))[1]
         raise InputError(
             f"Its new columns cannot be added: {problem}.", "Declare them with 'from', or skip them."
         ) from None

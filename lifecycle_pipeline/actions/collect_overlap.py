@@ -111,7 +111,7 @@ class _Used:
         at = first + used_before[last] - used_before[first] + rank
         used[at[matched := at < last]] = 1
         self.bits = np.packbits(used)
-        return matched
+        return np.asarray(matched)
 
 
 class Overlap(Sieve):
@@ -129,7 +129,7 @@ class Overlap(Sieve):
         self._held = held
         self._policy = "keep" if dataset.definition.keys else dataset.definition.input.overlap
         self._aged_batches = aged_batches
-        self._key_ids = [key.id for key in dataset.layout(None).keys]
+        self._key_ids = [key.id for key in dataset.layout("all").keys]
         self._found: set[int] = set()
         self._used: dict[tuple[int, int], _Used] = {}
         self._marks: list[Mark] = []

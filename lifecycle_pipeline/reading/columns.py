@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import polars as pl
 
@@ -121,6 +121,14 @@ class Columns:
                 if kind == "integer" or (kind == "float" and self.marks[field] == mark):
                     numbers[source] = pl.Int64() if kind == "integer" else pl.Float64()
         return numbers
+
+    @cached_property
+    def float_keys(self) -> set[str]:
+        """The JSON keys under which nothing but a float field is read."""
+        keys: dict[bool, set[str]] = {True: set(), False: set()}
+        for name, field in self.definition.fields.items() if self.definition else ():
+            keys[field.type == "float"].update(source.rpartition(".")[2] for source in self.sources[name])
+        return keys[True] - keys[False]
 
     def plain_keys(self, names: Iterable[str]) -> dict[str, str]:
         """The text keys that are stored as they come, with no look at their values, by their columns."""

@@ -1,7 +1,9 @@
 """A delivered file as plain bytes: unpacked, and in UTF-8 if it is text."""
 
+import codecs
 import gzip
 import io
+import re
 import sys
 import tempfile
 import zlib
@@ -56,7 +58,7 @@ def open_content(file: IO[bytes], name: str, encoding: str | None, stack: ExitSt
     """Copies that have to be made go to unnamed files in `scratch`, which last as long as `stack`."""
 
     def spooled(pieces: Iterable[bytes]) -> IO[bytes]:
-        copy = stack.enter_context(tempfile.SpooledTemporaryFile(8 * _PIECE, dir=scratch))  # noqa: SIM115
+        copy = stack.enter_context(tempfile.SpooledTemporaryFile(8 * _PIECE, dir=str(scratch) if scratch else None))  # noqa: SIM115
         for piece in pieces:
             copy.write(piece)
         return copy
@@ -72,7 +74,7 @@ def open_content(file: IO[bytes], name: str, encoding: str | None, stack: ExitSt
         content, _ = described(spooled(_unpacked(content.file, magic)))
     if content.kind == "text":
         head = next(content.pieces(), b"")
-        encoding = encoding or _encoding(content, head)
+        encoding = encoding or _encoding(content)
         old_mac = b"\r" in head[:-1] and b"\n" not in head.rstrip()
         if encoding not in ("utf-8", "utf-8-sig") or old_mac:
             content, _ = described(spooled(_as_utf8(content.file, encoding, None if old_mac else "")))
@@ -91,24 +93,22 @@ def _unpacked(file: IO[bytes], magic: bytes) -> Iterator[bytes]:
         raise IncompleteError(f"It cannot be unpacked: {error}.") from None
 
 
-def _encoding(content: Content, head: bytes) -> str:
+def _encoding(content: Content) -> str:
     # ASCII says nothing about an encoding, so the sample is the first piece that holds anything else.
-    sample = head if b"\0" in head[:8] else next((piece for piece in content.pieces() if not piece.isascii()), b"")
-    if not sample or (b"\0" not in sample[:8] and not sample.decode(errors="ignore").isascii()):
+    sample = next((piece for piece in content.pieces() if not piece.isascii() or b"\0" in piece[:4]), b"")
+    is_wide = b"\0" in sample[:4] or sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if not sample or not (is_wide or sample.decode(errors="ignore").isascii()):
         return "utf-8"
     from charset_normalizer import from_bytes
 
-    # Code pages cannot be told apart for sure, so only the usual one is offered.
-    usual = (
-        ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-        if b"\0" in sample[:8] or sample[:2] in (b"\xff\xfe", b"\xfe\xff")
-        else ["cp1252"]
-    )
-    if best := from_bytes(sample, cp_isolation=usual, threshold=0.2 if usual == ["cp1252"] else 1).best():
+    # Code pages cannot be told apart for sure, so only the usual one is offered, and not for words in other scripts.
+    offered = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"] if is_wide else ["cp1252"]
+    best = from_bytes(sample, cp_isolation=offered, threshold=10).best()
+    if best and (is_wide or not re.search(rb"[\xa1-\xff]{5}", sample)):
         return best.encoding
     raise InputError(
         "It is not Parquet, a workbook, or text in UTF-8, UTF-16 or Windows-1252.",
-        "If it is text, name its encoding in input.encoding.",
+        "If it is text, name its encoding in input.encoding, such as cp1251 or shift_jis.",
     )
 
 

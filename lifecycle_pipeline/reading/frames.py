@@ -47,7 +47,7 @@ def frame_hash(frame: pl.DataFrame) -> str:
     digest = xxhash.xxh3_128(repr(frame.columns).encode())
     for part in frame.iter_slices(CELLS_PER_CHUNK // max(1, frame.width)):
         for values in (column.alias("cell") for column in part.iter_columns()):
-            digest.update(values.is_null().to_numpy())
+            digest.update(values.is_null().to_numpy().tobytes())
             present = values.drop_nulls()
             if values.dtype.is_float() or values.dtype.is_temporal() or values.dtype == pl.Int64:
                 digest.update(present.to_physical().to_numpy().tobytes())

@@ -16,8 +16,9 @@ from lifecycle_pipeline.reading.text import NOT_UTF8, Text, count, split_lines
 
 Path = tuple[str, ...]
 STRING = r'"(?:[^"\\]|\\.)*"'
-# A float holds 15 digits for sure, and exponents up to 308.
-_INEXACT_NUMBER = r"[:,\[]\s*-?(?:[0-9.]{17,}|[0-9.]+[eE][-+]?[0-9]{3})"
+# Polars keeps whole numbers of 38 digits. Others go through a float, which holds 15 and exponents up to 308.
+_LONG_FRACTION = "|".join(rf"[0-9]{{{whole}}}\.[0-9]{{{16 - whole}}}" for whole in range(1, 16))
+_INEXACT = rf"-?(?:{_LONG_FRACTION}|[0-9]{{16,}}[.eE]|[0-9]{{38}}|[0-9.]+[eE][-+]?[0-9]{{3}})"
 _FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
 
@@ -54,7 +55,7 @@ def read_objects(content: bytes, lines: pl.Series, columns: Columns) -> Chunk:
     texts, invalid = split_lines(content)
     table = pl.DataFrame({"line": lines, "text": texts, "invalid": invalid})
     table = table.filter(pl.col("text").str.contains(r"[^\s\x00\x1a]"))
-    objects, causes = _checked(table["text"].str.strip_prefix("\ufeff").str.strip_chars(), table["invalid"])
+    objects, causes = _checked(table["text"].str.strip_prefix("\ufeff").str.strip_chars(), table["invalid"], columns)
     bad, good = table.filter(causes.is_not_null()), table.filter(causes.is_null())
     unreadable = rejects(bad["line"], bad["text"], "the line " + causes.drop_nulls())
     return Chunk(_read_varied(objects.filter(causes.is_null()), columns), good["line"], good["text"].gather, unreadable)
@@ -68,7 +69,7 @@ def _read_uniform(content: bytes, rows: int, columns: Columns) -> pl.DataFrame |
         return None
     if opened > 1 and split_lines(content)[0].str.count_matches("{", literal=True).max() != opened:
         return None
-    if opened == 1 and count(content, "}") != rows or content.count(b"\n{") != rows - 1:  # noqa: RUF021
+    if count(content, "}") != rows * opened or _count_pairs(content, "\n{") != rows - 1:
         return None
     try:
         paths = _paths([json.loads(first)], columns, every=True)
@@ -80,20 +81,22 @@ def _read_uniform(content: bytes, rows: int, columns: Columns) -> pl.DataFrame |
     values = sum(rows - values.null_count() for values in cells.iter_columns()) + rows * (opened - 1)
     nulls = 0 if values == rows * (cells.width + opened - 1) else content.count(b'":null') + content.count(b'": null')
     spaced = b" " in content and b'" :' in content
-    if cells.height != rows or spaced or _count_keys(content) != values + nulls:
+    if cells.height != rows or spaced or _count_pairs(content, '":') != values + nulls:
         return None
-    texts = (values.alias("cell") for values in cells.iter_columns() if values.dtype == pl.String)
-    if any(values.str.contains(r"^-?[0-9.]{15,}$|^-?[0-9]*\.?[0-9]+$").any() for values in texts):
-        return None if split_lines(content)[0].str.contains(_INEXACT_NUMBER).any() else cells
+    texts = (values for values in cells.iter_columns() if values.dtype == pl.String)
+    # A number that was read as text went through a float.
+    has_numbers = any(values.cast(pl.Float64, strict=False).null_count() < rows for values in texts)
+    if has_numbers and _would_be_rounded(split_lines(content)[0], columns).any():
+        return None
     return cells
 
 
-def _count_keys(content: bytes) -> int:
+def _count_pairs(content: bytes, pair: str) -> int:
     codes = np.frombuffer(content, np.uint8)
-    return int(np.count_nonzero((codes[:-1] == ord('"')) & (codes[1:] == ord(":"))))
+    return int(np.count_nonzero((codes[:-1] == ord(pair[0])) & (codes[1:] == ord(pair[1]))))
 
 
-def _checked(texts: pl.Series, invalid: pl.Series) -> tuple[pl.Series, pl.Series]:
+def _checked(texts: pl.Series, invalid: pl.Series, columns: Columns) -> tuple[pl.Series, pl.Series]:
     """The lines as Polars can read them, and why it cannot read the others."""
     causes = pl.repeat(None, len(texts), dtype=pl.String, eager=True).set(invalid, NOT_UTF8)
     for at in (texts.str.count_matches(r"[\[{]") > NESTING).arg_true():
@@ -101,10 +104,18 @@ def _checked(texts: pl.Series, invalid: pl.Series) -> tuple[pl.Series, pl.Series
             causes[at] = f"is nested deeper than the limit of {NESTING} levels"
     texts = texts.set(causes.is_not_null(), None).str.strip_suffix(",")
     causes = causes.set(causes.is_null() & ~texts.str.starts_with("{").fill_null(True), "is not a JSON object")
-    doubtful = texts.str.json_path_match("$").is_null() | texts.str.contains(_INEXACT_NUMBER + r"|\\u[dD]")
+    doubtful = (
+        texts.str.json_path_match("$").is_null() | _would_be_rounded(texts, columns) | texts.str.contains(r"\\u[dD]")
+    )
     at = (doubtful & causes.is_null()).arg_true()
     mended = pl.Series(list(map(_with_numbers_as_text, texts.gather(at))), dtype=pl.String)
     return texts.scatter(at, mended), causes.scatter(at.filter(mended.is_null()), "is not valid JSON")
+
+
+def _would_be_rounded(lines: pl.Series, columns: Columns) -> pl.Series:
+    if floats := "|".join(map(pl.escape_regex, columns.float_keys)):
+        lines = lines.str.replace_all(rf'"(?:{floats})":\s*-?[0-9]+\.[0-9]+[,}}]', "")
+    return lines.str.contains(rf"[:,\[]\s*{_INEXACT}")
 
 
 def _depth(line: pl.Series) -> int:
@@ -115,10 +126,14 @@ def _depth(line: pl.Series) -> int:
 def _with_numbers_as_text(line: str) -> str | None:
     """For what Polars would round or refuse: long numbers, and the NaN and Infinity that Python writes."""
     try:
-        exact = json.loads(line, parse_float=str, parse_int=str, parse_constant=_constant, strict=False)
+        exact = json.loads(line, parse_float=_number, parse_int=_number, parse_constant=_constant, strict=False)
         return json.dumps(exact, ensure_ascii=False).encode().decode()
     except (ValueError, RecursionError):
         return None
+
+
+def _number(text: str) -> str | float:
+    return text if re.match(_INEXACT, text) else int(text) if text.lstrip("-").isdigit() else float(text)
 
 
 def _constant(name: str) -> str | None:

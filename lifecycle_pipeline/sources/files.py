@@ -7,7 +7,6 @@ import stat
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
 
@@ -53,7 +52,7 @@ def printable_path(path: str) -> str:
 
 def delivery_of(path: str) -> FileDelivery:
     name = printable_path(path)
-    return FileDelivery(name, partial(Path(path).open, "rb"), constants=partition_values(name))
+    return FileDelivery(name, lambda: Path(path).open("rb"), constants=partition_values(name))
 
 
 class FilesSource(Source):

@@ -50,6 +50,9 @@ def test_however_it_was_saved_the_rows_are_the_same(way):
 
 
 def test_another_code_page_is_read_once_it_is_named():
+    assert read("t,v\n2024-01-01,Größe ÄÖÜ\n".encode("cp1252"), {"v": "text"}).rows[0][1] == "Größe ÄÖÜ"
+    with pytest.raises(InputError, match=r"input\.encoding"):
+        read("t,v\n2024-01-01,Москва\n".encode("cp1251"), {"v": "text"})
     content = "t,v\n2024-01-01,東京の観測所\n".encode("shift_jis")
     assert read(content, {"v": "text"}, encoding="shift_jis").rows[0][1] == "東京の観測所"
 

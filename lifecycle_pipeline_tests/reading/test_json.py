@@ -61,6 +61,12 @@ def test_a_bad_line_costs_only_itself():
     assert [line for line, _ in found.rejected] == [2, 4, 5, 6, 7, 9, 10]
 
 
+@pytest.mark.parametrize("rest", ['{"t": "2024-01-01", "v": 3}', " 7", ', "v": 3'])
+def test_what_follows_an_object_on_its_line_is_not_dropped(rest):
+    found = read(f'{{"t": "2024-01-01", "v": 1}}\n{{"t": "2024-01-01", "v": 2}}{rest}\n')
+    assert (len(found.rows), found.rejected) == (1, [(2, "the line is not valid JSON")])
+
+
 @pytest.mark.parametrize("extra", ['"x": 1', '"x" : 1', '"x": {"y": 1}', '"x": [1]'])
 @pytest.mark.parametrize("beside", ['"v": 1, ', '"v": null, ', ""])
 def test_an_unknown_key_in_any_row_is_noticed(extra, beside):
@@ -71,7 +77,7 @@ def test_an_unknown_key_in_any_row_is_noticed(extra, beside):
 
 
 def test_an_object_in_a_text_field_is_kept_as_json():
-    inner = {"a": ['q"uo\\te\n', 1.5, None], "é": {"b": True}}
+    inner = {"a": ['q"uo\\te\n', 1.5, None, 2**62], "é": {"b": True}}
     [(_, kept)] = read(json.dumps({"t": "2024-01-01", "v": inner}), {"v": "text"}).rows
     assert json.loads(kept) == inner
 
