@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench workers soak
 
 demo: .venv/has-product
 	$(BIN)/lifecycle demo
@@ -15,8 +15,13 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/has-bench
-	$(BIN)/python -m benchmarks.ageing
+# make bench ONLY=ageing OPTIONS="--shapes design --repeats 1"
+ONLY ?= ageing questions growth files load_views sources managing scale
+bench: .venv/has-dev,bench
+	set -e; for name in $(ONLY); do $(BIN)/python -m benchmarks.$$name $(OPTIONS); done
+
+workers: .venv/has-dev,celery
+	$(BIN)/python -m benchmarks.workers $(OPTIONS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

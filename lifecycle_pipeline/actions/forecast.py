@@ -16,7 +16,7 @@ from lifecycle_pipeline.model.sizes import size_text
 from lifecycle_pipeline.store.database import table_sql
 
 # The blocks that DuckDB takes for a table, however few its rows.
-_NEW_TABLE_BYTES = 600_000
+_NEW_TABLE_BYTES = 150_000
 _TELLING_ROWS = 50
 _HARDLY_FEWER = 0.8
 

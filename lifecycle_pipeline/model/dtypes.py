@@ -23,7 +23,7 @@ def sql_type(dtype: pl.DataType) -> str:
     if isinstance(dtype, pl.Decimal):
         return f"DECIMAL(38, {dtype.scale})"
     if isinstance(dtype, pl.List):
-        return "BIGINT[]"
+        return "INTEGER[]" if dtype.inner == pl.Int32 else "BIGINT[]"
     return next(sql for known, sql in _TYPES.values() if known == dtype)
 
 

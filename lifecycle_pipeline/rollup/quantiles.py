@@ -1,7 +1,8 @@
 """Percentiles from counts in logarithmic bins. Merging adds counts, so the error never grows.
 
-A sketch is a list of `count << 18 | bin`, by rising bin. All floats fit in 147,000 bins, and values that span six
-orders of magnitude in 700.
+A sketch is a list of 32-bit entries `digit << 20 | place << 18 | bin`, by rising bin. An entry counts
+`digit * 2048 ** place` values, so a bin takes one entry, or up to four once it is very full. All floats fit in
+147,000 bins, and values that span six orders of magnitude in 700.
 """
 
 import math
@@ -22,7 +23,9 @@ _BIN_BITS = 18
 _ZERO_BIN = 1 << (_BIN_BITS - 1)
 _BINS_BELOW_ONE = 40_000
 _BIN_MASK = (1 << _BIN_BITS) - 1
-_SKETCH = pl.List(pl.Int64)
+_DIGIT_SHIFT = _BIN_BITS + 2
+_DIGIT_BITS = 11
+_SKETCH = pl.List(pl.Int32)
 
 Integers = NDArray[np.int64]
 
@@ -68,18 +71,21 @@ def _bins(numbers: NDArray[np.float64]) -> NDArray[np.uint32]:
     return size.astype(np.uint32)
 
 
-def _flatten(sketches: pl.Series) -> tuple[Integers, Integers]:
-    """All entries, and how many of them each sketch has."""
+def _flatten(sketches: pl.Series) -> tuple[NDArray[np.int32], Integers, Integers]:
+    """All entries, the count of each, and how many of them each sketch has."""
     entries = sketches.explode(empty_as_null=False, keep_nulls=False).fill_null(0).to_numpy()
-    return entries, sketches.list.len().fill_null(0).to_numpy().astype(np.int64)
+    counts = (entries >> _DIGIT_SHIFT).astype(np.int64)
+    if np.bitwise_or.reduce(entries) >> _BIN_BITS & 3:
+        counts <<= (entries >> _BIN_BITS & 3) * _DIGIT_BITS
+    return entries, counts, sketches.list.len().fill_null(0).to_numpy().astype(np.int64)
 
 
 def _add_up_bins(joined: pl.Series) -> pl.Series:
-    entries, lengths = _flatten(joined)
+    entries, counts, lengths = _flatten(joined)
     group = np.repeat(np.arange(len(joined), dtype=np.uint32), lengths)
     if not entries.all():
-        group, entries = group[entries != 0], entries[entries != 0]
-    return _sketches(group, (entries & _BIN_MASK).astype(np.uint32), entries >> _BIN_BITS, len(joined))
+        group, counts, entries = group[entries != 0], counts[entries != 0], entries[entries != 0]
+    return _sketches(group, (entries & _BIN_MASK).astype(np.uint32), counts, len(joined))
 
 
 def _sketches(group: NDArray[np.uint32], bins: NDArray[np.uint32], counts: Integers | None, groups: int) -> pl.Series:
@@ -96,18 +102,23 @@ def _sketches(group: NDArray[np.uint32], bins: NDArray[np.uint32], counts: Integ
     is_edge = np.ones(len(cells) + 1, dtype=bool)
     np.not_equal(cells[1:], cells[:-1], out=is_edge[1:-1])
     edges = np.flatnonzero(is_edge)
-    entries = np.diff(edges) if counts is None else np.add.reduceat(counts, edges[:-1])
+    totals = np.diff(edges) if counts is None else np.add.reduceat(counts, edges[:-1])
     cells = cells.take(edges[:-1])
+    if totals.max(initial=0) >> _DIGIT_BITS:
+        digits = totals[:, None] >> np.arange(4) * _DIGIT_BITS & (1 << _DIGIT_BITS) - 1
+        cell, place = np.nonzero(digits)
+        cells, entries = cells[cell], (digits[cell, place] << _DIGIT_SHIFT | place << _BIN_BITS).astype(np.uint32)
+    else:
+        entries = totals.astype(np.uint32) << _DIGIT_SHIFT
     offsets = np.searchsorted(cells, np.arange(groups + 1, dtype=kind) << _BIN_BITS)
-    entries <<= _BIN_BITS
     entries |= (cells & _BIN_MASK).astype(np.uint32, copy=False)
-    return pl.Series(pa.LargeListArray.from_arrays(offsets, entries))
+    return pl.Series(pa.LargeListArray.from_arrays(offsets, entries.view(np.int32)))
 
 
 def _quantile(sketches: pl.Series, numerator: int, denominator: int) -> pl.Series:
-    entries, lengths = _flatten(sketches)
+    entries, counts, lengths = _flatten(sketches)
     seen = np.zeros(len(entries) + 1, dtype=np.int64)
-    np.cumsum(entries >> _BIN_BITS, out=seen[1:])
+    np.cumsum(counts, out=seen[1:])
     ends = np.cumsum(lengths)[lengths > 0]
     before, through = seen[ends - lengths[lengths > 0]], seen[ends]
     rank = before + (through - before - 1) * numerator // denominator

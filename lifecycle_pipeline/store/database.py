@@ -27,6 +27,8 @@ from lifecycle_pipeline.store.ledger import database_path
 from lifecycle_pipeline.store.locks import Lock
 
 LIVE = "_died IS NULL"
+# With DuckDB's usual 256 kB, a small dataset would take more room aged than raw.
+_BLOCK_BYTES = 65_536
 
 
 def quoted(name: str) -> str:
@@ -129,7 +131,7 @@ def _create_file(store: Store, dataset: Dataset, connection: duckdb.DuckDBPyConn
     for leftover in path.parent.glob("unfinished.duckdb*"):
         leftover.unlink()
     connection.execute(
-        f"ATTACH {literal(unfinished)} AS data; "
+        f"ATTACH {literal(unfinished)} AS data (BLOCK_SIZE {_BLOCK_BYTES}); "
         "CREATE TABLE data.last_commit AS SELECT 0 AS id, '[]' AS statements; CHECKPOINT data; DETACH data"
     )
     unfinished.rename(path)
@@ -143,9 +145,10 @@ def is_committing(store: Store, dataset: Dataset) -> bool:
 @contextmanager
 def open_for_writing(store: Store, dataset: Dataset, activity: str) -> Iterator[Database]:
     with Lock(store, dataset.name, "database").exclusive(activity), connect() as connection:
-        # In order, DuckDB would insert on one core.
         spill = literal(f"{database_path(store, dataset)}.tmp")
-        connection.execute(f"SET preserve_insertion_order = false; SET temp_directory = {spill}")
+        # In order, DuckDB would insert on one core. Trying run lengths costs a tenth of the time and saves nothing.
+        connection.execute("SET preserve_insertion_order = false; SET disabled_compression_methods = 'rle'")
+        connection.execute(f"SET temp_directory = {spill}")
         database = _attach(store, dataset, connection)
         if is_committing(store, dataset):
             database.catch_up()

@@ -111,3 +111,13 @@ def test_stored_hashes_are_the_published_ones(store, kind, value, stored):
     lp.run(store, "d")
     with open_for_reading(store, lp.status(store)[0].dataset) as database:
         assert database.row(f"SELECT f2_hashes_{kind} FROM data.rule_1") == ([stored - 2**64],)
+
+
+def test_very_full_bins_keep_their_exact_counts(store):
+    """The median lies on the last of the ones, so a count that is off by one moves it."""
+    define(store, THREE_TIERS, {"v": {"type": "float", "operations": ["MEDIAN", "P51"]}})
+    values = np.repeat([1.0, 100.0], [70_001, 70_000])
+    rows = pl.DataFrame({"t": at("01-01"), "v": values})
+    age_in_two_halves(store, lambda half: lp.collect(store, "d", rows.gather_every(2, half)))
+    [(median, above)] = lp.sql(store, "d", "SELECT v_MEDIAN, v_P51 FROM rule_3").rows()
+    assert (median, above) == (pytest.approx(1, rel=0.01), pytest.approx(100, rel=0.01))

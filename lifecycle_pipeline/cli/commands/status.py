@@ -37,7 +37,6 @@ def status(
 
     Example: lifecycle status weather --check
     """
-    from lifecycle_pipeline.actions.checks import checks_of
     from lifecycle_pipeline.actions.status import status
     from lifecycle_pipeline.store.catalog import unreadable_datasets
 
@@ -51,6 +50,8 @@ def status(
     for problem in (*unreadable.values(), *errors):
         say(problem)
     if check:
+        from lifecycle_pipeline.actions.checks import checks_of
+
         verdicts = [verdict for each in found for verdict in checks_of(store, each)]
         for verdict in verdicts:
             if dataset or not verdict.passed:
