@@ -15,6 +15,10 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# SOAK_SEED=N repeats a run.
+soak: .venv/has-dev
+	HYPOTHESIS_PROFILE=soak $(BIN)/pytest -s lifecycle_pipeline_tests/soak
+
 # make bench ONLY=ageing OPTIONS="--shapes design --repeats 1"
 ONLY ?= ageing questions growth files load_views sources managing scale
 bench: .venv/has-dev,bench

@@ -4,6 +4,7 @@ import getpass
 import os
 import sqlite3
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -30,6 +31,16 @@ def _login_name() -> str:
         return f"uid {os.getuid()}"
 
 
+class _ThreadsConnection:
+    """Closed when its thread ends. A bare connection would wait for the garbage collector."""
+
+    def __init__(self, path: Path) -> None:
+        self.connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        weakref.finalize(self, self.connection.close).atexit = False
+        self.connection.row_factory = sqlite3.Row
+        self.connection.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")
+
+
 class Store:
     """Opens the store at `home` (default: $LIFECYCLE_HOME, or ./lifecycle_data). Threads may share one.
 
@@ -46,6 +57,9 @@ class Store:
         notify: Callable[[str], None] = lambda message: None,
     ) -> None:
         self.home = Path(home or default_home()).expanduser().resolve()
+        if "?" in str(self.home):
+            problem = f"{self.home} has a '?' in it, which DuckDB reads as the start of options."
+            raise RefusedError(problem, "Choose another folder.")
         self.who = who or _login_name()
         self.clock = clock
         self.notify = notify
@@ -67,12 +81,9 @@ class Store:
 
     @property
     def catalog(self) -> sqlite3.Connection:
-        if not hasattr(self._local, "catalog"):
-            connection = sqlite3.connect(self.home / CATALOG, timeout=_BUSY_SECONDS, isolation_level=None)
-            connection.row_factory = sqlite3.Row
-            connection.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")
-            self._local.catalog = connection
-        catalog: sqlite3.Connection = self._local.catalog
+        if not hasattr(self._local, "own"):
+            self._local.own = _ThreadsConnection(self.home / CATALOG)
+        catalog: sqlite3.Connection = self._local.own.connection
         return catalog
 
     def rows(self, sql: str, *parameters: Any) -> Sequence[sqlite3.Row]:

@@ -24,20 +24,24 @@ def apply(
 
     Example: lifecycle apply weather.yaml
     """
+    from tempfile import TemporaryDirectory
+
     from lifecycle_pipeline.actions.apply import change
     from lifecycle_pipeline.actions.definition_file import read_file
     from lifecycle_pipeline.model.definitions import Definitions
-    from lifecycle_pipeline.store.home import CATALOG, default_home
+    from lifecycle_pipeline.store.home import CATALOG, Store, default_home
 
     written, origin = read_file(file)
-    # A faulty file must not leave an empty store behind.
-    if not (default_home().expanduser() / CATALOG).exists() and (problems := list(written.problems())):
-        raise origin.error(problems)
-    store, edit = open_store(create=True), partial(Definitions.overlaid, newer=written)
+    edit, is_first = partial(Definitions.overlaid, newer=written), not (default_home().expanduser() / CATALOG).exists()
+    if dry_run or is_first:
+        # Neither a trial nor a faulty file leaves an empty store behind.
+        with TemporaryDirectory() as scratch:
+            plan = change(Store(scratch, create=True) if is_first else open_store(), edit, origin=origin, dry_run=True)
     if dry_run:
-        typer.echo(printable(str(change(store, edit, origin=origin, dry_run=True))))
+        typer.echo(printable(str(plan)))
         say("Nothing was changed.")
     else:
+        store = open_store(create=True)
         carry_out(store, lambda yes: change(store, edit, origin=origin, yes=yes), yes)
 
 
