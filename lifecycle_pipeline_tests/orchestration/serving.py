@@ -47,7 +47,8 @@ class Server:
         }
 
     def has_materialized(self, *key):
-        query = "query($key: [String!]!) {assetOrError(assetKey: {path: $key}) {...on Asset {assetMaterializations {runId}}}}"
+        fields = "... on Asset {assetMaterializations(limit: 1) {runId}}"
+        query = "query($key: [String!]!) {assetOrError(assetKey: {path: $key}) {" + fields + "}}"
         return self.graphql(query, key=key)["assetOrError"].get("assetMaterializations")
 
     def family(self):
