@@ -1,10 +1,8 @@
 """Which part of a delivered file is new, and whole."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from io import BufferedReader
 from pathlib import Path
 
 import polars as pl
@@ -15,7 +13,7 @@ from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.chunk import IncompleteError, Reader
 from lifecycle_pipeline.reading.columns import Columns
-from lifecycle_pipeline.reading.content import Content, open_content
+from lifecycle_pipeline.reading.content import Content, modification_time, open_content
 from lifecycle_pipeline.reading.formats import reader_for
 from lifecycle_pipeline.reading.text import Text, whole_rows_end
 from lifecycle_pipeline.reading.typed import Typed
@@ -38,7 +36,6 @@ class OpenFile(Sieve):
         self._dataset = dataset
         self._content = content
         self._waiting = waiting
-        self._modified = _modified(content)
         self._constants = declared_constants(delivery.constants, dataset)
         self._known = 0
         self._continues: int | None = None
@@ -104,7 +101,10 @@ class OpenFile(Sieve):
 
     def finish(self) -> None:
         size = self._content.size
-        if _modified(self._content) != self._modified and self._content.hashes([size])[size] != self.content_hash:
+        if (
+            modification_time(self._content.file) != self._content.modified
+            and self._content.hashes([size])[size] != self.content_hash
+        ):
             raise IncompleteError("It was rewritten while it was read.")
 
     def wait(self, frames: tuple[pl.DataFrame, ...]) -> None:
@@ -129,11 +129,6 @@ def declared_constants(constants: Mapping[str, str | None], dataset: Dataset) ->
         return {}
     columns = Columns(dataset.definition.input, dataset.definition)
     return {name: value for name, value in constants.items() if columns.declares(name)}
-
-
-def _modified(content: Content) -> int | None:
-    """Only a file that is read in place can change meanwhile."""
-    return os.fstat(content.file.fileno()).st_mtime_ns if isinstance(content.file, BufferedReader) else None
 
 
 def open_delivered(delivery: FileDelivery, encoding: str | None, opened: ExitStack, scratch: Path | None) -> Content:

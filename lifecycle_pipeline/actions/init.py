@@ -125,7 +125,7 @@ def _inferred(content: Content, columns: Columns, name: str, given: dict[str, An
         proposal, head = Proposal(TIME, {}, {}, []), {"structure": structure}
     else:
         metrics = _take_metrics(found, columns) if given.get("layout") == "vertical" else {}
-        proposal = propose(found, nested=not reader.untyped, time_field=given.get("time_field"), given=given["fields"])
+        proposal = propose(found, time_field=given.get("time_field"), given=given["fields"])
         proposal.fields |= metrics
         head = {"time_field": proposal.time_field}
     fields = proposal.fields | {

@@ -26,7 +26,7 @@ _MISSING_VALUE = (
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "off", "0", "0.0"), False
 )
-_UNTIDY = re.compile(r"^[\s=]|[\s\x00]$|[^\x00-\x7f]", re.MULTILINE)
+_UNTIDY = r"^[\s=]|[\s\x00]$|[^\x00-\x7f]"
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,16 @@ def composed(text: pl.Series) -> pl.Series:
     return text if is_ascii else text.str.normalize("NFC")
 
 
+def is_tidy(cells: pl.Series, missing: Collection[str]) -> bool:
+    if len(cells) > 1000:
+        return not (cells.str.contains(_UNTIDY).any() or cells.is_in(list(missing)).any())
+    # For a few values, Python is done before Polars has planned its query.
+    distinct = set(cells.to_list()) - {None}
+    return distinct.isdisjoint(missing) and not re.search(_UNTIDY, "\n".join(distinct), re.MULTILINE)
+
+
 def tidy_text(cells: pl.Series, missing: Collection[str]) -> pl.Series:
-    # Keys repeat, so a look at the distinct ones mostly shows that there is nothing to do.
-    distinct = set(cells.to_list() if len(cells) < 1000 else cells.unique().head(1000).to_list()) - {None}
-    if len(distinct) < 999 and distinct.isdisjoint(missing) and not _UNTIDY.search("\n".join(distinct)):
+    if is_tidy(cells, missing):
         return cells
     text = _trimmed(pl.first().str.strip_chars_end("\0")).str.normalize("NFC")
     tidy = cells.to_frame("cell").select(text).to_series()

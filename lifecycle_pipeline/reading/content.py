@@ -3,13 +3,14 @@
 import codecs
 import gzip
 import io
+import os
 import re
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Literal
 
@@ -25,7 +26,8 @@ else:
     from backports import zstd
 
 Kind = Literal["text", "parquet", "workbook"]
-_PIECE = 1 << 20
+# Small enough to stay in the processor's cache while it is hashed.
+_PIECE = 1 << 18
 _KINDS: dict[bytes, Kind] = {b"PAR1": "parquet", b"PK\x03\x04": "workbook", b"\xd0\xcf\x11\xe0": "workbook"}
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 
@@ -36,7 +38,11 @@ class Content:
     size: int
     kind: Kind
     name: str
+    # When a file that is read in place was last changed, as it was opened.
+    modified: int | None
     salt: bytes = b""
+    # The hash that was made on the way, by the size that it is of.
+    known: dict[int, str] = field(default_factory=dict)
 
     def pieces(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
         end = self.size if end is None else end
@@ -44,8 +50,11 @@ class Content:
             self.file.seek(at)
             yield self.file.read(min(_PIECE, end - at))
 
-    def hashes(self, sizes: Iterable[int]) -> dict[int, str]:
+    def hashes(self, sizes: Collection[int]) -> dict[int, str]:
         """Of the first so many bytes, in one pass."""
+        known, self.known = self.known, {}
+        if known.keys() == set(sizes) and not self.salt:
+            return known
         digest, done, hashes = xxhash.xxh3_128(self.salt), 0, {}
         for size in sorted(sizes):
             for piece in self.pieces(done, size):
@@ -53,12 +62,27 @@ class Content:
             hashes[done := size] = digest.hexdigest()
         return hashes
 
+    def first_piece_beyond_ascii(self) -> bytes:
+        """Most files have none, and are then hashed in the same pass."""
+        digest = xxhash.xxh3_128()
+        for number, piece in enumerate(self.pieces()):
+            if not piece.isascii() or (not number and b"\0" in piece[:4]):
+                # A character may go on in the next piece.
+                return piece + self.file.read(4)
+            digest.update(piece)
+        self.known = {self.size: digest.hexdigest()}
+        return b""
+
+
+def modification_time(file: IO[bytes]) -> int | None:
+    return os.fstat(file.fileno()).st_mtime_ns if isinstance(file, io.BufferedReader) else None
+
 
 def open_content(file: IO[bytes], name: str, encoding: str | None, stack: ExitStack, scratch: Path | None) -> Content:
     """Copies that have to be made go to unnamed files in `scratch`, which last as long as `stack`."""
 
     def spooled(pieces: Iterable[bytes]) -> IO[bytes]:
-        copy = stack.enter_context(tempfile.SpooledTemporaryFile(8 * _PIECE, dir=str(scratch) if scratch else None))  # noqa: SIM115
+        copy = stack.enter_context(tempfile.SpooledTemporaryFile(32 * _PIECE, dir=str(scratch) if scratch else None))  # noqa: SIM115
         for piece in pieces:
             copy.write(piece)
         return copy
@@ -67,7 +91,7 @@ def open_content(file: IO[bytes], name: str, encoding: str | None, stack: ExitSt
         size = plain.seek(0, io.SEEK_END)
         plain.seek(0)
         magic = plain.read(4)
-        return Content(plain, size, _KINDS.get(magic, "text"), name), magic
+        return Content(plain, size, _KINDS.get(magic, "text"), name, modification_time(plain)), magic
 
     content, magic = described(file if file.seekable() else spooled(iter(lambda: file.read(_PIECE), b"")))
     if magic.startswith((_GZIP, _ZSTD)):
@@ -95,7 +119,7 @@ def _unpacked(file: IO[bytes], magic: bytes) -> Iterator[bytes]:
 
 def _encoding(content: Content) -> str:
     # ASCII says nothing about an encoding, so the sample is the first piece that holds anything else.
-    sample = next((piece for piece in content.pieces() if not piece.isascii() or b"\0" in piece[:4]), b"")
+    sample = content.first_piece_beyond_ascii()
     is_wide = b"\0" in sample[:4] or sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     if not sample or not (is_wide or sample.decode(errors="ignore").isascii()):
         return "utf-8"

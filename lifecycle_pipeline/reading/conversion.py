@@ -1,6 +1,6 @@
 """Cells to a dataset's typed rows, and rejected ones."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 
 import polars as pl
@@ -17,6 +17,7 @@ from lifecycle_pipeline.reading.cells import (
     Fault,
     Parsed,
     composed,
+    is_tidy,
     read_booleans,
     shown,
     tidy_text,
@@ -57,6 +58,7 @@ class Conversion:
         self._columns = Columns(definition.input, definition)
         self._numbers = [name for name, column in dataset.columns.items() if column.type in NUMBER_TYPES]
         self._spelled_oddly: set[str] = set()
+        self._plain_keys: Collection[str] = ()
         # A built-in structure's averages would leave out a sample that has no duration.
         weight = [definition.weight_field] if definition.structure and definition.weight_field else []
         self._required = [definition.time_field, *weight]
@@ -83,6 +85,7 @@ class Conversion:
         samples = Samples(chunk.cells, match, self._columns) if match.vertical else None
         findings = self._unknown_columns(chunk.cells, match, samples)
         cells, columns = self._by_field(chunk, match, samples), []
+        self._plain_keys = self._columns.plain_keys(chunk.cells.columns).values() if len(cells.lines) > 5000 else ()
         self.delivered |= cells.of.keys()
         for name, delivered in cells.of.items():
             column = self._dataset.columns[name]
@@ -176,7 +179,13 @@ class Conversion:
             text = text if self._reader.typed else composed(text)
             return without(text, text.is_in(self._options.missing)) if self._options.missing else text
         allowed = self._definition.fields[name].allowed or ()
-        return tidy_text(text, [*(word for word in MISSING_TEXT if word not in allowed), *self._options.missing])
+        missing = [*(word for word in MISSING_TEXT if word not in allowed), *self._options.missing]
+        if name in self._plain_keys and len(text) > 5000 and text.head(5000).n_unique() < 2500:
+            # A segment stores these as categories anyway, and then the distinct ones are quick to look at.
+            categories = text.cast(pl.Categorical)
+            if is_tidy(categories.unique().cast(pl.String), missing):
+                return categories
+        return tidy_text(text, missing)
 
     def _read_written_numbers(self, column: Column, cells: Cells) -> Parsed:
         name, text = column.name, as_text(cells.of[column.name])

@@ -1,7 +1,8 @@
 """A dataset's fields, from the columns of a file."""
 
 import itertools
-from collections.abc import Collection, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +19,6 @@ from lifecycle_pipeline.reading.settling import AmbiguousError
 
 NUMBER_OPERATIONS = ("AVG", "MIN", "MAX", "SUM")
 _MOST_KEYS_BELOW = 20
-_SUPPORT = 0.5
 _ROWS_IN_FULL = 200_000
 _SAMPLE = 2000
 
@@ -27,6 +27,7 @@ _SAMPLE = 2000
 class Survey:
     rows: int = 0
     first_unreadable: str = ""
+    irregular: set[str] = field(default_factory=set)
     profiles: dict[str, Profile] = field(default_factory=dict)
 
 
@@ -44,8 +45,9 @@ def survey(reader: Reader, columns: Columns) -> Survey:
         is_early, found.rows = found.rows < _ROWS_IN_FULL, found.rows + chunk.cells.height
         if chunk.unreadable.height and not found.first_unreadable:
             found.first_unreadable = "line {:,}: {}".format(*chunk.unreadable["line", "reason"].row(0))
+        found.irregular |= set() if reader.untyped or reader.typed else _irregular_objects(chunk.cells)
         for cells in chunk.cells.iter_columns():
-            if not columns.skips(cells.name):
+            if not columns.skips(cells.name) and cells.name.partition(".")[0] not in found.irregular:
                 profile = found.profiles.setdefault(cells.name, Profile(cells.name))
                 profile.add(cells if is_early else _telling(cells, profile), columns.options.missing)
         check_columns(len(found.profiles))
@@ -71,7 +73,7 @@ def check_has_header(found: Survey) -> None:
         raise AmbiguousError(problem, f"it has {len(found.profiles)} columns", [f"input.columns=[{names}]"])
 
 
-def propose(found: Survey, *, nested: bool, time_field: str | None, given: Mapping[str, Mapping[str, Any]]) -> Proposal:
+def propose(found: Survey, *, time_field: str | None, given: Mapping[str, Mapping[str, Any]]) -> Proposal:
     """`given` are fields that the user has set. The columns that they take get no field of their own."""
     profiles, proposal = dict(found.profiles), Proposal("", {}, {}, [])
     for name, settings in given.items():
@@ -81,7 +83,7 @@ def propose(found: Survey, *, nested: bool, time_field: str | None, given: Mappi
     typed = (name for name in given if (proposal.fields.get(name, {}) | {**given[name]}).get("type") in TIME_TYPES)
     time_field = time_field or next(itertools.chain(typed, (name for name in given if "format" in given[name])), None)
     times = _take_time(profiles, proposal, time_field)
-    for above in _irregular_objects(found) if nested else ():
+    for above in sorted(found.irregular):
         profiles = {name: each for name, each in profiles.items() if name != above and not name.startswith(f"{above}.")}
         proposal.fields[above] = {"type": "text", "operations": []}
         proposal.remarks[above] = "varies in shape: kept in collected as JSON text, left out of the children"
@@ -120,15 +122,11 @@ def _add_number_operations(fields: dict[str, dict[str, Any]]) -> None:
             definition["operations"] = list(NUMBER_OPERATIONS)
 
 
-def _irregular_objects(found: Survey) -> Iterator[str]:
-    below: dict[str, list[Profile]] = {}
-    for name, profile in found.profiles.items():
-        if "." in name:
-            below.setdefault(name.partition(".")[0], []).append(profile)
-    for above, profiles in below.items():
-        rare = sum(profile.counts["text"] < _SUPPORT * min(found.rows, _ROWS_IN_FULL) for profile in profiles)
-        if rare > _MOST_KEYS_BELOW:
-            yield above
+def _irregular_objects(cells: pl.DataFrame) -> set[str]:
+    """The JSON keys below which many others come and go."""
+    rare = (values.name for values in cells.iter_columns() if values.null_count() > cells.height / 2)
+    above = Counter(name.partition(".")[0] for name in rare if "." in name)
+    return {name for name, count in above.items() if count > _MOST_KEYS_BELOW}
 
 
 def _take_time(profiles: dict[str, Profile], proposal: Proposal, stated: str | None) -> int:

@@ -13,13 +13,17 @@ from lifecycle_pipeline.reading.limits import LINE_BYTES, line_too_long
 
 BLOCK_BYTES = 12_000_000
 _FIRST_BLOCK_BYTES = 1_000_000
+_STRETCH = 1 << 17
 NOT_UTF8 = "is not valid UTF-8; input.encoding names another encoding"
 
 
 def count(block: bytes, character: str) -> int:
     if len(block) < 10_000:
         return block.count(character.encode())
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(character)))
+    codes = np.frombuffer(block, np.uint8)
+    return sum(
+        int(np.count_nonzero(codes[at : at + _STRETCH] == ord(character))) for at in range(0, len(codes), _STRETCH)
+    )
 
 
 def split_lines(block: bytes) -> tuple[pl.Series, pl.Series]:
@@ -68,26 +72,36 @@ class Text:
         return 1 + sum(count(self.read(start, min(BLOCK_BYTES, offset - start)), "\n") for start in starts)
 
     def last_line_start(self) -> int:
-        for size in (10_000, LINE_BYTES):
-            start = max(0, self.size - size)
-            if (at := self.read(start, size).rfind(b"\n")) >= 0:
-                return start + at + 1
-        return 0
+        return self._after_last_newline(0, self.size) or 0
 
     def blocks(self, start: int = 0, line: int = 1, *, whole: bool = False) -> Iterator[Block]:
         """From the offset `start`, which is on this line."""
         if self.known > start and not whole:
             start, line = self.known, self.line_at(self.known)
         start, size = max(start, self.start), _FIRST_BLOCK_BYTES
-        while content := self.read(start, size):
-            end = len(content) if start + len(content) == self.size else content.rfind(b"\n") + 1
-            if not end and size > LINE_BYTES:
+        while start < self.size:
+            end = self._last_line_end(start, start + size) or self._long_line_end(start)
+            if not end:
                 raise line_too_long(line)
-            if end:
-                content = content[:end] if content[end - 1] == ord("\n") else content + b"\n"
-                yield Block(content, line, lines := count(content, "\n"))
-                start, line = start + end, line + lines
-            size = BLOCK_BYTES if end else LINE_BYTES + 1
+            content = self.read(start, end - start)
+            content += b"" if content.endswith(b"\n") else b"\n"
+            yield Block(content, line, lines := count(content, "\n"))
+            start, line, size = end, line + lines, BLOCK_BYTES
+
+    def _last_line_end(self, start: int, end: int) -> int | None:
+        """Looking from the back spares a copy of the block. The end of the text ends a line too."""
+        return self.size if end >= self.size else self._after_last_newline(start, end)
+
+    def _long_line_end(self, start: int) -> int | None:
+        line = self.read(start, LINE_BYTES + 1)
+        length = line.find(b"\n") + 1 or len(line)
+        return start + length if length <= LINE_BYTES else None
+
+    def _after_last_newline(self, start: int, end: int) -> int | None:
+        for stop in range(end, start, -_STRETCH):
+            if (at := self.read(begin := max(start, stop - _STRETCH), stop - begin).rfind(b"\n")) >= 0:
+                return begin + at + 1
+        return None
 
 
 def whole_rows_end(text: Text) -> int:

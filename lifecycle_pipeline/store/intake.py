@@ -150,8 +150,8 @@ def _recut(frames: Iterable[pl.DataFrame], size: int) -> Iterator[pl.DataFrame]:
     for frame in frames:
         waiting.append(frame)
         if sum(part.height for part in waiting) >= size:
-            *whole, rest = pl.concat(waiting, how="diagonal").iter_slices(size)
+            *whole, rest = pl.concat(waiting, how="diagonal_relaxed").iter_slices(size)
             yield from whole
             waiting = [rest]
     if any(part.height for part in waiting):
-        yield pl.concat(waiting, how="diagonal")
+        yield pl.concat(waiting, how="diagonal_relaxed")

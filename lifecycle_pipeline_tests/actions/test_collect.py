@@ -11,15 +11,15 @@ from lifecycle_pipeline.actions.collect_deliveries import accept, accept_all
 from lifecycle_pipeline.actions.collect_rejected import collect_rejected
 from lifecycle_pipeline.actions.collect_reports import BatchesRefusedError
 from lifecycle_pipeline.model.errors import DefinitionError, InputError
-from lifecycle_pipeline.reading import parquet
+from lifecycle_pipeline.reading import parquet, text
 from lifecycle_pipeline.sources.base import Delivery, Messages
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.positions import read_position
 from lifecycle_pipeline_tests.support import add, assert_law, at, command, define, select
 
 
-def collect_text(store, text, name="rows.csv", **options):
-    (path := store.home.parent / name).write_text(text)
+def collect_text(store, content, name="rows.csv", **options):
+    (path := store.home.parent / name).write_text(content)
     return lp.collect(store, "d", path, **options)
 
 
@@ -57,8 +57,12 @@ def test_rejected_rows_are_kept_with_source_line_and_reason_up_to_the_limit(stor
 def test_a_refused_file_does_not_keep_the_others_out(store, tmp_path):
     define(store)
     (folder := tmp_path / "in [1]").mkdir()
-    for name, text in {"a": "t,v\n" + minutes([1]), "b": "t,w\n" + minutes([2]), "c": "t,v\n" + minutes([4])}.items():
-        (folder / f"{name}.csv").write_text(text)
+    for name, content in {
+        "a": "t,v\n" + minutes([1]),
+        "b": "t,w\n" + minutes([2]),
+        "c": "t,v\n" + minutes([4]),
+    }.items():
+        (folder / f"{name}.csv").write_text(content)
     with pytest.raises(BatchesRefusedError, match=r"(?s)b\.csv was refused.*'w'.*Accepted besides: 2 batches") as error:
         lp.collect(store, "d", folder)
     assert [report.rows for report in error.value.reports] == [1, 0, 1]
@@ -237,3 +241,17 @@ def test_large_parquet_comes_in_parts_with_its_keys_and_line_numbers_intact(stor
     rows.tail(50).write_parquet(tmp_path / "b")
     with pytest.raises(InputError, match="49 of its 49 rows repeat"):
         lp.collect(store, "d", tmp_path / "b")
+
+
+def test_a_long_csv_whose_keys_are_tidy_in_some_blocks_only(store, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 100_000)
+    monkeypatch.setattr(text, "_FIRST_BLOCK_BYTES", 100_000)
+    define(store, fields={"k": {"type": "text"}, "v": {"type": "float"}})
+    keys = ["a"] * 7000 + [" a ", "NA"] + [""] * 14_000 + ["b"] * 14_000
+    collect_text(store, "t;k;v\n" + "".join(f"2024-01-01;{key};0,5\n" for key in keys))
+    lp.run(store, "d")
+    assert select(store, "SELECT k, _rows, v FROM rule_1 ORDER BY k") == [
+        ("a", 7001, 0.5),
+        ("b", 14_000, 0.5),
+        (None, 14_001, 0.5),
+    ]
