@@ -211,8 +211,7 @@ class _Erasure:
             keys = self._keys if selection.keys else None
             commit.record(*forgetting_marks(dataset, selection.start, selection.end, keys))
             commit.record("INSERT OR IGNORE INTO unfinished_erasures VALUES (?)", dataset.id)
-        if not selection.keys:
-            forget_aged(store, dataset, selection.start, selection.end)
+        forget_aged(store, dataset, selection.start, selection.end, keys)
 
     def _rewrite_rejected(self, file: str, chosen: pl.Series) -> tuple[str, *tuple[str | int, ...]]:
         staying = self._read_rejected(file).filter(~chosen)

@@ -31,10 +31,12 @@ def rewrite_database(store: Store, dataset: Dataset) -> None:
     with open_for_writing(store, dataset, "a rewrite of data.duckdb") as database:
         for leftover in path.parent.glob(f"{fresh.name}*"):
             leftover.unlink()
+        [block_bytes] = database.row("SELECT block_size FROM pragma_database_size() WHERE database_name = 'data'")
         try:
             # The checkpoints empty both logs. The old file's must not be replayed into the new one.
             database.connection.execute(
-                f"SET preserve_insertion_order = true; CHECKPOINT data; ATTACH {literal(fresh)} AS fresh; "
+                "SET preserve_insertion_order = true; CHECKPOINT data; "
+                f"ATTACH {literal(fresh)} AS fresh (BLOCK_SIZE {block_bytes}); "
                 "COPY FROM DATABASE data TO fresh; CHECKPOINT fresh; DETACH fresh; DETACH data"
             )
             shutil.copymode(path, fresh)

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from unittest.mock import patch
 
 import polars as pl
 
@@ -30,6 +31,7 @@ from lifecycle_pipeline_tests.soak.searching import files_holding
 from lifecycle_pipeline_tests.support import Clock, at, definitions
 
 SECRET = "secret-Qx7"
+FIELDS = {"k": {"type": "text"}, "v": {"type": "integer", "operations": ["SUM"]}}
 # Each value is a power of two, so a sum tells exactly which rows it holds, and that none is there twice.
 FILES = {
     "first": [("01-01 10:05", "a", 1), ("03-01 10:00", SECRET, 2), ("04-01 10:00", "a", 4), ("04-20", SECRET, 8)],
@@ -37,19 +39,26 @@ FILES = {
     "wrong": [("04-20 10:00", "a", 64)],
     "fresh": [("04-20 11:00", "b", 128)],
     "polled": [("04-02", "b", 256), ("04-20 12:00", "a", 512)],
+    "record": [("04-20", "a", 1024)],
+    "changed": [("04-20", "a", 2048)],
 }
 
 
 def _define(store, rules, **more_fields):
     world = store.home.parent
-    fields = {"k": {"type": "text"}, "v": {"type": "integer", "operations": ["SUM"]}} | more_fields
+    fields = FIELDS | more_fields
     sources = [{"kind": "files", "path": str(world / "in" / "polled.jsonl")}]
     view = {"load_views": {"h": {"datasets": ["d"], "scopes": ["day", "month"]}}}
     lp.apply(store, definitions(rules, fields, publish=str(world / "out"), sources=sources) | view, yes=True)
 
 
-def _collect(*names):
-    return lambda store: lp.collect(store, "d", [store.home.parent / "in" / f"{name}.jsonl" for name in names])
+def _define_keyed(store):
+    view = {"load_views": {"g": {"datasets": ["keyed"], "scopes": ["day"], "drain": True}}}
+    lp.apply(store, definitions([], FIELDS, "keyed", keys=["k"]) | view)
+
+
+def _collect(*names, into="d"):
+    return lambda store: lp.collect(store, into, [store.home.parent / "in" / f"{name}.jsonl" for name in names])
 
 
 def _cycle(store):
@@ -65,7 +74,7 @@ def _undo(store):
 
 
 def _retract(store):
-    retract(store, "d", next(each.batch for each in batches(store, "d") if "wrong" in each.source), yes=True)
+    retract(store, "d", sum(each.batch for each in batches(store, "d") if "wrong" in each.source), yes=True)
 
 
 @dataclass(frozen=True)
@@ -105,6 +114,10 @@ STEPS = [
     Step("deactivate", lambda store: lp.deactivate(store, "d")),
     Step("archive", lambda store: unassign(store, "d", archive="old", yes=True)),
     Step("remove", lambda store: remove(store, "dataset", "old", yes=True), 0),
+    Step("create with keys", _define_keyed),
+    Step("collect a record", _collect("record", into="keyed"), 1024),
+    Step("replace it", _collect("changed", into="keyed"), 2048, whole=False),
+    Step("drain", lambda store: run_view(store, "g"), 0),
 ]
 
 
@@ -127,7 +140,8 @@ def opened(world, number):
 
 
 def take(world, number):
-    with opened(world, number) as store:
+    # So that even these few segments are merged.
+    with opened(world, number) as store, patch("lifecycle_pipeline.actions.compaction._CROWD", 2):
         STEPS[number].act(store)
 
 

@@ -52,4 +52,4 @@ def test_no_acknowledged_row_is_lost_or_doubled(tmp_path, states):
         for rest in range(number, len(life.STEPS)):
             life.take(world, rest)
         assert life.observe(world, len(life.STEPS)) == states[-1]
-    tally(kills=kills.total(), use_cases_hit=len(kills), lives=lives)
+        tally(kills=kills.total(), use_cases_hit=len(kills), lives=lives)

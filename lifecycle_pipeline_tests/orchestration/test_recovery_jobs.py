@@ -1,0 +1,31 @@
+import lifecycle_pipeline as lp
+from lifecycle_pipeline.orchestration.factory import build_definitions
+from lifecycle_pipeline_tests.orchestration.driving import launch, logged
+from lifecycle_pipeline_tests.support import add, define, select
+
+
+def test_each_way_back_is_a_job_and_changes_nothing_unconfirmed(store, instance, tmp_path):
+    define(store)
+    add(store, [("01-01", 1), ("02-01", 2)])
+    add(store, [("03-01", 4)])
+    lp.run(store, "d")
+    defs = build_definitions()
+
+    def run(job, succeeds=True, **config):
+        result = launch(instance, job, config, defs=defs)
+        assert result.success == succeeds
+        return logged(instance, result)
+
+    assert "Batch 2: 1 row" in run("batches", dataset="d")
+    for job, config, left in [("undo", {}, 7), ("retract", {"batch": 2}, 3), ("erase", {"end": "2024-01-15"}, 2)]:
+        before = select(store, "FROM collected")
+        assert "Nothing was changed" in run(job, dataset="d", **config)
+        assert select(store, "FROM collected") == before
+        run(job, dataset="d", confirm=True, **config)
+        assert select(store, "SELECT sum(v) FROM collected") == [(left,)]
+    run("backup", folder=str(tmp_path / "backup"))
+    run("restore", folder=str(tmp_path / "backup"), home=str(tmp_path / "restored"))
+    assert select(lp.Store(tmp_path / "restored"), "SELECT v FROM collected") == [(2,)]
+    assert "2 rows accepted = 1 held + 1 deleted" in run("verify")
+    next(store.home.rglob("*.parquet")).unlink()
+    assert "is missing" in run("verify", succeeds=False, dataset="d")
