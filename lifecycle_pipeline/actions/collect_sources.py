@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager
@@ -21,6 +22,11 @@ from lifecycle_pipeline.store.source_states import note_caught_up, note_failure,
 
 _PATIENCE_SECONDS = 5
 _ADVICE = "It is tried again later; 'lifecycle sources' shows when."
+
+
+class SourceFailure(Report):
+    def __str__(self) -> str:
+        return f"The source '{self.source}' failed. {self.refusal and self.refusal.problem}"
 
 
 class _Unloadable(Source):
@@ -47,7 +53,12 @@ def sources_of(store: Store, dataset: Dataset) -> list[Source]:
         except ValueError as error:
             source = _Unloadable(kind=str(written.get("kind")), problem=f"Its definition cannot be read: {error}")
         sources.append(source.feeding(dataset.definition, store.now()))
-    return sources
+    # Two sources with one position would each pass over what the other has read.
+    names = Counter(source.name for source in sources if source.name)
+    twice = "Another source of the dataset has the same name."
+    return [
+        _Unloadable(kind=s.kind, name=s.name, problem=twice) if s.name and names[s.name] > 1 else s for s in sources
+    ]
 
 
 def has_news(store: Store, dataset: Dataset) -> bool:
@@ -97,14 +108,14 @@ def explained(source: Source, error: BaseException) -> SourceError:
 def collect_sources(
     store: Store, dataset: Dataset, *, dry_run: bool = False, patient: bool = False
 ) -> Iterator[Report]:
-    """A source's failure comes as a refusal. With `patient`, those that are backing off are left alone."""
+    """A source's failure comes as a refusal. With `patient`, those backing off or with no backlog are not read."""
     for source in sources_of(store, dataset):
         state = read_state(store, dataset, source.label)
         if state.paused and not patient:
             store.notify(f"The source '{source.label}' is paused. 'lifecycle resume {dataset.name}' resumes it.")
         if not state.paused and not (patient and state.is_backing_off(store.now())):
             with reading_source(store, dataset, source):
-                yield from collect_source(store, dataset, source, dry_run=dry_run)
+                yield from collect_source(store, dataset, source, dry_run=dry_run, patient=patient)
 
 
 def reading_source(store: Store, dataset: Dataset, source: Source) -> AbstractContextManager[None]:
@@ -113,7 +124,9 @@ def reading_source(store: Store, dataset: Dataset, source: Source) -> AbstractCo
     return Lock(store, dataset.name, name).exclusive(f"collecting from {source.label}")
 
 
-def collect_source(store: Store, dataset: Dataset, source: Source, *, dry_run: bool = False) -> Iterator[Report]:
+def collect_source(
+    store: Store, dataset: Dataset, source: Source, *, dry_run: bool = False, patient: bool = False
+) -> Iterator[Report]:
     """Call it within `reading_source`."""
     from lifecycle_pipeline.actions.collect_deliveries import accept_all
 
@@ -125,7 +138,7 @@ def collect_source(store: Store, dataset: Dataset, source: Source, *, dry_run: b
         try:
             position = read_position(store, dataset, source.key)
             _check_not_renamed(store, dataset, source, position, dry_run)
-            for delivery in source.deliveries(position):
+            for delivery in () if patient and not source.backlog(position) else source.deliveries(position):
                 if isinstance(delivery, Step) and delivery.warning:
                     _warn(store, dataset, source, delivery.warning, dry_run)
                 yield delivery
@@ -146,7 +159,7 @@ def collect_source(store: Store, dataset: Dataset, source: Source, *, dry_run: b
         # Later lines quote rows.
         note_failure(store, dataset, source.label, stopped_by.problem.splitlines()[0])
     if failure:
-        yield Report(source.label, refusal=failure)
+        yield SourceFailure(source.label, refusal=failure)
 
 
 def _warn(store: Store, dataset: Dataset, source: Source, warning: str, dry_run: bool) -> None:

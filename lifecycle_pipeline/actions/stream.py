@@ -1,5 +1,6 @@
 """Accepting posts. Small ones that wait together become one batch, and each keeps a receipt of its own."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,7 +21,8 @@ from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.source_states import note_caught_up, read_state
 
-_SMALL_BYTES = 16_000
+_SMALL_BYTES = 1_000_000
+_BETWEEN_RECORDS = re.compile(rb"\}\s*,\s*\{")
 
 
 class PausedError(SourceError):
@@ -40,11 +42,19 @@ class Post:
         return xxhash.xxh3_128_hexdigest(b"%d:%b%b" % (len(key), key, self.body))
 
     @cached_property
-    def lines(self) -> int:
-        """0 unless it is small, and looks like one record to a line."""
-        if len(self.body) > _SMALL_BYTES or not (text := self.body.strip()).startswith(b"{"):
-            return 0
-        return text.count(b"\n") + 1 if text.count(b"\n") == text.count(b"\n{") else 0
+    def lines(self) -> bytes:
+        """The records, one to a line. Empty unless it is small and plainly laid out.
+
+        A cut in the wrong place leaves lines that are no JSON, and then the post is read as it came.
+        """
+        text = self.body.strip() if len(self.body) <= _SMALL_BYTES else b""
+        if text.startswith(b"[") and text.endswith(b"]") and b"[" not in text[1:]:
+            text = _BETWEEN_RECORDS.sub(b"}\n{", text[1:-1].strip())
+        return text + b"\n" if text.startswith(b"{") and text.count(b"\n") == text.count(b"\n{") else b""
+
+    @cached_property
+    def rows(self) -> int:
+        return self.lines.count(b"\n")
 
 
 def accept_posts(store: Store, name: str, posts: Sequence[Post]) -> list[Report]:
@@ -97,12 +107,12 @@ def _gathered(store: Store, dataset: Dataset, label: str, posts: list[Post]) -> 
     """Reading takes as long for one row as for hundreds. If any row is not plainly good, each post is judged alone."""
     if len(posts) > 1:
         content_hash = xxhash.xxh3_128_hexdigest("".join(post.content_hash for post in posts).encode())
-        body = b"".join(post.body.strip() + b"\n" for post in posts)
+        body = b"".join(post.lines for post in posts)
         delivery = Delivery(f"{label}, {counted(len(posts), 'post')}", body, content_hash, tolerant=True)
         with suppress(_NotAllGood):
             [report] = accept_all(store, dataset, [delivery], sieves=[_Receipts(store, dataset, posts)])
             if not report.refusal:
-                return [Report(label, report.batch, post.lines) for post in posts]
+                return [Report(label, report.batch, post.rows) for post in posts]
     return _one_by_one(store, dataset, label, posts)
 
 
@@ -122,7 +132,7 @@ class _Receipts(Sieve):
         return typed
 
     def finish(self) -> None:
-        if self._good != sum(post.lines for post in self._posts):
+        if self._good != sum(post.rows for post in self._posts):
             raise _NotAllGood
 
     def commit(self, batch: int) -> None:

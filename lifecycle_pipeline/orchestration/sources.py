@@ -11,7 +11,7 @@ import pydantic
 from lifecycle_pipeline.actions import source_control
 from lifecycle_pipeline.actions.source_control import SourceStatus, source_status
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
-from lifecycle_pipeline.orchestration.markdown import asset_link, table
+from lifecycle_pipeline.orchestration.markdown import asset_link, escaped
 from lifecycle_pipeline.orchestration.runs import run_store
 from lifecycle_pipeline.orchestration.sensing import current_datasets, running_sensor
 from lifecycle_pipeline.orchestration.tiers import OVERVIEW_GROUP
@@ -19,7 +19,7 @@ from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, DatasetCon
 from lifecycle_pipeline.store.home import Store
 
 SOURCES = dg.AssetKey("sources")
-_MARKS = {"failing": "🔴", "paused": "🟡", "behind": "🔵", "new": "⚪", "current": "🟢"}
+_WORST_FIRST = ("failing", "paused", "behind", "new", "current")
 
 
 class SourceConfig(DatasetConfig):
@@ -50,30 +50,34 @@ def rebuild_source(store: Store, config: RebuildConfig) -> str:
 
 def _statuses(store: Store, blueprint: Blueprint) -> list[SourceStatus]:
     found = (each for dataset in current_datasets(store, blueprint) for each in source_status(store, dataset.name))
-    return sorted(found, key=lambda each: list(_MARKS).index(each.state))
+    return sorted(found, key=lambda each: _WORST_FIRST.index(each.state))
 
 
-def _clock(moment: datetime | None) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S} UTC" if moment else ""
+def _clock(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _described(status: SourceStatus) -> str:
+    """A paragraph, as a table would push the error out of sight."""
+    lines = [
+        f"**{status.state}** · {asset_link(status.dataset, status.dataset, 'collected')} · {escaped(status.source)}"
+    ]
+    if status.lag:
+        since = (
+            f", last caught up at {_clock(status.caught_up)}" if status.caught_up and status.state != "current" else ""
+        )
+        lines.append(f"Lag: {escaped(status.lag)}{since}")
+    if status.last_error_at:
+        lines.append(f"Last error, at {_clock(status.last_error_at)}: {escaped(status.last_error)}")
+    if status.next_try:
+        lines.append(f"Next try at {_clock(status.next_try)}")
+    return "  \n".join(lines)
 
 
 def _metadata(statuses: list[SourceStatus]) -> dict[str, Any]:
-    rows = [
-        (
-            f"{_MARKS[each.state]} {each.state}",
-            asset_link(each.dataset, each.dataset, "collected"),
-            each.source,
-            each.lag,
-            "" if each.state == "current" else _clock(each.caught_up),
-            each.last_error and f"{_clock(each.last_error_at)}: {each.last_error}",
-            _clock(each.next_try),
-        )
-        for each in statuses
-    ]
-    columns = ("State", "Dataset", "Source", "Lag", "Last caught up", "Last error", "Next try")
     states = Counter(each.state for each in statuses)
     counts = {state: states[state] for state in ("failing", "paused", "behind")}
-    return {"sources": dg.MetadataValue.md(table(columns, rows)), **counts}
+    return {"sources": dg.MetadataValue.md("\n\n".join(map(_described, statuses))), **counts}
 
 
 def build(blueprint: Blueprint) -> dg.Definitions:

@@ -45,10 +45,12 @@ class _Window:
         pairs = np.frombuffer(base64.b64decode(stored.get("hashes", "")), "<i8").reshape(2, -1)
         return cls(stored.get("floor"), stored.get("top"), pl.DataFrame({"cursor": pairs[0], "row": pairs[1]}))
 
-    @property
-    def position(self) -> Position:
+    def position(self, cursor: str) -> Position:
         pairs = b"".join(column.to_numpy().astype("<i8").tobytes() for column in self.hashes)
-        return {"window": {"floor": self.floor, "top": self.top, "hashes": base64.b64encode(pairs).decode()}}
+        return {
+            "cursor": cursor,
+            "window": {"floor": self.floor, "top": self.top, "hashes": base64.b64encode(pairs).decode()},
+        }
 
 
 @dataclass(frozen=True)
@@ -87,15 +89,21 @@ class Pages:
             raise SourceError(f"The rows have no column '{name}'. {suggest(name, self._expressions)}", "Correct it.")
         return name if name in found else found[0]
 
+    def _window(self, position: Position) -> _Window:
+        if (former := position.get("cursor", self._cursor_name)) != self._cursor_name:
+            problem = f"Its position is a value of '{former}', and the cursor is now '{self._cursor_name}'."
+            raise SourceError(problem, "Change it back, or give the source a new name to read it from the start.")
+        return _Window.at(position)
+
     def backlog(self, position: Position) -> int:
-        window = _Window.at(position)
+        window = self._window(position)
         above = f"count(CASE WHEN {self._cursor} > {window.top} THEN 1 END)" if window.top else "count(*)"
         [(rows, newer)] = self._database.rows(f"SELECT count(*), {above} FROM {self._between(window.floor)}")
         # Where rows were deleted the count proves nothing, so the window is read once more.
         return int(max(newer, rows - window.hashes.height, rows < window.hashes.height))
 
     def after(self, position: Position) -> Iterator[Delivery | Step]:
-        window = _Window.at(position)
+        window = self._window(position)
         # The database works on the next page while this one is written.
         with ThreadPoolExecutor(1) as ahead:
             coming = ahead.submit(self._page, window)
@@ -106,9 +114,9 @@ class Pages:
                 if page.rows.height:
                     # The position alone says what was read: equal pages are different rows.
                     source = f"{self._source.label} up to {page.window.top}"
-                    yield Delivery(source, page.rows, os.urandom(16).hex(), page.window.position)
+                    yield Delivery(source, page.rows, os.urandom(16).hex(), page.window.position(self._cursor_name))
                 elif page.window.hashes.height != window.hashes.height:
-                    yield Step(page.window.position)
+                    yield Step(page.window.position(self._cursor_name))
                 if page.is_last:
                     return
                 window = page.window

@@ -12,7 +12,7 @@ def test_lag_and_last_error_are_shown_and_a_source_can_be_paused(store, instance
 
     shown = tick(instance, "show_sources")
     metadata = plain(shown.asset_events[0].metadata)
-    failing, behind = metadata["sources"].splitlines()[2:]
+    failing, behind = metadata["sources"].split("\n\n")
     assert "There is no database at" in failing
     assert r"\*absent\*" in failing
     assert "25 rows" in behind

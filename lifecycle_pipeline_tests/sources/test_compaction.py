@@ -8,7 +8,7 @@ from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.ledger import live_segments, segment_folder
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.segments import read_segment
-from lifecycle_pipeline_tests.support import add, assert_law, at, define
+from lifecycle_pipeline_tests.support import add, assert_law, at, define, select
 
 
 def trickle(store, count):
@@ -46,3 +46,16 @@ def test_clean_up_merges_what_a_busy_dataset_left_and_spares_cut_segments(store)
     assert files(store) == 2
     assert stored(store) == [*sent, (200, 1)]
     assert_law(store)
+
+
+def test_merged_batches_are_loaded_once_and_can_be_retracted(store):
+    define(store, rules=())
+    lp.apply(store, {"load_views": {"n": {"datasets": ["d"], "scopes": ["year"]}}})
+    trickle(store, 5)
+    lp.run_view(store, "n")
+    sent = trickle(store, 20)
+    lp.retract(store, "d", sent.pop(7)[1], yes=True)
+    lp.run_view(store, "n")
+    assert stored(store) == sent
+    assert select(store, "SELECT v_SUM, _rows FROM history_n") == [(sum(v for v, _ in sent), 19)]
+    assert not lp.verify(store)[0].damage

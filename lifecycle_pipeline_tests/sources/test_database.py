@@ -137,6 +137,9 @@ def test_an_edited_query_does_not_deliver_its_rows_again(store, sqlite):
         taken(store)
     read_from(store, sqlite, query="SELECT * FROM readings", name=former)
     assert taken(store) == 1
+    read_from(store, sqlite, name=former, cursor="v")
+    with pytest.raises(InputError, match="the cursor is now 'v'"):
+        taken(store)
 
 
 def test_sqlite_columns_may_mix_types(store, sqlite):

@@ -9,7 +9,7 @@ import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.aged_records import forget_aged
 from lifecycle_pipeline.actions.browse import browse
 from lifecycle_pipeline.actions.tidy import is_untidy, tidy
-from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.reading import frames
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.locks import Lock
@@ -52,7 +52,7 @@ def test_the_last_version_wins_across_files_and_chunks(keyed, monkeypatch):
         keyed, "d", [write_rows(keyed, records(("a", NEW, v), (f"k{n}", NEW, 0))) for n, v in enumerate([1, 2, 1])]
     )
     assert held(keyed)[0] == ("a", NEW, 1)
-    monkeypatch.setattr(frames, "_CELLS_PER_CHUNK", 1)
+    monkeypatch.setattr(frames, "CELLS_PER_CHUNK", 3000)
     lp.collect(keyed, "d", pl.DataFrame({"k": [f"x{n % 1000}" for n in range(2500)], "t": NEW, "v": range(2500)}))
     assert select(keyed, "SELECT count(*), sum(v) FROM collected WHERE k LIKE 'x%'") == [(1000, sum(range(1500, 2500)))]
     assert_law(keyed)
@@ -87,7 +87,7 @@ def test_a_change_does_not_wait_for_a_busy_dataset(keyed):
     add(keyed, records(("a", OLD, 1)))
     with Lock(keyed, "d", "work").exclusive("a load"):
         add(keyed, records(("a", OLD, 2)))
-        add(keyed, records(("a", OLD, 1), ("b", NEW, 0)))
+        add(keyed, records(("b", NEW, 0), ("a", OLD, 1)))
         add(keyed, records(("a", OLD, 3)))
         assert held(keyed)[0] == ("a", OLD, 1)
     assert is_untidy(keyed, load_dataset(keyed, "d"))
@@ -109,6 +109,37 @@ def test_a_change_that_a_running_cycle_overtakes_is_rejected(keyed):
     assert (select(keyed, "SELECT v FROM rule_1"), held(keyed)) == ([(1,)], [("a", NEW, 20)])
     assert '"10"' in select(keyed, "SELECT text FROM rejected")[0][0]
     assert_law(keyed)
+
+
+def test_a_replacement_disturbs_neither_undo_nor_a_load_view(keyed):
+    def history():
+        return select(keyed, "SELECT sum(v), sum(_rows) FROM history_n")
+
+    lp.apply(keyed, {"load_views": {"n": {"datasets": ["d"], "scopes": ["day"]}}})
+    add(keyed, records(("a", OLD, 1), ("a", NEW, 2)))
+    lp.run_view(keyed, "n")
+    lp.run(keyed, "d")
+    add(keyed, records(("b", NEW, 4), ("a", NEW, 20)))
+    [correcting] = add(keyed, records(("b", NEW, 40)))
+    lp.run_view(keyed, "n")
+    assert history() == [(1 + 2 + 40, 3)]
+    lp.rebuild_view(keyed, "n", yes=True)
+    assert history() == [(1 + 20 + 40, 3)]
+    with pytest.raises(RefusedError):
+        lp.retract(keyed, "d", correcting.batch, yes=True)
+    lp.undo(keyed, "d", yes=True)
+    assert held(keyed) == [("a", OLD, 1), ("a", NEW, 20), ("b", NEW, 40)]
+    assert not lp.verify(keyed)[0].damage
+
+
+def test_erased_keys_may_be_collected_again(keyed, clock):
+    add(keyed, records(("a", OLD, 1), ("b", OLD, 2)))
+    lp.run(keyed, "d")
+    clock.now += timedelta(days=2)
+    tidy(keyed, "d")
+    lp.erase(keyed, "d", where="k = 'a'", yes=True)
+    [report] = add(keyed, records(("a", OLD, 10), ("b", OLD, 20)))
+    assert (report.rejected, held(keyed)) == (1, [("a", OLD, 10)])
 
 
 RECORD = st.tuples(st.sampled_from(["a", "b", None]), st.integers(0, 3), st.integers(0, 2))

@@ -53,6 +53,13 @@ def test_a_paused_source_is_not_read(store):
     assert source_status(store)[1].lag == "25 rows"
 
 
+def test_two_sources_cannot_share_a_position(store):
+    define(store, sources=[FEW | {"name": "one"}, FEW | {"name": "one", "seed": 2}])
+    with pytest.raises(InputError, match="the same name"):
+        lp.collect(store, "d")
+    assert accepted(store) == 0
+
+
 @pytest.mark.parametrize(
     "source",
     [

@@ -67,6 +67,15 @@ def test_posts_that_wait_together_share_a_batch_and_keep_their_receipts(store):
     assert_law(store)
 
 
+def test_gathering_arrays_changes_no_text(store):
+    define(store, fields={"k": {"type": "text"}, "v": {"type": "float"}})
+    for texts, batches in ((["a", "b"], 1), (["c", "}, {"], 2)):
+        posts = [Post(f"[{record(1, k=text)}, {record(2, k=text)}]".encode()) for text in texts]
+        reports = accept_posts(store, "d", posts)
+        assert ([report.rows for report in reports], len({report.batch for report in reports})) == ([2, 2], batches)
+    assert select(store, "SELECT k FROM collected WHERE v = 2 ORDER BY k") == [("a",), ("b",), ("c",), ("}, {",)]
+
+
 def test_many_senders_at_once(store, client):
     with ThreadPoolExecutor(16) as pool:
         answers = list(pool.map(lambda v: client.post("/stream/d", content=record(v % 60)).json(), range(90)))
