@@ -1,6 +1,6 @@
 """Slices of work and their partial states, in a folder that the store's machine shares with its workers.
 
-Nothing here opens the catalog or a DuckDB file. A partial state counts for nothing until the store's machine commits it.
+Nothing here opens the catalog or a DuckDB file. A partial state counts for nothing until the store commits it.
 """
 
 import io
@@ -22,6 +22,7 @@ from lifecycle_pipeline.model.errors import NotFoundError
 
 _SEGMENTS_PER_SLICE = 16
 _FEWEST_SLICES, _MOST_SLICES = 8, 500
+_RELEASE = version("lifecycle-pipeline")
 _TASKS = TypeAdapter(list[Task])
 # A partial state's file is a checksum, the number of tasks that it covers, and their states in Arrow's format.
 _WORD = 8
@@ -90,7 +91,7 @@ def handing_over(tasks: Sequence[Task]) -> Iterator[Handover]:
 
 def _slice_path(folder: Path, number: int) -> Path:
     # A worker of another release, whose states may mean something else, does not find it.
-    return folder / f"{number}-for-{version('lifecycle-pipeline')}.json"
+    return folder / f"{number}-for-{_RELEASE}.json"
 
 
 def _partial_path(folder: Path, number: int, first_task: int) -> Path:

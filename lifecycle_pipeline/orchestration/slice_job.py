@@ -67,7 +67,9 @@ def _execute(reference: InstanceRef, run_id: str, tags: dict[str, str], folder: 
     threading.Thread(target=_end_with_parent, daemon=True).start()
     # dagster-celery declares its task anew for each step.
     warnings.filterwarnings("ignore", "Task name 'execute_plan' is already registered")
-    job = dg.build_reconstructable_job(__name__, slice_job.__name__, (folder, slices))
+    job = dg.build_reconstructable_job(
+        __name__, slice_job.__name__, reconstructable_kwargs={"folder": folder, "slices": slices}
+    )
     with dg.DagsterInstance.from_ref(reference) as instance:
         run = instance.create_run_for_job(job.get_definition(), run_id=run_id, tags=tags)
         # Housekeeping tells by this whether the run is alive.

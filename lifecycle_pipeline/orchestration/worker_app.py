@@ -37,7 +37,7 @@ executor = celery_executor.configured(
 def require_worker() -> None:
     try:
         answers = app.control.ping(timeout=_ANSWER_SECONDS, limit=1)
-    except OperationalError as error:
+    except (OperationalError, ValueError) as error:
         raise RefusedError(f"Redis at {BROKER} cannot be used: {error}", "Check the address and the server.") from None
     if not answers:
         raise RefusedError("No worker answers.", "Start one with 'lifecycle worker'.")

@@ -78,14 +78,20 @@ def _is_shared(line):
 
 
 @pytest.mark.parametrize(
-    ("least_rows", "warning"),
-    [("", None), ("1", "Workers cannot reach Dagster's storage."), ("1e6", "LIFECYCLE_WORKERS_FROM_ROWS is '1e6'.")],
+    ("password", "least_rows", "warning"),
+    [
+        ("secret", "", None),
+        ("secret", "1", "Workers cannot reach Dagster's storage."),
+        ("secret", "1e6", "LIFECYCLE_WORKERS_FROM_ROWS is '1e6'."),
+        ("secret/2", "1", "LIFECYCLE_BROKER is not the address"),
+    ],
 )
-def test_small_work_and_a_wrong_setup_leave_the_work_here(store, instance, monkeypatch, least_rows, warning):
+def test_small_work_and_a_wrong_setup_leave_the_work_here(store, instance, monkeypatch, password, least_rows, warning):
     pytest.importorskip("dagster_celery")
-    monkeypatch.setenv("LIFECYCLE_BROKER", f"redis://127.0.0.1:{free_port()}/0")
+    monkeypatch.setenv("LIFECYCLE_BROKER", f"redis://:{password}@127.0.0.1:{free_port()}/0")
     monkeypatch.setenv("LIFECYCLE_WORKERS_FROM_ROWS", least_rows)
     rows = fill(store, [0])
     log = logged(instance, materialize(instance, "d/rule_1"))
     assert warning in log if warning else "orkers" not in log
+    assert "secret" not in log
     assert_aged(store, rows)
