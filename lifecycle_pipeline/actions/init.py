@@ -19,6 +19,7 @@ from lifecycle_pipeline.actions.definition_file import from_mapping
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.errors import DefinitionError, InputError
+from lifecycle_pipeline.model.input import InputOptions
 from lifecycle_pipeline.model.periods import DAY, HOUR
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.structures import DURATION, STRUCTURES, TIME
@@ -31,8 +32,10 @@ from lifecycle_pipeline.reading.inference import (
     Proposal,
     Survey,
     check_has_header,
+    placeholders,
     propose,
     survey,
+    unit_rows,
     usual_step,
 )
 from lifecycle_pipeline.reading.settling import AmbiguousError
@@ -49,7 +52,12 @@ _KEY_REMARKS = {
 }
 
 
-_INPUT_REMARKS = {"timezone": "of times without an offset", "skip": "columns to pass over"}
+_INPUT_REMARKS = {
+    "timezone": "of times without an offset",
+    "skip": "columns to pass over",
+    "missing": "read as no value",
+    "unit_rows": "below the header, passed over",
+}
 
 
 def init(file: str | Path, name: str | None = None, settings: Mapping[str, Any] | None = None) -> str:
@@ -81,7 +89,11 @@ def parse_settings(assignments: list[str]) -> dict[str, Any]:
         last, value = key.rpartition(".")[2], text
         settings[key] = [part.strip() for part in text.split(",")] if last in _LISTS else value
         listed = text.startswith("[") and text.endswith("]") and last != "parser"
-        if listed or re.match(r"\{.*:.*\}$", text) or last in ("min", "max", "max_rejected", "scale", "drop_at_rule"):
+        if (
+            listed
+            or re.match(r"\{.*:.*\}$", text)
+            or last in ("min", "max", "max_rejected", "scale", "drop_at_rule", "unit_rows")
+        ):
             try:
                 settings[key] = YAML(typ="base" if listed else "safe", pure=True).load(text)
             except YAMLError:
@@ -114,7 +126,11 @@ def _checked(name: str, written: Mapping[str, Any]) -> DatasetDefinition:
 
 def _inferred(content: Content, columns: Columns, name: str, given: dict[str, Any]) -> str:
     reader = reader_for(content, columns)
+    if "unit_rows" not in given["input"] and (count := unit_rows(reader, columns)):
+        return _with_option(content, name, given, unit_rows=count)
     found = survey(reader, columns)
+    if "missing" not in given["input"] and (words := placeholders(found)):
+        return _with_option(content, name, given, missing=words)
     if reader.untyped and "time_field" not in given:
         check_has_header(found)
     if not found.rows:
@@ -147,6 +163,11 @@ def _inferred(content: Content, columns: Columns, name: str, given: dict[str, An
             del fields[each]["format"]
     rules = next(rules for below, rules in _RULES if (DAY if is_date else trial.step or 0) < below)
     return "\n".join(_lines(name, written, rules, proposal.remarks, trial)) + "\n"
+
+
+def _with_option(content: Content, name: str, given: dict[str, Any], **option: Any) -> str:
+    options = InputOptions.model_validate(given["input"] | option)
+    return _inferred(content, Columns(options), name, given | {"input": given["input"] | option})
 
 
 def _merged(inferred: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

@@ -101,6 +101,7 @@ class InputOptions(Frozen):
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     sheet: str | None = None
     columns: Texts = ()
+    unit_rows: Annotated[int, pydantic.Field(ge=0, le=20)] = 0
     skip: Texts = ()
     missing: Texts = ()
     parser: Annotated[str | dict[str, str] | None, BeforeValidator(_parser)] = None

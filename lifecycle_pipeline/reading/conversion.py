@@ -193,7 +193,8 @@ class Conversion:
         read = read_numbers(
             bare, column, partial(self.marks.mark, name, cells.replacing(name, bare)), self._options.missing
         )
-        if len(text) > 1000 and not is_plain(text.head(10_000), self.marks.usual(name)):
+        worth_asking = len(text) > 1000 and column.type != "decimal" and name not in self._spelled_oddly
+        if worth_asking and not is_plain(text, self.marks.usual(name)):
             self._spelled_oddly.add(name)
         return read
 

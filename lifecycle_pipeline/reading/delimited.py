@@ -177,5 +177,5 @@ class _OddRows:
         return start + 1
 
     def _refuse(self, start: int, cause: str) -> None:
-        if not (line := self._lines[start]).startswith(("# ", "##")):
+        if not re.match(r"#[ #]|#[A-Z]\w+: ", line := self._lines[start]):
             self.wrong.append((start, cause, line))

@@ -17,6 +17,7 @@ from lifecycle_pipeline.reading.time_patterns import patterns_of
 
 DELIMITERS = ",;\t|"
 MOST_LINES_ABOVE = 200
+_W3C_HEADER = b"#Fields: "
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,24 @@ class Header:
 
 def find_header(text: Text, columns: Columns) -> Header | None:
     """None if the file is blank."""
+    if (header := _find_names(text, columns)) is None:
+        return None
+    for line in (
+        text.read(header.end, 1_000_000).splitlines(keepends=True)[: columns.options.unit_rows]
+        if columns.options.unit_rows
+        else ()
+    ):
+        if not is_unit_row(_split([line], 0, header.delimiter, 0).cells):
+            break
+        header = replace(header, lines=header.lines + 1, end=header.end + len(line))
+    return header
+
+
+def is_unit_row(cells: Iterable[str | None]) -> bool:
+    return not any(re.match(r"[-+ ]*[0-9]", cell) or has_time_cell([cell]) for cell in cells if cell)
+
+
+def _find_names(text: Text, columns: Columns) -> Header | None:
     if not (block := next(text.blocks(whole=True), None)) or not block.content.strip():
         return None
     lines, options = list(itertools.islice(io.BytesIO(block.content), MOST_LINES_ABOVE)), columns.options
@@ -41,7 +60,7 @@ def find_header(text: Text, columns: Columns) -> Header | None:
 
     def candidates() -> Iterable[list[str]]:
         for at, line in enumerate(lines):
-            for sign in options.delimiter or [sign for sign in DELIMITERS if sign.encode() in line] or ",":
+            for sign in options.delimiter or _delimiters_in(line):
                 tried.append(_split(lines, at, sign, text.start))
                 yield tried[-1].names
 
@@ -50,7 +69,9 @@ def find_header(text: Text, columns: Columns) -> Header | None:
             return _named(tried[-1], options.columns)
     elif (found := header_row(candidates(), columns)) is not None:
         return tried[found]
-    delimiter = options.delimiter or _sniffed_delimiter(lines)
+    delimiter = options.delimiter or (
+        " " if any(line.startswith(_W3C_HEADER) for line in lines) else _sniffed_delimiter(lines)
+    )
     rows = [_split(lines, at, delimiter, text.start) for at in range(len(lines))]
     if options.columns:
         raise InputError(
@@ -58,6 +79,10 @@ def find_header(text: Text, columns: Columns) -> Header | None:
             "Name every column; input.skip passes over those that you do not need.",
         )
     return rows[unnamed_header_row([row.cells for row in rows])]
+
+
+def _delimiters_in(line: bytes) -> Sequence[str]:
+    return " " if line.startswith(_W3C_HEADER) else [sign for sign in DELIMITERS if sign.encode() in line] or ","
 
 
 def header_row(rows: Iterable[Sequence[str]], columns: Columns) -> int | None:
@@ -83,16 +108,17 @@ def unnamed_header_row(rows: Sequence[Sequence[str]]) -> int:
     wide = [at for at, row in enumerate(rows) if len(row) >= max(min(2, width), width - 1) and any(row)] or [0]
     last_timed = max((at for at in wide if has_time_cell(rows[at])), default=len(rows))
 
-    def merit(at: int) -> tuple[bool, int]:
+    def merit(at: int) -> tuple[bool, bool, int]:
+        is_plain = not rows[at][0].startswith("#") and sum(map(bool, rows[at])) * 2 > width
         filled = [cell for cell in rows[at] if cell.strip()]
-        return not any(re.fullmatch(r"[-+ ]*[0-9][0-9., ]*", cell) for cell in filled), len(filled)
+        return not any(re.fullmatch(r"[-+ ]*[0-9][0-9., ]*", cell) for cell in filled), is_plain, len(filled)
 
     return max((at for at in wide if at < last_timed and not has_time_cell(rows[at])), key=merit, default=wide[0])
 
 
 def _split(lines: list[bytes], at: int, delimiter: str, start: int) -> Header:
     check_columns(lines[at].count(delimiter.encode()))
-    texts = (line.decode(errors="replace") for line in lines[at : at + 10])
+    texts = (line.removeprefix(_W3C_HEADER).decode(errors="replace") for line in lines[at : at + 10])
     reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=delimiter != " ")
     try:
         cells = next(reader)

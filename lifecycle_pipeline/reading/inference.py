@@ -12,7 +12,8 @@ from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.field import NUMBER_TYPES, TIME_TYPES
 from lifecycle_pipeline.reading.chunk import Reader
 from lifecycle_pipeline.reading.columns import Columns, folded, is_unnamed
-from lifecycle_pipeline.reading.header import has_time_cell
+from lifecycle_pipeline.reading.frames import as_text
+from lifecycle_pipeline.reading.header import has_time_cell, is_unit_row
 from lifecycle_pipeline.reading.limits import check_columns
 from lifecycle_pipeline.reading.profiles import Profile
 from lifecycle_pipeline.reading.settling import AmbiguousError
@@ -66,6 +67,21 @@ def _telling(cells: pl.Series, profile: Profile) -> pl.Series:
     )
 
 
+def unit_rows(reader: Reader, columns: Columns) -> int:
+    """How many rows of units or other words stand between the header and the values."""
+    first = next((chunk.cells.head(5) for chunk in reader.completed(columns) if chunk.cells.height), pl.DataFrame())
+    rows = pl.DataFrame({str(at): as_text(cells) for at, cells in enumerate(first.iter_columns())}).rows()
+    count = len(list(itertools.takewhile(is_unit_row, rows)))
+    return count if reader.untyped and count < len(rows) and not columns.options.parser else 0
+
+
+def placeholders(found: Survey) -> list[str]:
+    """Words that stand for no value among numbers, and are no real text in another column."""
+    words = {word for profile in found.profiles.values() for word in profile.placeholders}
+    texts = [each for each in found.profiles.values() if words and each.type == "text" and not each.placeholders]
+    return sorted(word for word in words if not any(word in each.distinct for each in texts))
+
+
 def check_has_header(found: Survey) -> None:
     if has_time_cell(found.profiles):
         names = ", ".join(f"name{number + 1}" for number in range(min(len(found.profiles), 30)))
@@ -80,9 +96,13 @@ def propose(found: Survey, *, time_field: str | None, given: Mapping[str, Mappin
         for source in [settings["from"]] if isinstance(settings.get("from"), str) else settings.get("from", ()):
             profiles.pop(source, None)
             proposal.fields[name] = {"type": "datetime" if time_field in (name, None) else "text"}
-    typed = (name for name in given if (proposal.fields.get(name, {}) | {**given[name]}).get("type") in TIME_TYPES)
-    time_field = time_field or next(itertools.chain(typed, (name for name in given if "format" in given[name])), None)
-    times = _take_time(profiles, proposal, time_field)
+    joined = [name for name, each in proposal.fields.items() if given[name].get("type", each["type"]) in TIME_TYPES]
+    hinted = [
+        name
+        for name, keys in given.items()
+        if name in profiles and ("format" in keys or keys.get("type") in TIME_TYPES)
+    ]
+    times = _take_time(profiles, proposal, time_field or next(iter(joined), None) or _last_resort(profiles, hinted))
     for above in sorted(found.irregular):
         profiles = {name: each for name, each in profiles.items() if name != above and not name.startswith(f"{above}.")}
         proposal.fields[above] = {"type": "text", "operations": []}
@@ -102,7 +122,9 @@ def _is_row_number(profile: Profile, rows: int) -> bool:
 
 def _add(proposal: Proposal, profile: Profile, times: int, **forced: Any) -> str:
     definition, remark = profile.as_field(over_time=times > 10)
-    name = _free_name("".join(filter(str.isprintable, profile.name)).strip() or "unnamed", proposal.fields)
+    name = _free_name(
+        "".join(filter(str.isprintable, profile.name)).removeprefix("# ").strip() or "unnamed", proposal.fields
+    )
     proposal.fields[name] = (forced or definition) | ({"from": profile.name} if name != profile.name else {})
     proposal.remarks[name] = "" if forced else remark
     return name
@@ -127,6 +149,18 @@ def _irregular_objects(cells: pl.DataFrame) -> set[str]:
     rare = (values.name for values in cells.iter_columns() if values.null_count() > cells.height / 2)
     above = Counter(name.partition(".")[0] for name in rare if "." in name)
     return {name for name, count in above.items() if count > _MOST_KEYS_BELOW}
+
+
+def _last_resort(profiles: dict[str, Profile], hinted: list[str]) -> str | None:
+    """Where no column shows that it holds times: one that the user has described so, or the only count that rises."""
+    if any(_merit_as_time(profile)[0] for profile in profiles.values()):
+        return None
+    rising = [
+        name
+        for name, each in profiles.items()
+        if each.epoch and each.distinct.cast(pl.Float64, strict=False).is_sorted()
+    ]
+    return hinted[0] if hinted else rising[0] if len(rising) == 1 else None
 
 
 def _take_time(profiles: dict[str, Profile], proposal: Proposal, stated: str | None) -> int:

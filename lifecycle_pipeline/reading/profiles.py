@@ -11,7 +11,7 @@ from lifecycle_pipeline.model.field import DEFAULT_SCALE, NUMBER_TYPES, FieldTyp
 from lifecycle_pipeline.reading.cells import MISSING_TEXT, tidy_text, tidy_values
 from lifecycle_pipeline.reading.frames import as_text
 from lifecycle_pipeline.reading.numbers import plain_text, without_unit
-from lifecycle_pipeline.reading.time_patterns import patterns_of
+from lifecycle_pipeline.reading.time_patterns import patterns_of, simplified
 from lifecycle_pipeline.reading.times import epoch_unit
 
 _MOST_DISTINCT = 20_000
@@ -65,6 +65,7 @@ class Profile:
             "integer": number.cast(pl.Int64, strict=False).is_not_null() & ~values.str.contains(r"[.,][0-9]{0,2}$"),
             "marked": values.str.contains(r"^[-+]?[0-9]{1,3}[.,][0-9]{3}$") & is_number,
             "code": values.str.contains(r"^0[0-9]+$|^[0-9]{19,}$|^\+[0-9]{8,}$"),
+            "digits": values.str.contains("[0-9]"),
             "boolean": values.str.contains(r"(?i)^(true|false|yes|no)$"),
             "clock": values.str.contains(_CLOCK),
             "prose": tally["text"].str.contains(r"(\S+\s+){3}\S|^[\[{]"),
@@ -77,6 +78,14 @@ class Profile:
         """All values but as many as a batch may have rejected."""
         count, values = self.counts[kind], self.counts["value"]
         return count > values / 2 and values - count <= max(1, values / 100)
+
+    @property
+    def placeholders(self) -> list[str]:
+        """The few words, such as ? or unavailable, that keep a column of numbers from being one."""
+        if self.mostly("number") or self.counts["number"] <= self.counts["value"] / 2 or self.is_named(_CODE_WORDS):
+            return []
+        words = self.distinct.filter(~self.distinct.str.contains("[0-9]")).to_list()
+        return words if len(words) <= 3 and self.counts["digits"] == self.counts["number"] else []
 
     def is_named(self, words: str) -> bool:
         return bool(found := words_of(self.name)) and found[-1].lower() in words.split()
@@ -146,7 +155,9 @@ def _time_kinds(values: pl.Series) -> dict[str, pl.Series]:
     maybe = values.str.contains(
         r"[0-9][-/. 年년]\D{0,10}[0-9]+[-/.,月월 ]|[A-Za-z]{3}[-/. ]*[0-9]{2}|^(19|20)[0-9]{2}[-/]?[01][0-9]"
     )
-    candidates = pl.DataFrame({"text": values}).with_columns(
+    if not maybe.any():
+        return {}
+    candidates = pl.DataFrame({"text": simplified(values)}).with_columns(
         shape=pl.when(maybe).then(pl.col("text")).str.replace_all("[0-9]", "9").str.replace_all("[A-Z]?[a-z]{2,}", "a")
     )
     examples = (

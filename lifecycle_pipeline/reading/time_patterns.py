@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+import polars as pl
+
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day first", "month first", "year first"
 ONE_WAY = ""
 
@@ -35,6 +37,29 @@ _DATES = (
     (r"\d{4}([-/ ])[A-Za-z]{3,9}([-/ ])\d\d?", {ONE_WAY: r"%Y\1%B\2%d"}),
     (r"[A-Za-z]{3,9}([- ])\d{4}", {ONE_WAY: r"%B\1%Y"}),
 )
+
+
+# Names such as CST and IST stand for several zones, and are left out.
+_ZONE_NAMES = {
+    "WET": 0,
+    "WEST": 1,
+    "CET": 1,
+    "CEST": 2,
+    "EET": 2,
+    "EEST": 3,
+    "JST": 9,
+    "EST": -5,
+    "EDT": -4,
+    "PST": -8,
+    "PDT": -7,
+}
+
+
+def simplified(text: pl.Series) -> pl.Series:
+    """Without what no pattern can express: a comma before the fraction, a zone's name, or the end of an interval."""
+    text = text.str.replace(r"(:[0-9]{2}),([0-9])", "$1.$2").str.replace(r"(:[0-9]{2}) - [0-9]+[-./].*$", "$1")
+    text = text.str.replace(r"([-+][0-9]{4}) (?:[A-Z]{2,5}|\(.*\))$", "$1")
+    return text.str.replace_many({f" {name}": f" {hours:+03}00" for name, hours in _ZONE_NAMES.items()})
 
 
 @lru_cache(maxsize=256)

@@ -11,7 +11,7 @@ from lifecycle_pipeline.model.input import EPOCHS, SPREADSHEET_DAYS
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.periods import DAY
 from lifecycle_pipeline.reading.cells import Fault, lost, tidy_values, without
-from lifecycle_pipeline.reading.time_patterns import ONE_WAY, has_offset, patterns_of
+from lifecycle_pipeline.reading.time_patterns import ONE_WAY, has_offset, patterns_of, simplified
 
 _MOST_SHAPES = 64
 # Counts since 1970 name their unit by their size, between the years 1989 and 2096.
@@ -39,6 +39,8 @@ class Readings:
 
 
 def read_times(cells: pl.Series, pattern: str | None, choose: ChooseOrder, missing: Collection[str]) -> Readings:
+    if missing and not cells.dtype.is_temporal():
+        cells = without(cells, cells.cast(pl.String).is_in(list(missing)))
     if cells.dtype == pl.Date or isinstance(cells.dtype, pl.Datetime):
         readings = _from_typed(cells)
     elif pattern in (*EPOCHS, SPREADSHEET_DAYS):
@@ -84,7 +86,7 @@ def epoch_unit(cells: pl.Series) -> str | None:
 def _from_count(cells: pl.Series, unit: str, missing: Collection[str]) -> Readings:
     whole = cells if cells.dtype.is_integer() else cells.cast(pl.String)
     text, size = (whole := whole.cast(pl.Int64, strict=False)), EPOCHS.get(unit, DAY)
-    if whole.null_count() == cells.null_count() and unit in EPOCHS and not missing:
+    if whole.null_count() == cells.null_count() and unit in EPOCHS:
         values = whole // 1000 if size < 1 else whole.clip(EARLIEST // int(size) - 1, LATEST // int(size)) * int(size)
     else:
         text = tidy_values(cells.cast(pl.String), missing).str.replace(",", ".", literal=True)
@@ -129,7 +131,7 @@ def _by_pattern(cells: pl.Series, written: str, missing: Collection[str]) -> Rea
         text = text.str.replace(r"(:[0-9]{2}),([0-9])", "$1.$2") if ",%f" in written else text
         return _parse(text + minutes if minutes else text, pattern)
 
-    values = parse(cells) if not missing else cells.clear(len(cells)).cast(pl.Int64)
+    values = parse(cells)
     if values.null_count() > cells.null_count():
         values = parse(cells := tidy_values(cells, missing))
     return Readings(values, not has_offset(pattern), lost(cells, values, f"does not match the format {written}"))
@@ -138,7 +140,7 @@ def _by_pattern(cells: pl.Series, written: str, missing: Collection[str]) -> Rea
 def _by_shape(cells: pl.Series, choose: ChooseOrder, missing: Collection[str]) -> Readings:
     """Mostly the first value's pattern reads all. What it leaves is read one shape after another."""
     present = cells.drop_nulls() if cells.has_nulls() else cells
-    if len(present) and not missing and (usual := _by_example(cells, present[0], choose)):
+    if len(present) and (usual := _by_example(cells, present[0], choose)):
         if usual.values.null_count() == cells.null_count():
             return usual
         values, local = usual.values, pl.repeat(usual.local is True, len(cells), eager=True)
@@ -148,7 +150,7 @@ def _by_shape(cells: pl.Series, choose: ChooseOrder, missing: Collection[str]) -
             pl.repeat(False, len(cells), eager=True),
         )
     left = (values.is_null() & cells.is_not_null()).arg_true()
-    text = tidy_values(cells.gather(left), missing).str.replace(r"(:[0-9]{2}),([0-9])", "$1.$2")
+    text = simplified(tidy_values(cells.gather(left), missing))
     for rows in _same_shape(text):
         if readings := _by_example(text.gather(rows), text[rows[0]], choose):
             values.scatter(left.gather(rows), readings.values)
@@ -184,7 +186,7 @@ def votes_for_order(cells: pl.Series) -> Counter[str]:
     """How many of the values each order of day and month can read."""
     votes: Counter[str] = Counter()
     tally = cells.alias("text").value_counts()
-    text = tidy_values(tally["text"], ())
+    text = simplified(tidy_values(tally["text"], ()))
     for rows in _same_shape(text):
         for order, pattern in patterns_of(text[rows[0]]).items():
             readable = _parse(text.gather(rows), pattern).is_not_null()

@@ -17,7 +17,13 @@ from lifecycle_pipeline.reading.chunk import Chunk, IncompleteError, Reader, num
 from lifecycle_pipeline.reading.columns import Columns, column_names, folded
 from lifecycle_pipeline.reading.content import Content
 from lifecycle_pipeline.reading.frames import chunk_of
-from lifecycle_pipeline.reading.header import MOST_LINES_ABOVE, has_time_cell, header_row, unnamed_header_row
+from lifecycle_pipeline.reading.header import (
+    MOST_LINES_ABOVE,
+    has_time_cell,
+    header_row,
+    is_unit_row,
+    unnamed_header_row,
+)
 from lifecycle_pipeline.reading.limits import WORKBOOK_BYTES, WORKBOOK_CELLS, check_unpacked
 from lifecycle_pipeline.reading.numbers import REAL_NUMBER
 from lifecycle_pipeline.reading.settling import AmbiguousError
@@ -112,7 +118,8 @@ def _table_in(sheet: CalamineSheet, columns: Columns) -> tuple[_Table, bool] | N
     named = header_row([column_names(row) for row in head], columns)
     at = unnamed_header_row(head) if named is None else named
     has_times = named is not None if columns.definition else any(map(has_time_cell, head[at + 1 : at + 6]))
-    return _Table(sheet, column_names(head[at]), at + 1), has_times
+    units = list(itertools.takewhile(is_unit_row, head[at + 1 : at + 1 + columns.options.unit_rows]))
+    return _Table(sheet, column_names(head[at]), at + 1 + len(units)), has_times
 
 
 def _text(cell: object) -> str:

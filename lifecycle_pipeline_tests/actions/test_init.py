@@ -65,6 +65,7 @@ def test_what_the_file_settles_is_written_down_for_later_files(start):
     [
         ("t,v\n01/02/2024,1234\n", "--set 'fields.t.format=%m/%d/%Y'", "fields.t.format=%m/%d/%Y"),
         ('t,v\n2024-01-02,"1,234"\n', "--set 'input.decimal=.'", "input.decimal=."),
+        ("d,c,v\n01/02/2024,10:00,1234\n", "--set 'fields.time.format=", "fields.time.format=%m/%d/%Y %H:%M"),
         ("2024-01-02,1234\n", "--set 'input.columns=", "input.columns=[t, v]"),
         ("t,v\n45293,1234\n", "--set time_field=", "fields.t.format=spreadsheet_days"),
     ],
@@ -72,8 +73,8 @@ def test_what_the_file_settles_is_written_down_for_later_files(start):
 def test_where_it_cannot_decide_it_names_the_setting_that_would(start, store, content, asked, setting):
     with pytest.raises(LifecycleError, match=asked):
         start(content)
-    start(content, setting)
-    assert select(store, "SELECT t::DATE::TEXT, v FROM collected") == [("2024-01-02", 1234)]
+    time = start(content, setting)["time_field"]
+    assert select(store, f"SELECT {time}::DATE::TEXT, v FROM collected") == [("2024-01-02", 1234)]
 
 
 @pytest.mark.parametrize("form", ["csv", "jsonl", "parquet"])
@@ -83,6 +84,22 @@ def test_any_column_name_gives_a_definition_that_applies(start, store, tmp_path,
     {"csv": rows.write_csv, "jsonl": rows.write_ndjson, "parquet": rows.write_parquet}[form](tmp_path / "rows")
     start(tmp_path / "rows")
     assert select(store, "FROM collected") == [(at("01-01"), *[1.5] * len(names))] * 3
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "logger,7,x\nt,v\nUTC,°C\n,Avg\n2024-01-02,1\n2024-01-03,2\n",
+        "t,v\n2024-01-02,1\n2024-01-03,?\n2024-01-04,2\n2024-01-05,?\n2024-01-05,0\n",
+        "#Software: web\n#Fields: date time v\n2024-01-02 00:00:00 1\n#Date: today\n2024-01-03 00:00:00 2\n",
+        "#group,false\n#type,long\nx,v\n1704153600,1\n1704153601,2\n",
+    ],
+    ids=["units", "placeholders", "w3c", "annotations"],
+)
+def test_exports_of_loggers_and_servers_need_no_setting(start, store, content):
+    time = start(content)["time_field"]
+    assert select(store, f"SELECT min({time})::DATE::TEXT, sum(v) FROM collected") == [("2024-01-02", 3)]
+    assert select(store, "FROM rejected") == []
 
 
 def test_a_capacity_planning_export_gets_its_structure(start):
