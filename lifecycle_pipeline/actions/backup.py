@@ -56,6 +56,9 @@ def restore(backup: str | Path, home: str | Path | None = None) -> Copied:
 def _copy(source: Path, target: Path, fill: Callable[[Path], None]) -> Copied:
     """The catalog arrives last, so a folder that has one is whole."""
     _make_room(source, target)
+    if not target.exists():
+        make_folder(target)
+        target.chmod(source.stat().st_mode & 0o777 | 0o700)
     staging = target / _UNFINISHED
     make_folder(staging / _DATASETS)
     try:

@@ -1,6 +1,7 @@
 """Giving back the space of rows that are past the undo window, and of files that nothing lists."""
 
 import shutil
+from pathlib import Path
 
 from lifecycle_pipeline.actions.leftovers import sweep
 from lifecycle_pipeline.actions.recovery import working_on
@@ -9,7 +10,14 @@ from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import Segment, replace_file, restorable_segments, segment_folder, stored_tables
+from lifecycle_pipeline.store.ledger import (
+    Segment,
+    database_path,
+    replace_file,
+    restorable_segments,
+    segment_folder,
+    stored_tables,
+)
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.rejected import rejected_folder
 
@@ -28,6 +36,7 @@ def is_untidy(store: Store, dataset: Dataset) -> bool:
         or needs_upkeep(store, dataset)
         or _expired_commit(store, dataset)
         or _spent_segments(store, dataset)
+        or _has_unlisted_files(store, dataset)
         or store.value(old_rejects, dataset.id, before(store.now(), dataset.definition.keep_rejected))
     )
 
@@ -129,17 +138,42 @@ def remove_unlisted_files(store: Store, dataset: Dataset, *, wait: bool = False)
             return True
 
     shutil.rmtree(store.folder_of(dataset.name) / "partials", ignore_errors=True)  # left by a killed run on workers
-    folders = {"segments": segment_folder(store, dataset), "rejected_files": rejected_folder(store, dataset)}
-    for table, folder in folders.items():
+    for table, folder in _folders(store, dataset).items():
         # In this order: a file whose writer is gone before the ledger is read is listed by then, or never will be.
         names = {path.name for path in folder.glob("*.parquet")}
         no_writer = all_gone("writing")
-        names -= {row["file"] for row in store.rows(f"SELECT file FROM {table} WHERE dataset = ?", dataset.id)}
-        if not names:
+        if not (names := names - _listed(store, dataset, table)):
             continue
         if not (no_writer and all_gone("reading")):
             return False
+        _check_catalog_is_current(store, dataset)
         for name in names:
             (folder / name).unlink(missing_ok=True)
         sync_folder(folder)
     return True
+
+
+def _folders(store: Store, dataset: Dataset) -> dict[str, Path]:
+    """By the table that lists their files."""
+    return {"segments": segment_folder(store, dataset), "rejected_files": rejected_folder(store, dataset)}
+
+
+def _listed(store: Store, dataset: Dataset, table: str) -> set[str]:
+    return {row["file"] for row in store.rows(f"SELECT file FROM {table} WHERE dataset = ?", dataset.id)}
+
+
+def _has_unlisted_files(store: Store, dataset: Dataset) -> bool:
+    """Left by a killed process, or spared for a reader."""
+    return Lock(store, dataset.name, "writing").is_free() and any(
+        {path.name for path in folder.glob("*.parquet")} - _listed(store, dataset, table)
+        for table, folder in _folders(store, dataset).items()
+    )
+
+
+def _check_catalog_is_current(store: Store, dataset: Dataset) -> None:
+    """If an old catalog was put back alone, the files that it does not list hold the newer rows."""
+    if database_path(store, dataset).exists():
+        from lifecycle_pipeline.store.database import open_for_reading
+
+        with open_for_reading(store, dataset):
+            pass

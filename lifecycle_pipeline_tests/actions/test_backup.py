@@ -8,6 +8,7 @@ import pytest
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.backup import backup, restore
 from lifecycle_pipeline.actions.erase import erase
+from lifecycle_pipeline.actions.tidy import is_untidy, tidy
 from lifecycle_pipeline.actions.undo import undo
 from lifecycle_pipeline.actions.verify import verify
 from lifecycle_pipeline.model.errors import DamageError, NotFoundError, RefusedError, RuleError
@@ -122,3 +123,24 @@ def test_a_damaged_segment_stops_its_rule_and_the_rest_is_still_backed_up(aged, 
     with pytest.raises(DamageError, match="All the rest was copied"):
         backup(aged, tmp_path / "backup")
     assert select(lp.Store(tmp_path / "backup"), "SELECT v_SUM FROM rule_1") == [(1,)]
+
+
+def test_a_backup_is_as_private_as_its_store(aged, tmp_path):
+    aged.home.chmod(0o700)
+    assert backup(aged, tmp_path / "backup").target.stat().st_mode & 0o777 == 0o700
+
+
+def test_clean_up_removes_stray_files_but_not_for_an_old_catalog(aged, tmp_path):
+    dataset, folder = lp.status(aged)[0].dataset, aged.folder_of("d") / "collected"
+    assert not is_untidy(aged, dataset)
+    (folder / "stray.parquet").touch()
+    assert is_untidy(aged, dataset)
+    tidy(aged, "d")
+    backup(aged, tmp_path / "backup")
+    add(aged, [("03-01", 4)])
+    lp.run(aged, "d")
+    with closing(sqlite3.connect(tmp_path / "backup" / "catalog.sqlite")) as old:
+        old.backup(aged.catalog)
+    with pytest.raises(DamageError, match="different times"):
+        tidy(aged, "d")
+    assert len(list(folder.iterdir())) == 2

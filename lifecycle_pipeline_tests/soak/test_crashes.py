@@ -2,25 +2,49 @@
 
 import random
 import shutil
+from contextlib import closing
 
 import pytest
 
+import lifecycle_pipeline as lp
 from lifecycle_pipeline_tests.soak import LONG, SEED, life, tally
-from lifecycle_pipeline_tests.soak.tracing import trace_life, unsynced
+from lifecycle_pipeline_tests.soak.tracing import traced, unsynced
+from lifecycle_pipeline_tests.support import add, define, select
 
 pytestmark = [pytest.mark.server, pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")]
 
 
 def test_files_are_synced_in_time_and_every_crash_mends_itself(tmp_path, states, subtests):
     chance = random.Random(SEED)
-    trace = trace_life(tmp_path, lambda: LONG or chance.random() < 0.03)
+    life.begin(world := tmp_path / "world")
+    trace = traced(world, [life.__name__, world], lambda: LONG or chance.random() < 0.02)
     assert list(unsynced(trace.calls, trace.world)) == []
     for synced in (".parquet>", "/collected>", "data.duckdb.wal>", "catalog.sqlite-wal>"):
         careless = [call for call in trace.calls if not ("sync(" in call and synced in call)]
         assert any(unsynced(careless, trace.world)), f"leaving out the syncs of {synced} goes unnoticed"
-    assert trace.crashes
-    for point, (number, files) in enumerate(trace.crashes):
+    crashes = [(number, files) for number, files in trace.crashes if number < len(life.STEPS)]
+    assert crashes
+    for point, (number, files) in enumerate(crashes):
         with subtests.test(life.STEPS[number].name, point=point):
             trace.put_back(files)
             life.finish_interrupted(trace.world, number, states, blindly=chance.random() < 0.3)
-    tally(steps=len(life.STEPS), crash_points=len(trace.crashes), system_calls=len(trace.calls))
+    tally(steps=len(life.STEPS), crash_points=len(crashes), system_calls=len(trace.calls))
+
+
+def test_a_kill_at_each_write_of_a_late_merge(tmp_path, monkeypatch):
+    store = lp.Store(tmp_path / "world" / "store", create=True)
+    define(store)
+    add(store, [("01-01 10:05", 1), ("01-01 10:10", 2)])
+    lp.run(store, "d")
+    add(store, [("01-01 10:15", 4)])
+    store.catalog.close()
+    monkeypatch.setenv("LIFECYCLE_HOME", str(store.home))
+    trace, in_child = traced(store.home.parent, ["lifecycle_pipeline.cli", "run", "d"], lambda: True), set()
+    for _, files in trace.crashes:
+        trace.put_back(files)
+        with closing((store := lp.Store()).catalog):
+            assert lp.query(store, "d", "all")["v_SUM"].to_list() == [7]
+            in_child |= set(select(store, "SELECT v_SUM FROM rule_1"))
+            lp.run(store, "d")
+            assert select(store, "SELECT v_SUM, _rows FROM rule_1") == [(7, 3)]
+    assert in_child == {(3,), (7,)}

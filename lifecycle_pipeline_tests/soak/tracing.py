@@ -1,14 +1,13 @@
-"""Runs a dataset's life under strace, which stops it at each durable step and records its system calls."""
+"""Runs a process under strace, which stops it at each durable step and records its system calls."""
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from lifecycle_pipeline_tests.soak import life
 
 # With ?, strace passes over calls that this processor does not have.
 _DURABLE = "fsync,fdatasync,?rename,renameat,renameat2,?unlink,unlinkat,?rmdir,?mkdir,mkdirat,ftruncate"
@@ -30,9 +29,9 @@ class Trace:
     _contents: dict[bytes, bytes] = field(default_factory=dict)
 
     def keep(self, step):
-        paths = [path for path in sorted(self.world.rglob("*")) if _matters(path) and path.parent.name != "in"]
+        paths = [path for path in sorted(self.world.rglob("*")) if _matters(path)]
         files = {path: self._read(path) if path.is_file() else None for path in paths}
-        if self.crashes[-1:] != [(step, files)] and step < len(life.STEPS):
+        if self.crashes[-1:] != [(step, files)]:
             self.crashes.append((step, files))
 
     def _read(self, path):
@@ -40,19 +39,20 @@ class Trace:
         return self._contents.setdefault(content, content)
 
     def put_back(self, files):
-        life.begin(self.world)
+        shutil.rmtree(self.world)
+        self.world.mkdir()
         for path, content in files.items():
             path.mkdir(exist_ok=True) if content is None else path.write_bytes(content)
+            os.utime(path, (1e9, 1e9))
 
 
-def trace_life(folder, chosen):
-    """`chosen()` says at each durable step whether to keep the state of the world."""
-    trace = Trace(folder / "world")
-    life.begin(trace.world)
+def traced(world, arguments, chosen):
+    """Runs a module. `chosen()` says at each durable step whether to keep the state of the world."""
+    trace, folder = Trace(world), world.parent
     strace = ["strace", "-Dfyqqz", "-s", "16", "-e", "signal=none", "-o", folder / "calls"]
     strace += ["-e", f"trace={_DURABLE},{_WRITING}", "-e", f"inject={_DURABLE}:signal=STOP"]
     with (folder / "said").open("w") as said:
-        process = subprocess.Popen([*strace, sys.executable, "-m", life.__name__, trace.world], stdout=said)
+        process = subprocess.Popen([*strace, sys.executable, "-m", *arguments], stdout=said)
     try:
         while os.waitid(os.P_PID, process.pid, os.WEXITED | os.WSTOPPED | os.WNOWAIT).si_code == os.CLD_STOPPED:
             if chosen():
