@@ -1,7 +1,7 @@
 """Each dataset as a group of assets, collected → rule_1 → … → rule_N, run by one step."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import dagster as dg
 
@@ -9,13 +9,13 @@ from lifecycle_pipeline.actions.collect_reports import BatchesRefusedError, Repo
 from lifecycle_pipeline.actions.collect_sources import collect_sources
 from lifecycle_pipeline.actions.cycle import run_rules
 from lifecycle_pipeline.actions.status import DatasetStatus, status_of
-from lifecycle_pipeline.model.errors import LifecycleError
+from lifecycle_pipeline.model.errors import LifecycleError, RuleError
 from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.checks import check_specs, evaluations
 from lifecycle_pipeline.orchestration.markdown import escaped, prose
-from lifecycle_pipeline.orchestration.runs import AS_OF_TAG, TASK_TAG, run_store
+from lifecycle_pipeline.orchestration.runs import AS_OF_TAG, OUTCOME_TAG, TASK_TAG, run_store
 from lifecycle_pipeline.orchestration.tiers import Metadata, tier_key, tier_metadata, tier_specs
 from lifecycle_pipeline.orchestration.workers import summariser_for
 from lifecycle_pipeline.store.catalog import load_dataset
@@ -69,10 +69,18 @@ def _materialize(context: dg.AssetExecutionContext, store: Store, dataset: Datas
         elif tier.name in selected and not failures:
             yield dg.AssetObservation(key, metadata={"outcome": prose(_why_idle(dataset))})
     yield from _check(context, store, found)
-    for error_before in failures[:-1]:
-        context.log.error(str(error_before))
     if failures:
-        raise failures[-1]
+        _fail(context, failures)
+
+
+def _fail(context: dg.AssetExecutionContext, failures: list[LifecycleError]) -> NoReturn:
+    # The store remembers these, and will not offer the same work again.
+    if all(isinstance(each, RuleError | BatchesRefusedError) for each in failures):
+        outcome = "rule in error" if isinstance(failures[-1], RuleError) else "refused"
+        context.instance.add_run_tags(context.run.run_id, {OUTCOME_TAG: outcome})
+    for error in failures[:-1]:
+        context.log.error(str(error))
+    raise failures[-1]
 
 
 def _check(context: dg.AssetExecutionContext, store: Store, found: DatasetStatus) -> Events:

@@ -33,7 +33,7 @@ def details_page(store: Store, found: DatasetStatus) -> Metadata:
         "state": dg.MetadataValue.md(state_badge(found.state)),
         "strategy": definition.strategy or (f"keep for {definition.retention}" if definition.retention else "none"),
         "next_cycle_utc": next_cycle_text(found) or "none",
-        **{tier.name: _tier(name, tier) for tier in found.tiers},
+        **{tier.name: _tier(store, name, tier) for tier in found.tiers},
         "collected_by": prose(*found.collected_by, *refused),
         "rows_accepted": found.accepted,
         "rows_deleted": found.deleted,
@@ -46,7 +46,7 @@ def details_page(store: Store, found: DatasetStatus) -> Metadata:
     }
 
 
-def _tier(dataset: str, tier: TierStatus) -> dg.MetadataValue[str]:
+def _tier(store: Store, dataset: str, tier: TierStatus) -> dg.MetadataValue[str]:
     held, link = tier.held, asset_link(tier.rule or tier.name, dataset, tier.name)
     lines = [f"{state_badge(tier.state)} · {link}" if tier.state else link]
     if held.earliest is not None and held.latest is not None:
@@ -55,7 +55,9 @@ def _tier(dataset: str, tier: TierStatus) -> dg.MetadataValue[str]:
     elif not (tier.rule and tier.rule.delete):
         lines.append("no rows")
     if tier.error:
-        lines += [f"**{escaped(tier.error[:_LOG_CHARACTERS])}**", "Remove the cause, then launch the job restart_rule."]
+        # A long path cannot wrap, and would push the whole table off the page.
+        cause = tier.error.replace(f"{store.home}/", "")[:_LOG_CHARACTERS]
+        lines += [f"**{escaped(cause)}**", "Remove the cause, then launch the job restart_rule."]
     return dg.MetadataValue.md("  \n".join(lines))
 
 

@@ -10,7 +10,7 @@ from lifecycle_pipeline.actions.collect_sources import has_news
 from lifecycle_pipeline.actions.status import due_rules
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
-from lifecycle_pipeline.orchestration.runs import DATASET_TAG, TASK_TAG
+from lifecycle_pipeline.orchestration.runs import DATASET_TAG, OUTCOME_TAG, TASK_TAG
 from lifecycle_pipeline.orchestration.sensing import UNFINISHED, current_datasets, running_sensor, sparing_others
 from lifecycle_pipeline.orchestration.tiers import tier_key, tier_names
 from lifecycle_pipeline.store.home import Store
@@ -68,18 +68,18 @@ def _launch(
         tags = {DATASET_TAG: dataset.name, TASK_TAG: task}
         with sparing_others(context, dataset.name, problems):
             tiers = [] if dataset.name in busy else wanted(store, dataset)
-            if tiers and not _resting(context.instance, store, dataset, tags):
+            if tiers and not _resting(context.instance, tags):
                 keys = [tier_key(dataset.name, tier) for tier in tiers]
                 requests.append(dg.RunRequest(asset_selection=keys, tags=tags))
     return dg.SensorResult(requests) if requests else dg.SensorResult(skip_reason=" ".join([idle, *problems]))
 
 
-def _resting(instance: dg.DagsterInstance, store: Store, dataset: Dataset, tags: dict[str, str]) -> bool:
-    """After each failure in a row the wait doubles, until someone does something to the dataset."""
-    latest = instance.get_run_records(dg.RunsFilter(tags=tags), limit=_MOST_DOUBLINGS + 1)
-    failed = list(takewhile(lambda record: record.dagster_run.status == dg.DagsterRunStatus.FAILURE, latest))
-    if not failed:
-        return False
-    ended = failed[0].update_timestamp.timestamp()
-    touched = store.value("SELECT max(at) / 1e6 FROM log WHERE dataset = ?", dataset.id) or 0
-    return touched <= ended and 0 <= time.time() - ended < _FIRST_RETRY_SECONDS * 2 ** (len(failed) - 1)
+def _resting(instance: dg.DagsterInstance, tags: dict[str, str]) -> bool:
+    """The wait doubles with each run in a row that was cut short, or failed in a way that the store did not note."""
+
+    def would_repeat(record: dg.RunRecord) -> bool:
+        return not record.dagster_run.is_success and OUTCOME_TAG not in record.dagster_run.tags
+
+    failed = list(takewhile(would_repeat, instance.get_run_records(dg.RunsFilter(tags=tags), _MOST_DOUBLINGS + 1)))
+    waited = time.time() - failed[0].update_timestamp.timestamp() if failed else -1
+    return bool(0 <= waited < _FIRST_RETRY_SECONDS * 2 ** (len(failed) - 1))

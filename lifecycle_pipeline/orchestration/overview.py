@@ -24,6 +24,7 @@ _DESCRIPTION = """All datasets, worst state first. It keeps itself up to date.
 
 Open **all_datasets** below for the table, and a dataset for its tiers, statistics and log. \
 To change anything, launch one of the [jobs](/jobs)."""
+_ON_A_PAGE = "The dataset as it is now. To change it, launch one of the [jobs](/jobs)."
 _WITHOUT_DATASETS = "There is no dataset yet. The [job](/jobs) **apply_definitions** creates one."
 
 
@@ -34,7 +35,7 @@ def build(blueprint: Blueprint) -> dg.Definitions:
         metadata={"built_in_structures": wide(_structures())},
     )
     details = [
-        dg.AssetSpec(details_key(name), description=escaped(each.definition.description) or f"All about {name}.")
+        dg.AssetSpec(details_key(name), description=f"{escaped(each.definition.description)}\n\n{_ON_A_PAGE}".strip())
         for name, each in blueprint.datasets.items()
     ]
 

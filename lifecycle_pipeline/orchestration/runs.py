@@ -13,6 +13,7 @@ DATASET_TAG = "lifecycle/dataset"
 TASK_TAG = "lifecycle/task"
 AS_OF_TAG = "lifecycle/as_of"
 WHO_TAG = "lifecycle/who"
+OUTCOME_TAG = "outcome"
 # The store's log tells work done here from work done outside by this.
 DAGSTER = "Dagster"
 

@@ -11,11 +11,10 @@ import pydantic
 
 from lifecycle_pipeline.model.errors import UnconfirmedError
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
-from lifecycle_pipeline.orchestration.runs import DATASET_TAG, run_store
+from lifecycle_pipeline.orchestration.runs import DATASET_TAG, OUTCOME_TAG, run_store
 from lifecycle_pipeline.store.home import Store
 
 AnyConfig = TypeVar("AnyConfig", bound=dg.Config)
-OUTCOME_TAG = "outcome"
 
 
 class DatasetConfig(dg.Config):
@@ -45,7 +44,7 @@ def use_case_job(
     """
     name, description = use_case.__name__, inspect.getdoc(use_case)
     config_type = get_type_hints(use_case)["config"]
-    fields = _fields(config_type, name, {"dataset": [*blueprint.datasets, *blueprint.unreadable], **(choices or {})})
+    fields = _fields(config_type, {"dataset": [*blueprint.datasets, *blueprint.unreadable], **(choices or {})})
 
     @dg.op(name=f"{name}_step", description=description, config_schema=fields, out=dg.Out(dg.Nothing))
     def step(context: dg.OpExecutionContext) -> None:
@@ -75,11 +74,11 @@ def use_case_job(
     return job
 
 
-def _fields(config: type[dg.Config], prefix: str, choices: Mapping[str, Collection[str]]) -> dict[str, dg.Field]:
+def _fields(config: type[dg.Config], choices: Mapping[str, Collection[str]]) -> dict[str, dg.Field]:
     """Dagster's own translation also accepts `{env: NAME}` for each value, which buries the launchpad's help."""
     return {
         field.alias or key: dg.Field(
-            _config_type(field.annotation, f"{prefix}_{key}", choices.get(key, ())),
+            _config_type(field.annotation, key.capitalize(), choices.get(key, ())),
             is_required=field.is_required(),
             description=field.description,
             # The launchpad fills these in, which shows that they are there to be changed.
@@ -96,8 +95,8 @@ def _config_type(annotation: Any, name: str, choices: Collection[str]) -> Any:
     if origin is list:
         return [_config_type(inner[0], name, choices)]
     if origin is dict:
-        return dg.Permissive() if inner[1] is Any else dg.Map(str, _config_type(inner[1], name, ()))
+        return dict if inner[1] is Any else {str: _config_type(inner[1], name, ())}
     if values := inner if origin is Literal else sorted(choices):
         # Dagster caches config types by name, so other values need another name.
         return dg.Enum(f"{name}_{crc32(repr(values).encode()):x}", [dg.EnumValue(value) for value in values])
-    return dg.Shape(_fields(annotation, name, {})) if issubclass(annotation, dg.Config) else annotation
+    return _fields(annotation, {}) if issubclass(annotation, dg.Config) else annotation

@@ -1,7 +1,10 @@
 import dagster as dg
 import pytest
+from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
+from dagster._core.definitions.repository_definition import RepositoryLoadData
 
 import lifecycle_pipeline as lp
+from lifecycle_pipeline.orchestration.blueprint import load_blueprint
 from lifecycle_pipeline.orchestration.factory import build_definitions
 from lifecycle_pipeline_tests.orchestration.driving import deliver, logged, materialize, materialized
 from lifecycle_pipeline_tests.support import add, define, select
@@ -69,6 +72,20 @@ def test_definitions_load_with_nothing_in_them(store, monkeypatch, tmp_path, wit
     monkeypatch.setenv("LIFECYCLE_HOME", str(store.home if with_store else tmp_path / "none"))
     dg.Definitions.validate_loadable(build_definitions())
     assert not (tmp_path / "none").exists()
+
+
+def test_a_worker_gets_the_blueprint_that_its_run_was_launched_from(store, tmp_path):
+    fields = {"v": {"type": "decimal", "from": ["a", "b"], "min": 0}}
+    define(store, RULES, fields, sources=[{"kind": "files", "path": str(tmp_path)}], input={"overlap": "keep"})
+    view = {"datasets": ["d"], "scopes": ["day"], "schedules": ["05:00"]}
+    lp.apply(store, {"datasets": {"cpu": {"structure": "SYSCPU"}}, "load_views": {"nightly": view}})
+    with DefinitionsLoadContext.scoped(DefinitionsLoadContext(DefinitionsLoadType.INITIALIZATION)) as launching:
+        launched = load_blueprint()
+    define(store, RULES[:1], fields)
+    pinned = RepositoryLoadData(reconstruction_metadata=launching.get_pending_reconstruction_metadata())
+    with DefinitionsLoadContext.scoped(DefinitionsLoadContext(DefinitionsLoadType.RECONSTRUCTION, pinned)):
+        assert load_blueprint() == launched
+    assert load_blueprint() != launched
 
 
 def test_no_name_tag_or_broken_definition_stops_the_code_location(store, instance):

@@ -72,6 +72,17 @@ def test_a_dead_run_is_freed_and_a_live_one_is_not_doubled(store, instance):
     }
 
 
+def test_only_a_failure_that_would_repeat_makes_the_sensor_wait(store, instance, tmp_path):
+    define(store, sources=[{"kind": "files", "path": str(tmp_path / "*.csv")}])
+    deliver(tmp_path / "a.csv", "t,v,surprise\n2024-01-01T00:00:00Z,1,2\n")
+    assert [run.success for run in follow(instance, "collect_new_rows")] == [False]
+    assert tick(instance, "collect_new_rows").run_requests == []
+    deliver(tmp_path / "b.csv", "t,v\n2024-01-01T00:00:00Z,1\n")
+    [request] = tick(instance, "collect_new_rows").run_requests
+    create_run_for_test(instance, status=dg.DagsterRunStatus.FAILURE, tags=request.tags)
+    assert tick(instance, "collect_new_rows").run_requests == []
+
+
 def test_space_is_given_back_with_no_cycle_due(store, instance):
     earlier = lp.Store(store.home, clock=Clock(at("02-01")))
     define(earlier)

@@ -118,7 +118,7 @@ def test_from_orphan_to_archive(store, operator):
     operator.sees(operator.entry("rule_1").get_by_text("restart_rule"))
     operator.photograph("details-in-error")
     operator.entry("rule_1").get_by_role("link").click()
-    operator.sees(re.compile("failed", re.IGNORECASE))
+    operator.sees("Failed in")
     operator.photograph("rule-in-error")
 
     aside.rename(database)
