@@ -43,7 +43,7 @@ def summarise_segment(task: Task) -> pl.DataFrame:
 
 def summarise_here(tasks: Iterable[Task]) -> Iterator[pl.DataFrame]:
     """One frame for each task. Of tasks that are summarised together, the last has the states of all."""
-    return chain.from_iterable(in_parallel(_summarise_together, _bundles(tasks)))
+    return chain.from_iterable(in_parallel(_summarise_together, _bundles(tasks), _is_large))
 
 
 def _summarise_together(tasks: list[Task]) -> list[pl.DataFrame]:
@@ -73,6 +73,13 @@ def _bundles(tasks: Iterable[Task]) -> Iterator[list[Task]]:
         bundle.append(task)
     if bundle:
         yield bundle
+
+
+def _is_large(bundle: list[Task]) -> bool:
+    return (
+        len(bundle) > 1
+        and sum(task.segment.rows for task in bundle) * len(bundle[0].layout.inputs) > _SMALL_BUNDLE_CELLS
+    )
 
 
 def _belongs(task: Task, bundle: list[Task], rows: int) -> bool:

@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import astuple
 from typing import Any
 
 import polars as pl
 
 from lifecycle_pipeline.model.errors import DamageError
+from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import ROWS, Table
 from lifecycle_pipeline.store.database import LIVE, Database, literal, registered, table_sql
 from lifecycle_pipeline.store.files import sync_folder
@@ -22,6 +24,7 @@ class Commit:
         self.held_before = inventory(database.store, database.dataset)
         self._statements: list[tuple[Any, ...]] = []
         self._touched: dict[str, Table | None] = {}
+        self._rewritten: set[str] = set()
         self._balance = 0  # raw rows gained by collected or counted as deleted, less those newly accepted
 
     def record(self, sql: str, *parameters: Any) -> None:
@@ -31,6 +34,7 @@ class Commit:
     def touch(self, table: Table) -> None:
         """Has the table counted again. Whoever changes one with SQL of their own calls this."""
         self._touched[table.name] = table
+        self._rewritten.add(table.name)
 
     def create(self, table: Table, schema: Mapping[str, pl.DataType]) -> None:
         self.database.create(table, schema)
@@ -44,12 +48,14 @@ class Commit:
         born = "" if "_born" in rows.columns else f", {self.id} AS _born"
         with registered(self.database.connection, "incoming", rows):
             self.database.connection.execute(f"INSERT INTO {table_sql(table)} BY NAME SELECT *{born} FROM incoming")
-        self.touch(table)
+        self._touched[table.name] = table
+        if not born:
+            self.touch(table)
 
     def retire(self, table: Table, condition: str) -> None:
         update = f"UPDATE {table_sql(table)} AS stored SET _died = {self.id} WHERE {LIVE} AND {condition}"
         self.database.connection.execute(update)
-        self.touch(table)
+        self._touched[table.name] = table
 
     def may_hold(self, table: Table, start: int, end: int) -> bool:
         held = self.held_before.get(table.name)
@@ -109,12 +115,29 @@ class Commit:
         finally:
             store.catalog.rollback()
 
-    def _count(self, table: Table) -> int:
+    def _summary(self, table: Table, condition: str) -> Holding:
         time = table.layout.time.id
         rows, raw_rows, earliest, latest = self.database.row(
             f"SELECT count(*), coalesce(sum({ROWS}), 0), epoch_us(min({time})), epoch_us(max({time})) "
-            f"FROM {table_sql(table)} WHERE {LIVE}"
+            f"FROM {table_sql(table)} WHERE {condition}"
         )
+        return Holding(rows, raw_rows, 0, earliest, latest)
+
+    def _holding(self, table: Table) -> Holding:
+        """From the rows that this commit added and retired where that settles it, so a long history costs nothing."""
+        held = self.held_before.get(table.name)
+        if table.name in self._rewritten or held is None or held.earliest is None or held.latest is None:
+            return self._summary(table, LIVE)
+        added = self._summary(table, f"_born = {self.id} AND {LIVE}")
+        retired = self._summary(table, f"_died = {self.id} AND _born < {self.id}")
+        ends = [time for time in (added.earliest, added.latest) if time is not None]
+        if not {held.earliest, held.latest} & {retired.earliest, retired.latest} <= set(ends):
+            return self._summary(table, LIVE)
+        rows, raw_rows = held.rows + added.rows - retired.rows, held.raw_rows + added.raw_rows - retired.raw_rows
+        return Holding(rows, raw_rows, 0, min([held.earliest, *ends]), max([held.latest, *ends]))
+
+    def _count(self, table: Table) -> int:
+        rows, raw_rows, _, earliest, latest = astuple(self._holding(table))
         cells = rows * (len(table.layout.group_ids) + len(table.layout.results))
         self.record(
             "INSERT INTO tables VALUES (?, ?, ?, ?, ?, ?, ?, ?)",

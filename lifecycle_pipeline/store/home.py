@@ -66,6 +66,9 @@ class Store:
         self._local = threading.local()
         if create:
             make_folder(self.home)
+            # It holds password hashes. Opening it while this process has it open would drop SQLite's locks.
+            if not (self.home / CATALOG).exists():
+                (self.home / CATALOG).touch(0o660)
         elif not (self.home / CATALOG).is_file():
             raise NotFoundError(
                 f"There is no store at {self.home}.",

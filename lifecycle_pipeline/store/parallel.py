@@ -13,13 +13,15 @@ Outcome = TypeVar("Outcome")
 WORKERS = max(2, min(4, os.cpu_count() or 1))
 
 
-def in_parallel(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
-    """Like `map`, and never more than a few items ahead of the consumer."""
+def in_parallel(
+    work: Callable[[Item], Outcome], items: Iterable[Item], is_large: Callable[[Item], bool] = lambda item: False
+) -> Iterator[Outcome]:
+    """Like `map`, and never more than a few items ahead of the consumer. A large item runs alone."""
     with ThreadPoolExecutor(WORKERS) as pool:
         running: deque[Future[Outcome]] = deque()
         for item in items:
             running.append(pool.submit(work, item))
-            if len(running) > WORKERS:
+            while len(running) > (0 if is_large(item) else WORKERS):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
