@@ -13,7 +13,8 @@ import polars as pl
 from lifecycle_pipeline.sources.base import SourceError
 from lifecycle_pipeline.sources.extras import needing_extra
 
-_CONNECT_SECONDS = 10
+# For a connection, or for a table that is locked.
+_WAIT_SECONDS = 10
 
 
 class Connection(ABC):
@@ -70,12 +71,11 @@ class PostgreSQL(Connection):
         with needing_extra("postgresql"):
             from adbc_driver_postgresql import dbapi
 
-        timeout = "" if "connect_timeout=" in url else f"{'&' if '?' in url else '?'}connect_timeout={_CONNECT_SECONDS}"
+        timeout = "" if "connect_timeout=" in url else f"{'&' if '?' in url else '?'}connect_timeout={_WAIT_SECONDS}"
         self.driver = dbapi.connect(f"postgresql://{url.partition('://')[2]}{timeout}", autocommit=True)
         # Positions hold times as text, which must mean the same whatever the server's settings become.
-        self.rows(
-            "SELECT set_config('default_transaction_read_only', 'on', false), set_config('DateStyle', 'ISO', false)"
-        )
+        settings = {"DateStyle": "ISO", "default_transaction_read_only": "on", "lock_timeout": f"{_WAIT_SECONDS}s"}
+        self.rows("SELECT " + ", ".join(f"set_config('{name}', '{value}', false)" for name, value in settings.items()))
 
     def columns(self, relation: str) -> dict[str, str]:
         schema = self.frame(f"SELECT * FROM {relation} LIMIT 0").schema
@@ -107,7 +107,7 @@ class PostgreSQL(Connection):
 class MySQL(Connection):
     """ConnectorX reads the rows. It hides why a login failed and rounds decimals, so PyMySQL asks all else."""
 
-    _SETTINGS = ("SET time_zone = '+00:00'", "SET SESSION TRANSACTION READ ONLY")
+    _SETTINGS = (f"SET time_zone = '+00:00', lock_wait_timeout = {_WAIT_SECONDS}", "SET SESSION TRANSACTION READ ONLY")
     _types: dict[str, int]
 
     def _open(self, url: str) -> None:
@@ -123,7 +123,7 @@ class MySQL(Connection):
             user=unquote(parts.username or ""),
             password=unquote(parts.password or "").encode(),
             database=unquote(parts.path[1:]),
-            connect_timeout=_CONNECT_SECONDS,
+            connect_timeout=_WAIT_SECONDS,
             autocommit=True,
             ssl_ca=authority,
             ssl_verify_cert=bool(authority) or None,
@@ -177,7 +177,7 @@ class SQLite(Connection):
         path = Path(url.partition("://")[2]).absolute()
         if not path.is_file():
             raise SourceError(f"There is no database at {path}.", "Check the path in 'url'.")
-        self.driver = sqlite3.connect(f"{path.as_uri()}?mode=ro", _CONNECT_SECONDS, uri=True, check_same_thread=False)
+        self.driver = sqlite3.connect(f"{path.as_uri()}?mode=ro", _WAIT_SECONDS, uri=True, check_same_thread=False)
 
     def columns(self, relation: str) -> dict[str, str]:
         return {
