@@ -16,6 +16,7 @@ from lifecycle_pipeline.reading.cells import shown
 from lifecycle_pipeline.reading.chunk import Reader
 from lifecycle_pipeline.reading.conversion import Conversion
 from lifecycle_pipeline.reading.formats import decoding
+from lifecycle_pipeline.reading.limits import TOO_DEEP
 from lifecycle_pipeline.reading.typed import Typed
 from lifecycle_pipeline.reading.vertical import UNSUPPORTED
 from lifecycle_pipeline.store.intake import Entry
@@ -111,6 +112,8 @@ class Batch:
         return typed
 
     def _judge(self) -> None:
+        if not self.tolerant and f"the line {TOO_DEEP}" in self.causes:
+            raise InputError(f"A line {TOO_DEEP}.", "Check that it holds rows.")
         total, share = self.rows + self.skipped + self.causes.total(), self.dataset.definition.input.max_rejected
         if self._unreadable > max(1, round(share * total, 6)) and not self.tolerant:
             problem = (

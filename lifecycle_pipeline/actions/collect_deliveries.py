@@ -36,14 +36,15 @@ def accept_all(
     source: str = "",
     dry_run: bool = False,
     sieves: Sequence[Sieve] = (),
+    rest_of: int | None = None,
 ) -> Iterator[Report]:
     """A report for each delivery, in order, once it is on disk. Steps are stored under the key `source`.
 
     A refused delivery is reported, and the others go on, unless it is a `Delivery` with a step: later steps would
-    pass over its rows.
+    pass over its rows. `rest_of` is the batch of a file whose other rows these are: they are checked for overlap too.
     """
     with ExitStack() as resources, Commits(store, dataset, source, dry_run=dry_run) as commits:
-        collector = _Collector(store, commits, resources, sieves, dry_run)
+        collector = _Collector(store, commits, resources, sieves, dry_run, rest_of)
         for delivery in deliveries:
             if not collector.take(delivery):
                 break
@@ -64,12 +65,19 @@ def accept(store: Store, dataset: Dataset, delivery: Delivery, *, source: str = 
 
 class _Collector:
     def __init__(
-        self, store: Store, commits: Commits, resources: ExitStack, sieves: Sequence[Sieve], dry_run: bool
+        self,
+        store: Store,
+        commits: Commits,
+        resources: ExitStack,
+        sieves: Sequence[Sieve],
+        dry_run: bool,
+        rest_of: int | None,
     ) -> None:
         self._store = store
         self._commits = commits
         self._resources = resources
         self._sieves = sieves
+        self._rest_of = rest_of
         self._dry_run = dry_run
         self._held = Held(store, commits.row_hashes)
         self._has_turn = False
@@ -102,15 +110,17 @@ class _Collector:
                 self._commits.add(Outcome(delivery.step, True, refusal))
         return True
 
+    def _wait_for_turn(self) -> None:
+        """Each file is compared with all earlier ones, so two collectors of files take turns."""
+        if not (self._has_turn or self._dry_run):
+            lock = Lock(self._store, self._commits.dataset.name, "files")
+            self._resources.enter_context(lock.exclusive("collecting files"))
+            self._has_turn = True
+
     def _open(self, delivery: FileDelivery, opened: ExitStack) -> OpenFile:
         commits = self._commits
         content = open_delivered(delivery, commits.dataset.definition.input.encoding, opened, self._store.home)
-        # Each file is compared with all earlier ones, so two collectors of files take turns.
-        if not (self._has_turn or self._dry_run):
-            self._resources.enter_context(
-                Lock(self._store, commits.dataset.name, "files").exclusive("collecting files")
-            )
-            self._has_turn = True
+        self._wait_for_turn()
         file = OpenFile(self._store, commits.dataset, delivery, content, commits.sizes_by_head)
         if not commits.content_hashes.isdisjoint(file.hashes.values()):
             commits.flush()
@@ -147,6 +157,9 @@ class _Collector:
 
             sieves.insert(0, NewFields(self._store, self._commits.dataset, dataset))
         if isinstance(delivery, Delivery):
+            if self._rest_of:
+                self._wait_for_turn()
+                sieves.insert(0, Overlap(self._store, dataset, self._held, frozenset([self._rest_of]), aged))
             reader = _reader_of(delivery.rows, columns)
             return Batch(dataset, source, delivery.content_hash, reader, delivery.tolerant, sieves)
         sieves = [delivery, Overlap(self._store, dataset, self._held, delivery.earlier_batches(), aged), *sieves]

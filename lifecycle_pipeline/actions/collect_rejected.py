@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 import xxhash
@@ -52,10 +53,19 @@ def retrying(store: Store, dataset: Dataset, batch: int | None = None, *, dry_ru
         delivery = Delivery(
             f"rejected rows of {source}", reader, xxhash.xxh3_128_hexdigest(name.encode()), tolerant=True
         )
-        [report] = accept_all(store, dataset, [delivery], dry_run=True)
-        if report.rows and not dry_run:
-            [report] = accept_all(store, dataset, [delivery], sieves=[_Replacing(store, name, origin)])
+        # Exports that overlap may each have brought the same rejected row.
+        accepting = partial(
+            accept_all, store, dataset, [delivery], rest_of=origin if _was_file(store, origin) else None
+        )
+        [report] = accepting(dry_run=True)
+        if (report.rows or report.skipped) and not dry_run:
+            [report] = accepting(sieves=[_Replacing(store, name, origin)])
         yield replace(report, dry_run=dry_run)
+
+
+def _was_file(store: Store, batch: int) -> bool:
+    query = "SELECT 1 FROM row_marks WHERE batch = ?1 UNION SELECT 1 FROM text_files WHERE batch = ?1"
+    return bool(store.value(query, batch))
 
 
 def _is_listed(store: Store, name: str) -> bool:

@@ -104,6 +104,8 @@ class Conversion:
         if self._definition.time_field not in match.fields:
             sources = self._columns.sources[self._definition.time_field]
             source = next((name for name in sources if name not in cells.columns), sources[0])
+            if not all(name.isprintable() and "\ufffd" not in name for name in cells.columns):
+                raise InputError("It is not CSV, JSON, Parquet or a workbook.", "If it is text, set input.encoding.")
             raise InputError(
                 f"There is no column '{source}' for the time field.\n  {suggest(source, map(shown, cells.columns))}",
                 "Name its column with 'from' on the field, or give input.columns if the file has no header.",

@@ -12,7 +12,7 @@ from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading.chunk import Chunk, IncompleteError, Reader
 from lifecycle_pipeline.reading.columns import Columns, folded
 from lifecycle_pipeline.reading.json_lines import STRING, read_objects
-from lifecycle_pipeline.reading.limits import LINE_BYTES, NESTING, line_too_long
+from lifecycle_pipeline.reading.limits import LINE_BYTES, NESTING, TOO_DEEP, line_too_long
 from lifecycle_pipeline.reading.text import Text, count
 
 _BLOCK_BYTES = 4_000_000
@@ -64,9 +64,7 @@ class JsonDocumentReader(Reader):
         while True:
             outline = _Outline.of(block := text.read(start, size))
             if outline.depth > NESTING:
-                raise InputError(
-                    f"From line {line:,} on, it is nested deeper than the limit of {NESTING} levels.", _ADVICE
-                )
+                raise InputError(f"From line {line:,} on, it {TOO_DEEP}.", _ADVICE)
             if outline.end:
                 objects, lines = _as_lines(block[: outline.end], outline, line, last_line)
                 if start + outline.end > known:
@@ -92,12 +90,22 @@ def wrapped_rows(text: Text, columns: Columns) -> int | None:
         return None
     if (outline := _Outline.of(head)).end and head[outline.ends[0] :].strip():
         return None
-    keys = (
-        key[1:-1].decode(errors="replace") for key in re.findall(rf"{STRING}(?=\s*:)".encode(), head[: array.end()])
+    if columns.definition:
+        # The rows are the objects that name more fields.
+        inner = _Outline.of(rows := head[array.end() :])
+        around = head[: array.end()] + (b"" if inner.closing is None else rows[inner.closing :])
+        first = rows[: inner.ends[0]] if inner.end else rows
+        if _fields_named(first, columns) <= _fields_named(around, columns):
+            return None
+    return text.start + array.end()
+
+
+def _fields_named(json: bytes, columns: Columns) -> int:
+    keys = {folded(key[1:-1]) for key in re.findall(rf"{STRING}(?=\s*:)", json.decode(errors="replace"))}
+    return sum(
+        not keys.isdisjoint({folded(names[0]), folded(names[0].rpartition(".")[2])})
+        for names in columns.sources.values()
     )
-    times = columns.sources[columns.definition.time_field] if columns.definition else ()
-    is_row = not {folded(key) for key in keys}.isdisjoint(folded(name.partition(".")[0]) for name in times)
-    return None if is_row else text.start + array.end()
 
 
 def _as_lines(block: bytes, outline: _Outline, line: int, last_line: int) -> tuple[bytes, pl.Series]:

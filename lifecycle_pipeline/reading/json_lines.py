@@ -11,7 +11,7 @@ import polars as pl
 
 from lifecycle_pipeline.reading.chunk import Chunk, Reader, numbered, rejects
 from lifecycle_pipeline.reading.columns import Columns
-from lifecycle_pipeline.reading.limits import NESTING, check_columns
+from lifecycle_pipeline.reading.limits import NESTING, TOO_DEEP, check_columns
 from lifecycle_pipeline.reading.text import NOT_UTF8, Text, count, split_lines
 
 Path = tuple[str, ...]
@@ -101,7 +101,7 @@ def _checked(texts: pl.Series, invalid: pl.Series, columns: Columns) -> tuple[pl
     causes = pl.repeat(None, len(texts), dtype=pl.String, eager=True).set(invalid, NOT_UTF8)
     for at in (texts.str.count_matches(r"[\[{]") > NESTING).arg_true():
         if _depth(texts.slice(at, 1)) > NESTING:
-            causes[at] = f"is nested deeper than the limit of {NESTING} levels"
+            causes[at] = TOO_DEEP
     texts = texts.set(causes.is_not_null(), None).str.strip_suffix(",")
     causes = causes.set(causes.is_null() & ~texts.str.starts_with("{").fill_null(True), "is not a JSON object")
     doubtful = (
@@ -185,7 +185,7 @@ def _paths(objects: Iterable[Any], columns: Columns, *, every: bool = False) -> 
         visit(each, ())
     paths: dict[str, list[Path]] = {}
     for path in found:
-        paths.setdefault(".".join(path), []).append(path)
+        paths.setdefault(".".join(path) or "(empty key)", []).append(path)
     return paths
 
 

@@ -5,6 +5,7 @@ from lifecycle_pipeline.model.errors import InputError
 LINE_BYTES = 16_000_000
 COLUMNS = 10_000
 NESTING = 64
+TOO_DEEP = f"is nested deeper than the limit of {NESTING} levels"
 # Compressed input may unpack to this many bytes, plus so many for each compressed one.
 UNPACKED_BYTES = 256_000_000
 UNPACKED_RATIO = 200

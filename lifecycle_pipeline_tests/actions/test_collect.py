@@ -54,6 +54,12 @@ def test_rejected_rows_are_kept_with_source_line_and_reason_up_to_the_limit(stor
     assert not store.rows("SELECT * FROM log WHERE message LIKE '%secret%'")
 
 
+def test_json_nested_past_the_limit_refuses_its_file(store):
+    define(store)
+    with pytest.raises(InputError, match="limit of 64 levels"):
+        collect_text(store, '{"t": "2024-01-01", "v": ' + "[" * 100)
+
+
 def test_a_refused_file_does_not_keep_the_others_out(store, tmp_path):
     define(store)
     (folder := tmp_path / "in [1]").mkdir()

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions import collect_overlap
+from lifecycle_pipeline.actions.collect_rejected import collect_rejected
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading import text
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, select
@@ -27,6 +28,15 @@ def test_an_overlap_is_refused_with_its_count_unless_it_is_skipped_or_kept(store
     assert (report.rows, report.skipped) == (last - first + 1 - repeated, repeated)
     define(store, input={"overlap": "keep"})
     assert add(store, days(1, 7)[::-1])[0].rows == 7
+
+
+def test_a_row_that_two_overlapping_files_had_rejected_comes_in_once(store):
+    define(store, fields={"v": {"type": "float", "max": 2}}, input={"overlap": "skip"})
+    add(store, days(1, 3))
+    add(store, days(2, 3))
+    define(store, fields={"v": {"type": "float"}}, input={"overlap": "skip"})
+    assert [(report.rows, report.skipped) for report in collect_rejected(store, "d")] == [(1, 0), (0, 1)]
+    assert select(store, "SELECT sum(v), (SELECT count(*) FROM rejected) FROM collected") == [(6, 0)]
 
 
 def test_rows_that_differ_in_any_way_are_no_overlap(store):

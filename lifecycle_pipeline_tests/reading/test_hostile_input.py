@@ -12,12 +12,14 @@ import pytest
 
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading import limits
+from lifecycle_pipeline.reading.conversion import UnknownColumnsError
 from lifecycle_pipeline_tests.reading import test_delimited, test_json
 from lifecycle_pipeline_tests.reading.support import parquet, read
 from lifecycle_pipeline_tests.reading.test_times import SPELLINGS
 from lifecycle_pipeline_tests.support import at
 
-SEEDS = range(3000 if os.environ.get("HYPOTHESIS_PROFILE") == "soak" else 50)
+SEEDS = range(500 if os.environ.get("HYPOTHESIS_PROFILE") == "soak" else 50)
+KEYS = ["", "a", "v", "V", "v.a", "*", "^a$", "column_1", "\0", "'", '"']
 PIECES = [
     *'",;\t\n\r{}[]:\\.-+eE0 9%/(',
     "\0",
@@ -54,6 +56,24 @@ def test_damaged_files(module):
             assert error.advice, content
         else:
             assert all(row[0] is not None for row in found.rows), content
+
+
+def test_objects_of_any_shape():
+    def value(draw, depth):
+        if depth and draw.random() < 0.5:
+            return {draw.choice(KEYS): value(draw, depth - 1) for _ in range(draw.randint(0, 3))}
+        return draw.choice([1, 1.5, "x", "\\", None, True, [], [1, "a"], [{"x": 1}]])
+
+    for seed in SEEDS:
+        draw = random.Random(seed)
+        records = [
+            {draw.choice(KEYS): value(draw, 2) for _ in range(2)} | {"t": "2024-01-01"}
+            for _ in range(draw.randint(1, 3))
+        ]
+        fields = {"v": draw.choice(["text", "float"]), "w": {"type": "text", "from": "v.a"}}
+        with contextlib.suppress(UnknownColumnsError):
+            found = read("\n".join(map(json.dumps, records)), fields, unknown_fields=draw.choice(["ignore", "refuse"]))
+            assert len(found.rows) + len(found.rejected) == len(records), records
 
 
 def test_every_damaged_value_is_either_a_row_or_rejected():

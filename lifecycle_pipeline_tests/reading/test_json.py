@@ -17,7 +17,7 @@ SAVED = {
     "array": json.dumps(RECORDS),
     "indented array": json.dumps(RECORDS, indent=2),
     "indented objects": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
-    "inside an object": json.dumps({"count": 5, "data": RECORDS, "next": None}),
+    "inside an object": json.dumps({"at": {"$date": "2025-01-01"}, "data": RECORDS, "next": None}),
     "indented inside an object": json.dumps({"result": {"rows": RECORDS}}, indent=1),
     "paths as keys": "\n".join(
         json.dumps({"at.$date": "2024-01-01", "K": key, "v": str(n)}) for n, key in enumerate(KEYS)

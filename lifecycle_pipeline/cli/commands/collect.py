@@ -40,7 +40,9 @@ def collect(
             typer.echo(printable(str(report)))
     if len(reports) > 1:
         rows = counted(sum(report.rows for report in reports), "row")
-        say(f"In all: {rows} from {counted(len(reports), 'file' if files else 'batch')}.")
+        say(
+            f"In all: {rows} from {counted(sum(not report.refusal for report in reports), 'file' if files else 'batch')}."
+        )
     if any(report.rejected for report in reports) and not dry_run:
         say(f'See the rejected rows with: lifecycle sql {dataset} "FROM rejected"')
     if any(report.refusal for report in reports):
