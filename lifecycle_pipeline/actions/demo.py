@@ -18,7 +18,7 @@ from lifecycle_pipeline.store.home import Store
 _MARK = "made-by-lifecycle-demo"
 _DAYS_LIVED = 15
 _DAYS_AND_RHYTHMS = {
-    "servers": (60, Rhythm(series=20, step=5 * MINUTE, gaps=0.01)),
+    "servers": (60, Rhythm(series=20, step=MINUTE, gaps=0.01)),
     "meters": (400, Rhythm(series=30, step=HOUR)),
     "web_requests": (21, Rhythm(series=8, step=MINUTE)),
 }

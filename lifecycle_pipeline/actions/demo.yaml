@@ -19,7 +19,7 @@ strategies:
 
 datasets:
   servers:
-    description: Load of 20 servers, sampled every five minutes.
+    description: Load of 20 servers, sampled every minute.
     time_field: time
     strategy: metrics
     tags: [infrastructure]
@@ -27,7 +27,7 @@ datasets:
       time: {type: datetime}
       host: {type: text, description: The server's name, drop_at_rule: 2}
       region: {type: text}
-      cpu: {type: float, unit: "%", description: Processor time in use, operations: [AVG, MAX, P95]}
+      cpu: {type: float, unit: "%", description: Processor time in use, operations: [AVG, MAX]}
       memory: {type: float, unit: "%", description: Memory in use, operations: [AVG, MAX]}
       requests: {type: integer, description: Requests served since the last sample, operations: [SUM]}
   meters:

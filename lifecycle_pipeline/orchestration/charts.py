@@ -33,7 +33,7 @@ def statistics_table(measures: Sequence[Measure]) -> Markup:
             unbroken(each.text(each.value)),
             unbroken(each.text(each.previous)),
             each.trend,
-            None if each.growth is None else f"{each.growth:+,.0%}",
+            None if each.growth is None else f"{each.growth:+z,.1%}",
             _bars(each.name, each.previous_series, each.series),
         )
         for each in measures

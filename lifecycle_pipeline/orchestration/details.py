@@ -66,12 +66,11 @@ def _statistics(store: Store, found: DatasetStatus) -> Metadata:
         figures = stats(store, found.dataset.name)
     except LifecycleError as error:  # the rest of the page matters most when files are damaged
         return {"statistics": prose(error.problem)}
-    titles = {ALL: f"{found.dataset.name}, all tiers"} | {tier.name: tier.name for tier in found.tiers}
-    tables = (f"### {escaped(title)}\n\n{statistics_table(figures.of(tier))}" for tier, title in titles.items())
     return {
         "space_saved": size_text(figures.saved_bytes),
         "outlook": prose(figures.outlook),
-        "statistics": wide("\n\n".join(tables)),
+        "statistics": wide(statistics_table(figures.of(ALL))),
+        **{f"statistics_{tier.name}": wide(statistics_table(figures.of(tier.name))) for tier in found.tiers},
     }
 
 
@@ -86,5 +85,5 @@ def _fields(found: DatasetStatus, tier: TierStatus) -> str:
 
 def _log(store: Store, dataset: str, rule: str | None) -> dg.MetadataValue[str]:
     entries = logs(store, dataset, since="100 years", rule=rule, limit=_LOG_LINES)
-    rows = [(unbroken(minute_text(e.at)), e.level, e.who, e.message[:_LOG_CHARACTERS]) for e in reversed(entries)]
+    rows = [(unbroken(minute_text(e.at)), e.level, e.who, e.message[:_LOG_CHARACTERS]) for e in entries]
     return wide(table(["Time (UTC)", "Level", "Who", "What"], rows)) if rows else prose("Nothing yet.")

@@ -17,8 +17,10 @@ from lifecycle_pipeline.orchestration.tiers import OVERVIEW, OVERVIEW_GROUP, Met
 from lifecycle_pipeline.store.catalog import unreadable_datasets
 
 _COLUMNS = [
-    *("State", "Dataset", "Id", "Category", "Strategy", "Rules", "Author", "Assigned", "Tags", "API path"),
-    *("Rows", "Size", "Next cycle (UTC)"),
+    # Padded, or a state would wrap after its dot.
+    Markup("State" + "\N{NO-BREAK SPACE}" * 24),
+    *("Dataset", "Id", "Category", "Strategy", "Rules", "Rows", "Size", "Next cycle (UTC)"),
+    *("Author", "Assigned", "Tags", "API path"),
 ]
 _DESCRIPTION = """All datasets, worst state first. It keeps itself up to date.
 
@@ -93,11 +95,11 @@ def _row(found: DatasetStatus) -> Sequence[object]:
         found.category,
         dataset.definition.strategy,
         len(dataset.rules),
+        found.rows,
+        unbroken(size_text(found.bytes)),
+        unbroken(next_cycle_text(found)),
         found.author,
         unbroken(minute_text(found.assigned_at)[:10]),
         ", ".join(found.tags),
         found.api_path,
-        found.rows,
-        unbroken(size_text(found.bytes)),
-        unbroken(next_cycle_text(found)),
     )

@@ -6,6 +6,7 @@ import time
 from dataclasses import asdict, dataclass, field
 
 import dagster as dg
+from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
 from xxhash import xxh64_hexdigest
 
 from lifecycle_pipeline.actions.collect_reports import counted
@@ -118,13 +119,27 @@ def _report_dataset(instance: dg.DagsterInstance, store: Store, found: DatasetSt
             )
     page = details_page(store, found)
     instance.report_runless_asset_event(dg.AssetMaterialization(details_key(dataset.name), metadata=page))
-    for check in checks:
-        name, finding = f"{check.asset_key.path[-1]}/{check.check_name}", _digest(check.passed, check.metadata)
-        if mark.checks.get(name) != finding or check.asset_key.path[-1] in outside:
-            instance.report_runless_asset_event(check)
-            mark.checks[name] = finding
     mark.at, mark.states, mark.figures, (mark.batch, mark.rule_run) = now, states, figures, newest
+    _report_checks(instance, checks, mark)
     return True
+
+
+def _report_checks(instance: dg.DagsterInstance, checks: list[dg.AssetCheckEvaluation], mark: Mark) -> None:
+    """Dagster shows a result only if it names the asset's latest materialization."""
+    targets = {
+        record.asset_entry.asset_key: AssetCheckEvaluationTargetMaterializationData(
+            storage_id=last.storage_id, run_id=last.run_id, timestamp=last.timestamp
+        )
+        for record in instance.get_asset_records(list({check.asset_key for check in checks}))
+        if (last := record.asset_entry.last_materialization_record)
+    }
+    for check in checks:
+        name, target = f"{check.asset_key.path[-1]}/{check.check_name}", targets.get(check.asset_key)
+        if mark.checks.get(name) != (finding := _digest(check.passed, check.metadata, target)):
+            instance.report_runless_asset_event(
+                dg.AssetCheckEvaluation(check.asset_key, check.check_name, check.passed, check.metadata, target)
+            )
+            mark.checks[name] = finding
 
 
 def _forget_what_is_gone(instance: dg.DagsterInstance, store: Store, found: DatasetStatus, mark: Mark) -> None:

@@ -44,6 +44,11 @@ def test_work_done_outside_is_recorded_once_and_work_done_inside_is_not_doubled(
     materialize(instance, "d/rule_1")
     tick(instance, "report_changes")
     assert [each["rows_in"] for each in history(instance, "d/rule_1")] == [1, 2]
+    key = dg.AssetKey(["d", "rule_1"])
+    checked = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(key, "rule_works")).evaluation
+    assert (
+        checked.target_materialization_data.storage_id == instance.fetch_materializations(key, 1).records[0].storage_id
+    )
 
 
 def test_a_datasets_page_has_its_tiers_statistics_and_log(store, instance):
@@ -54,7 +59,7 @@ def test_a_datasets_page_has_its_tiers_statistics_and_log(store, instance):
     assert "ready · [older than 7 days: aggregate to 1 hour](/assets/d/rule_1)" in shown["rule_1"]
     assert "2 rows" in shown["collected"] and "| v | float | SUM, AVG |" in shown["fields"]
     assert "Activated." in shown["log"]
-    charts = dict(re.findall(r"!\[(.*?)\]\(data:image/svg\+xml;base64,(.*?)\)", shown["statistics"].split("###")[1]))
+    charts = dict(re.findall(r"!\[(.*?)\]\(data:image/svg\+xml;base64,(.*?)\)", shown["statistics"]))
     assert set(charts) == {"rows held", "space used", "rows collected", "rows moved", "run time"}
     before, now = (re.findall(r"v-(\d+)", path.get("d")) for path in ElementTree.XML(b64decode(charts["rows held"])))
     assert set(before) == {"1"} and now[-1] == "36"
