@@ -25,7 +25,8 @@ from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.rollup.operations import state_schema
 from lifecycle_pipeline.rollup.summaries import combine, time_span, with_results
 from lifecycle_pipeline.store.commit import Commit
-from lifecycle_pipeline.store.database import LIVE, Database, between, registered
+from lifecycle_pipeline.store.connections import registered
+from lifecycle_pipeline.store.database import LIVE, Database, between
 from lifecycle_pipeline.store.histories import progress_of, whole_segments
 from lifecycle_pipeline.store.ledger import Segment, live_segments, segment_folder, segments_where
 from lifecycle_pipeline.store.segments import BATCH

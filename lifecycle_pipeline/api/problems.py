@@ -51,6 +51,3 @@ def explained(error: Exception) -> tuple[int, str, str]:
     if isinstance(error, OSError | sqlite3.OperationalError):
         return 503, f"The store cannot be used: {error}.", "Check its disk, free space and permissions."
     return 500, f"The server failed with {type(error).__name__}.", "Its log says where."
-
-
-_explained = explained

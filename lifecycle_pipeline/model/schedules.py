@@ -23,8 +23,13 @@ def checked_schedule(written: str) -> str:
     parts = written.split()
     if len(parts) != 5 or not all(map(_PART.fullmatch, parts)):
         raise ValueError(f"'{written}' is not a schedule: {_FORMS}")
+    days = (parts[2], parts[4])
+    if "*" not in days and any("*" in part for part in days):
+        raise ValueError(f"'{written}' is ambiguous: with both days of the month and of the week, list them without *")
     try:
-        next(CronSim(" ".join(parts), datetime.now(UTC)))
+        # Without its weekdays too, as Dagster fails on a date that never comes.
+        for rule in (parts, [*parts[:4], "*"]):
+            next(CronSim(" ".join(rule), datetime.now(UTC)))
     except (CronSimError, StopIteration) as error:
         raise ValueError(f"'{written}' is not a cron rule: {str(error).lower() or 'it would never run'}") from None
     return " ".join(parts)

@@ -68,7 +68,7 @@ def _view(name: str, view: LoadView, blueprint: Blueprint) -> dg.Definitions:
     datasets = [blueprint.datasets[each] for each in view.datasets if each in blueprint.datasets]
 
     @dg.multi_asset(
-        name=f"load_view_{name}_history",
+        name=f"History_{name}",  # with a capital, so that no name of a job or of a dataset can collide with it
         specs=[_spec(dataset, name, view) for dataset in datasets],
         config_schema=_RANGE,
         can_subset=True,

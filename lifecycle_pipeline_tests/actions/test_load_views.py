@@ -4,6 +4,7 @@ import threading
 import time
 from datetime import date, timedelta
 
+import polars as pl
 import pytest
 
 import lifecycle_pipeline as lp
@@ -79,6 +80,20 @@ def test_a_bad_request_is_no_run(store, asked, refusal):
     with pytest.raises((InputError, NotFoundError), match=refusal):
         run_view(store, "n", **asked)
     assert view_status(store, "n").runs == []
+
+
+def test_loaded_and_waiting_batches_may_share_a_segment(store):
+    define(store, [])
+    define_view(store, ["day"])
+    for number in range(20):
+        lp.collect(store, "d", pl.DataFrame({"t": [at("01-01")], "v": [2.0**number]}))
+        if number == 4:
+            run_view(store, "n")
+    tidy(store, "d")
+    assert len(segment_files(store)) <= 5
+    assert (run_view(store, "n", batch=8).read, history(store, "day")) == (1, [31 + 128])
+    retract(store, "d", 2, yes=True)
+    assert (run_view(store, "n").read, history(store, "day")) == (14, [2**20 - 1 - 2])
 
 
 def test_a_view_added_later_starts_from_what_each_tier_could_supply_then(store):
@@ -314,7 +329,8 @@ def test_erase_mends_the_buckets_that_it_cuts_from_a_finer_scope(store):
         ({"fields": {"d": ["vv"]}}, "Did you mean 'v'"),
         ({"scopes": ["day", "day"]}, "listed twice"),
         ({"schedules": ["25:00"]}, "not a schedule"),
-        ({"schedules": ["0 0 31 2 *"]}, "day-of-month"),
+        ({"schedules": ["0 0 31 2 1"]}, "day-of-month"),
+        ({"schedules": ["0 0 */2 * 1"]}, "ambiguous"),
         ({"timezone": "+02:00"}, "named time zone"),
         ({"where": "v > 1"}, "not a key"),
         ({"where": "k = $k", "schedules": ["05:00"]}, "no value for \\$k"),
