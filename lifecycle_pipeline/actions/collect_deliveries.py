@@ -152,18 +152,22 @@ class _Collector:
     def _batch(self, dataset: Dataset, source: str, delivery: Delivery | OpenFile, aged: frozenset[int]) -> Batch:
         columns = Columns(dataset.definition.input, dataset.definition)
         sieves = [*([self._records.sieve()] if self._records else []), *self._sieves]
+        notes = []
         if dataset is not self._commits.dataset:
             from lifecycle_pipeline.actions.collect_new_fields import NewFields
 
             sieves.insert(0, NewFields(self._store, self._commits.dataset, dataset))
+            notes = [f"New fields: {', '.join(list(dataset.columns)[len(self._commits.dataset.columns) :])}."]
         if isinstance(delivery, Delivery):
             if self._rest_of:
                 self._wait_for_turn()
                 sieves.insert(0, Overlap(self._store, dataset, self._held, frozenset([self._rest_of]), aged))
             reader = _reader_of(delivery.rows, columns)
-            return Batch(dataset, source, delivery.content_hash, reader, delivery.tolerant, sieves)
+            return Batch(dataset, source, delivery.content_hash, reader, delivery.tolerant, sieves, notes)
         sieves = [delivery, Overlap(self._store, dataset, self._held, delivery.earlier_batches(), aged), *sieves]
-        return Batch(dataset, source, delivery.content_hash, delivery.reader(columns), False, sieves, [*delivery.notes])
+        return Batch(
+            dataset, source, delivery.content_hash, delivery.reader(columns), False, sieves, delivery.notes + notes
+        )
 
 
 def _reader_of(rows: pl.DataFrame | bytes | Messages | Reader, columns: Columns) -> Reader:

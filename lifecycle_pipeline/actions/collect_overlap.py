@@ -200,8 +200,11 @@ class Overlap(Sieve):
     def _in_aged_batches(self, times: NDArray[np.int64]) -> NDArray[np.bool_]:
         inside = np.zeros(len(times), bool)
         for batch in self._aged_batches:
-            for earliest, latest in self._store.rows("SELECT earliest, latest FROM batches WHERE id = ?", batch):
-                inside |= (times >= earliest) & (times <= latest) if earliest is not None else False
+            # Its marks also span the rows that it skipped.
+            ends = "SELECT earliest AS at FROM batches WHERE id = ?1 UNION SELECT latest FROM batches WHERE id = ?1"
+            query = f"SELECT min(at), max(at) FROM ({ends} UNION SELECT instant FROM row_marks WHERE batch = ?1)"
+            earliest, latest = self._store.rows(query, batch)[0]
+            inside |= (times >= earliest) & (times <= latest) if earliest is not None else False
         return inside
 
     def finish(self) -> None:

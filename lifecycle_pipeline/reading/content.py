@@ -82,10 +82,11 @@ def open_content(file: IO[bytes], name: str, encoding: str | None, stack: ExitSt
     """Copies that have to be made go to unnamed files in `scratch`, which last as long as `stack`."""
 
     def spooled(pieces: Iterable[bytes]) -> IO[bytes]:
-        copy = stack.enter_context(tempfile.SpooledTemporaryFile(32 * _PIECE, dir=str(scratch) if scratch else None))  # noqa: SIM115
-        for piece in pieces:
-            copy.write(piece)
-        return copy
+        copy = stack.enter_context(tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
+        copy.writelines(pieces)
+        copy.flush()
+        # Polars maps a file that is open for reading, and would copy any other into memory.
+        return stack.enter_context(open(copy.fileno(), "rb", closefd=False))
 
     def described(plain: IO[bytes]) -> tuple[Content, bytes]:
         size = plain.seek(0, io.SEEK_END)
@@ -99,7 +100,7 @@ def open_content(file: IO[bytes], name: str, encoding: str | None, stack: ExitSt
     if content.kind == "text":
         head = next(content.pieces(), b"")
         encoding = encoding or _encoding(content)
-        old_mac = b"\r" in head[:-1] and b"\n" not in head.rstrip()
+        old_mac = b"\r" in head.rstrip() and b"\n" not in head.rstrip()
         if encoding not in ("utf-8", "utf-8-sig") or old_mac:
             content, _ = described(spooled(_as_utf8(content.file, encoding, None if old_mac else "")))
     return content

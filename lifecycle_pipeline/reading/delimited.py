@@ -57,16 +57,19 @@ class _Table:
 
     def read(self, block: Block, columns: Columns, *, more: bool) -> tuple[Chunk, Block | None]:
         """Also returns the last lines if they are a row that the next block goes on with."""
-        content = block.content
+        content, height = block.content, block.lines
+        if content.endswith((b"\n\n", b"\n\r\n")):
+            content = content.rstrip(b"\r\n") + b"\n"
+            height = count(content, "\n")
         # Told of a decimal comma, Polars still reads 1.234 by its point.
         commas = self._delimiter != "," and "," in columns.marks.values() and b"." not in content
         numbers = columns.plain_numbers(self._texts, "," if commas else ".")
         padded_quotes = b'"' in content and f'{self._delimiter} "'.encode() in content
         for types in () if padded_quotes else (numbers, {}) if numbers else ({},):
             if (cells := self._decode(content, types, commas)) is not None:
-                if not self._is_regular(cells, block):
+                if not self._is_regular(cells, content, height):
                     break
-                lines = numbered(block.first_line, block.lines)
+                lines = numbered(block.first_line, height)
                 return Chunk(cells, lines, lambda rows: self._rows_only(split_lines(content)[0].gather(rows))), None
         return self._read_irregular(block, more)
 
@@ -88,14 +91,14 @@ class _Table:
         cells.columns = list(self._texts)
         return cells
 
-    def _is_regular(self, cells: pl.DataFrame, block: Block) -> bool:
+    def _is_regular(self, cells: pl.DataFrame, content: bytes, lines: int) -> bool:
         """Polars refuses a line with too many cells, and fills up one with too few."""
-        if cells.height != block.lines:
+        if cells.height != lines:
             return False
         if not cells.to_series(self._width - 1).has_nulls():
             return True
-        surplus = count(block.content, self._delimiter) - block.lines * (self._width - 1)
-        if b'"' in block.content:
+        surplus = count(content, self._delimiter) - lines * (self._width - 1)
+        if b'"' in content:
             texts = (values.alias("cell") for values in cells.iter_columns() if values.dtype == pl.String)
             surplus -= sum(int(values.str.count_matches(self._delimiter, literal=True).sum()) for values in texts)
         return surplus == 0

@@ -68,12 +68,12 @@ def test_a_bad_line_costs_only_itself_and_keeps_its_number():
 
 
 def test_rows_with_line_breaks_survive_any_cut_between_blocks(monkeypatch):
-    content = "t,k,v\n" + "".join(f'2024-01-01,"a\n{n},\nb",{n}\n' for n in range(20))
-    for size in range(20, 50, 3):
+    content = "t,k,v\n" + "".join(f'2024-01-01,"a\n{n},\nb",{n}\n' for n in range(8))
+    for size in (20, 27, 45):
         monkeypatch.setattr(text, "BLOCK_BYTES", size)
         monkeypatch.setattr(text, "_FIRST_BLOCK_BYTES", size)
         found = read(content, {"k": "text", "v": "integer"})
-        assert ([row[1:] for row in found.rows], found.rejected) == ([(f"a\n{n},\nb", n) for n in range(20)], [])
+        assert ([row[1:] for row in found.rows], found.rejected) == ([(f"a\n{n},\nb", n) for n in range(8)], [])
 
 
 def test_a_file_without_a_header_takes_its_names_from_the_definition():

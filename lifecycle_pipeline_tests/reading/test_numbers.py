@@ -1,3 +1,4 @@
+import gzip
 from decimal import Decimal
 
 import polars as pl
@@ -68,6 +69,10 @@ def test_nothing_is_rounded_or_cut():
 def test_typed_values_obey_the_same_rules(field, given, kept):
     found = read(parquet(t=[at("01-01")] * len(given), v=given), {"v": field})
     assert ([row[1] for row in found.rows], len(found.rejected)) == (kept, len(given) - len(kept))
+
+
+def test_compressed_parquet():
+    assert read(gzip.compress(parquet(t=[at("01-01")], v=[1.5]))).rows == [(at("01-01"), 1.5)]
 
 
 def test_bounds_units_and_more_spellings_of_missing():

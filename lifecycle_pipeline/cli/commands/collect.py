@@ -38,11 +38,9 @@ def collect(
         reports.append(report)
         if not report.refusal:
             typer.echo(printable(str(report)))
-    if len(reports) > 1:
-        rows = counted(sum(report.rows for report in reports), "row")
-        say(
-            f"In all: {rows} from {counted(sum(not report.refusal for report in reports), 'file' if files else 'batch')}."
-        )
+    if len(taken := [report for report in reports if not report.refusal]) > 1:
+        rows = counted(sum(report.rows for report in taken), "row")
+        say(f"In all: {rows} from {counted(len(taken), 'file' if files else 'batch')}.")
     if any(report.rejected for report in reports) and not dry_run:
         say(f'See the rejected rows with: lifecycle sql {dataset} "FROM rejected"')
     if any(report.refusal for report in reports):
