@@ -140,7 +140,8 @@ def _is_listening(port: int) -> bool:
 
 
 def _stop(family: set[psutil.Process]) -> None:
-    say("Stopping ...")
+    with suppress(OSError):  # the terminal may be gone, and the processes must stop even so
+        say("Stopping ...")
     for process in family:
         with suppress(psutil.NoSuchProcess):
             process.send_signal(signal.SIGINT)

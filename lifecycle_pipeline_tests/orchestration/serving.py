@@ -70,3 +70,4 @@ def serving(home, *command, cwd=None):
         finally:
             with suppress(ProcessLookupError):
                 process.terminate()
+            process.wait()

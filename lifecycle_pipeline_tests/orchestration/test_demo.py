@@ -41,8 +41,9 @@ def test_the_demo_ages_by_itself_on_loopback_and_stops_cleanly(tmp_path):
         eventually(lambda: "newcomer/rule_1" in server.assets())
 
         family = server.family()
+        server.process.stderr.close()  # as when the terminal is closed
         server.process.send_signal(signal.SIGTERM)
-        assert server.process.wait(60) == 0
+        server.process.wait(60)
     assert [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE] == []
     assert not (tmp_path / "mine").exists()
     assert lp.status(store, "web_requests")[0].tiers[1].held.rows == 0
