@@ -48,6 +48,7 @@ class Commits(ExitStack):
         self._shared: Intake | None = None
         self._waiting: list[Outcome] = []
         self._rows = 0
+        self._segment_rows = rows_per_segment(dataset)
         self._since = 0.0
         self._done: list[Report] = []
         # What the waiting batches are known by. A delivery that meets any of it needs them committed first.
@@ -69,7 +70,7 @@ class Commits(ExitStack):
             frames, head = batch.frames(own.reject), []
             for frame in frames:
                 head.append(frame)
-                if batch.rows > rows_per_segment(batch.dataset) // 4:
+                if batch.rows > self._segment_rows // 4:
                     break
             else:
                 if all(sieve.can_wait for sieve in batch.sieves):
@@ -90,7 +91,7 @@ class Commits(ExitStack):
 
     def reports(self) -> Iterator[Report]:
         """Those that are on disk and have not been given yet."""
-        full = len(self._waiting) >= _MOST_WAITING or self._rows >= rows_per_segment(self.dataset) // 2
+        full = len(self._waiting) >= _MOST_WAITING or self._rows >= self._segment_rows // 2
         if full or time.monotonic() - self._since > _LONGEST_WAIT_SECONDS:
             self.flush()
         done, self._done = self._done, []

@@ -63,11 +63,12 @@ class DecimalMarks:
         self._reader = reader
         self._survey = survey
         self._votes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._settled: dict[str, str] = {}
         self._surveyed = False
 
     @property
     def found(self) -> set[str]:
-        return {mark for votes in self._votes.values() if (mark := _winner(votes))}
+        return set(self._settled.values())
 
     @property
     def points_are_safe(self) -> bool:
@@ -127,12 +128,14 @@ class DecimalMarks:
         )
 
     def _own(self, field: str) -> str | None:
-        return _winner(self._votes[field])
+        return self._settled.get(field)
 
     def _count(self, cells: Cells, fields: list[str]) -> None:
         for field in fields:
             if field in cells.of and cells.of[field].dtype == pl.String and not self._own(field):
                 self._votes[field] += votes_for_mark(cells.of[field])
+                if mark := _winner(self._votes[field]):
+                    self._settled[field] = mark
 
 
 class DateOrders:
