@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _SAMPLE_ROWS = 512
 _MOST_PLACES = 6
-_BLOCK = 65_536
+_BLOCK = 32_768
 _MOST_LISTED_VALUES = 1000
 # Below this, arranging rows costs more than it saves.
 SMALL_SEGMENT = 2000
@@ -44,8 +44,11 @@ def index_of(packed: pl.DataFrame, dataset: Dataset) -> dict[str, list[str | Non
     """The values of each indexed text field, where they are few. A look-up then knows which segments to open."""
     index: dict[str, list[str | None] | None] = dict.fromkeys(indexed_ids(dataset))
     for name in index:
-        if packed.schema.get(name) == pl.Categorical and len(values := packed[name].unique()) <= _MOST_LISTED_VALUES:
-            index[name] = values.cast(pl.String).sort().to_list()
+        if packed.schema.get(name) == pl.Categorical:
+            # The rows are clustered, so few of them differ from the one before.
+            codes = packed[name].to_physical()
+            values = packed[name].filter(codes.ne_missing(codes.shift())).append(packed[name].head(1)).unique()
+            index[name] = values.cast(pl.String).sort().to_list() if len(values) <= _MOST_LISTED_VALUES else None
     return index
 
 
@@ -56,7 +59,7 @@ def _repeats(values: pl.Series) -> bool:
 
 def _as_whole_numbers(values: pl.Series) -> tuple[pl.Series, int] | None:
     """Measurements mostly have few decimals, and Parquet packs whole numbers far better than floats."""
-    chunks = [chunk.to_numpy() for chunk in values.fill_null(0).get_chunks()]
+    chunks = [(chunk.fill_null(0) if chunk.has_nulls() else chunk).to_numpy() for chunk in values.get_chunks()]
     # Block by block, so that the steps stay in the processor's cache.
     blocks = [chunk[start : start + _BLOCK] for chunk in chunks for start in range(0, len(chunk), _BLOCK)]
     for places in range(_MOST_PLACES + 1):
@@ -74,8 +77,9 @@ def _scaled(blocks: list[NDArray[np.float64]], places: int) -> NDArray[np.int32]
     with np.errstate(all="ignore"):
         for block in blocks:
             packed, work = whole[done : done + len(block)], scratch[: len(block)]
-            np.rint(np.multiply(block, 10.0**places, out=work), out=packed, casting="unsafe")
-            if not (np.divide(packed, 10.0**places, out=work) == block).all():
+            packed[:] = np.rint(np.multiply(block, 10.0**places, out=work), out=work)
+            work[:] = packed
+            if not (np.divide(work, 10.0**places, out=work) == block).all():
                 return None
             done += len(block)
     return whole
@@ -91,9 +95,9 @@ def _clustered(rows: pl.DataFrame, dataset: Dataset) -> pl.DataFrame:
         return rows
     first, *rest = (
         (values.to_physical() if values.dtype == pl.Categorical else values.hash())
+        .cast(pl.UInt16, wrap_numerical=True)
         .fill_null(0)
-        .to_numpy()
-        .astype(np.uint16)
+        .to_numpy(writable=True)
         for values in usable
     )
     # Sixteen bits sort in linear time. The first field takes the high ones that it needs; the others share the rest.
