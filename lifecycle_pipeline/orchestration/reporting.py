@@ -11,18 +11,15 @@ from xxhash import xxh64_hexdigest
 
 from lifecycle_pipeline.actions.collect_reports import counted
 from lifecycle_pipeline.actions.status import DatasetStatus, status
-from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.periods import HOUR, MINUTE
-from lifecycle_pipeline.model.resolved import COLLECTED, child_name
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.checks import evaluations
 from lifecycle_pipeline.orchestration.details import details_page, next_cycle_text
-from lifecycle_pipeline.orchestration.markdown import prose
+from lifecycle_pipeline.orchestration.outside import aged_outside, collected_outside
 from lifecycle_pipeline.orchestration.overview import overview_page
 from lifecycle_pipeline.orchestration.pruning import forget
-from lifecycle_pipeline.orchestration.runs import DAGSTER
 from lifecycle_pipeline.orchestration.sensing import running_sensor, sparing_others
-from lifecycle_pipeline.orchestration.tiers import OVERVIEW, Metadata, details_key, tier_key, tier_metadata
+from lifecycle_pipeline.orchestration.tiers import OVERVIEW, details_key, tier_key, tier_metadata
 from lifecycle_pipeline.store.catalog import unreadable_datasets
 from lifecycle_pipeline.store.home import Store
 
@@ -109,7 +106,7 @@ def _report_dataset(instance: dg.DagsterInstance, store: Store, found: DatasetSt
         return False
     _forget_what_is_gone(instance, store, found, mark)
     with store.transaction(read_only=True):
-        outside = _collected_outside(store, found, mark) | _aged_outside(store, found, mark)
+        outside = collected_outside(store, dataset, mark.batch) | aged_outside(store, dataset, mark.rule_run)
         newest = [store.value(f"SELECT coalesce(max(id), 0) FROM {table}") for table in ("batches", "rule_runs")]
     for tier in found.tiers:
         if work := outside.get(tier.name):
@@ -163,41 +160,6 @@ def _keys_of(instance: dg.DagsterInstance, dataset: str) -> list[dg.AssetKey]:
     ours = re.compile(r"collected|archive|rule_\d|history_\w+")
     stored = instance.get_asset_keys(prefix=[dataset])
     return [details_key(dataset), *(key for key in stored if ours.fullmatch("/".join(key.path[1:])))]
-
-
-def _collected_outside(store: Store, found: DatasetStatus, mark: Mark) -> dict[str, Metadata]:
-    [(batches, rows, rejected, who)] = store.rows(
-        "SELECT count(*), sum(rows), sum(rejected), group_concat(DISTINCT who) FROM batches "
-        "WHERE +dataset = ? AND id > ? AND who NOT LIKE ?",
-        *(found.dataset.id, mark.batch, f"{DAGSTER} (%"),
-    )
-    if not batches:
-        return {}
-    outcome = f"Collected {counted(rows, 'row')} in {counted(batches, 'batch')}"
-    return {COLLECTED: {"outcome": _outside(outcome, who), "rows_in": rows + rejected, "rows_out": rows}}
-
-
-def _aged_outside(store: Store, found: DatasetStatus, mark: Mark) -> dict[str, Metadata]:
-    runs = store.rows(
-        "SELECT rule, sum(rows_in), sum(rows_out), max(cutoff), sum(seconds), group_concat(DISTINCT who) "
-        "FROM rule_runs JOIN cycles ON cycles.id = cycle "
-        "WHERE +rule_runs.dataset = ? AND rule_runs.id > ? AND who NOT LIKE ? GROUP BY rule",
-        *(found.dataset.id, mark.rule_run, f"{DAGSTER} (%"),
-    )
-    return {
-        child_name(rule): {
-            "outcome": _outside(f"Rule {rule} took {counted(rows_in, 'row')}", who),
-            "rows_in": rows_in,
-            "rows_out": rows_out,
-            "cutoff": to_text(cutoff),
-            "seconds": round(seconds, 3),
-        }
-        for rule, rows_in, rows_out, cutoff, seconds, who in runs
-    }
-
-
-def _outside(what: str, who: str) -> dg.MetadataValue[str]:
-    return prose(f"{what}, outside Dagster, by {who}.")
 
 
 def _digest(*values: object) -> str:
