@@ -35,6 +35,7 @@ from lifecycle_pipeline.reading.inference import (
     placeholders,
     propose,
     survey,
+    times_among_words,
     unit_rows,
     usual_step,
 )
@@ -46,6 +47,7 @@ _RULES = (
     (DAY, [("30 days", "1 day"), ("2 years", "1 month")]),
     (float("inf"), [("2 years", "1 month")]),
 )
+_ASSUMED_ENCODING = "# Read as Windows-1252. If it is another code page, run init again with --set input.encoding=NAME."
 _KEY_REMARKS = {
     "timezone": "where days and months start",
     "structure": "'lifecycle structures' lists its metrics",
@@ -129,6 +131,8 @@ def _inferred(content: Content, columns: Columns, name: str, given: dict[str, An
     if "unit_rows" not in given["input"] and (count := unit_rows(reader, columns)):
         return _with_option(content, name, given, unit_rows=count)
     found = survey(reader, columns)
+    if time := times_among_words(found.profiles):
+        found = survey(reader, columns, time)
     if "missing" not in given["input"] and (words := placeholders(found)):
         return _with_option(content, name, given, missing=words)
     if reader.untyped and "time_field" not in given:
@@ -152,6 +156,8 @@ def _inferred(content: Content, columns: Columns, name: str, given: dict[str, An
     written = head | ({} if is_date else {"timezone": "UTC"}) | given | {"input": options, "fields": fields}
     if written.get("timezone", "UTC") != "UTC":
         options.setdefault("timezone", written["timezone"])
+    if stated := _zone_in_header(proposal.time_field, options):
+        options["timezone"] = stated
     trial = _Trial.of(content, name, written)
     if trial.conversion.marks.found == {","}:
         options.setdefault("decimal", ",")
@@ -162,7 +168,19 @@ def _inferred(content: Content, columns: Columns, name: str, given: dict[str, An
         for each in trial.conversion.orders.patterns:
             del fields[each]["format"]
     rules = next(rules for below, rules in _RULES if (DAY if is_date else trial.step or 0) < below)
-    return "\n".join(_lines(name, written, rules, proposal.remarks, trial)) + "\n"
+    assumed = [_ASSUMED_ENCODING] if content.delivered_encoding == "cp1252" and "encoding" not in options else []
+    return "\n".join([*assumed, *_lines(name, written, rules, proposal.remarks, trial)]) + "\n"
+
+
+def _zone_in_header(column: str, options: Mapping[str, Any]) -> str | None:
+    """Windows' performance logs have local times, and name their column after the minutes that these are behind UTC."""
+    stated = re.fullmatch(r"\(PDH-[CT]SV 4\.0\) \((.*)\)\((-?[0-9]{1,3})\)", column)
+    if not stated or "timezone" in options or not int(stated[2]):
+        return None
+    hours, minutes = divmod(int(stated[2]), 60)
+    if minutes:
+        raise InputError(f"Its times are in {stated[1]}.", "Name that zone, as in --set input.timezone=Asia/Kolkata.")
+    return f"Etc/GMT{hours:+}"
 
 
 def _with_option(content: Content, name: str, given: dict[str, Any], **option: Any) -> str:
@@ -246,6 +264,8 @@ def _lines(
     if trial.causes:
         causes = "".join(filter(str.isprintable, listed_causes(trial.causes)))
         yield f"# {counted(trial.causes.total(), 'row')} of this file would be rejected: {causes}."
+        if trial.causes.total() > 1:
+            yield "# If they are footers or notes, raise input.max_rejected so that they do not refuse the file."
     if not written.keys() & {"strategy", "retention"}:
         written = written | {"strategy": name}
         yield from ("strategies:", f"  {_flow(name)}:", "    rules:")

@@ -30,6 +30,8 @@ Kind = Literal["text", "parquet", "workbook"]
 _PIECE = 1 << 18
 _KINDS: dict[bytes, Kind] = {b"PAR1": "parquet", b"PK\x03\x04": "workbook", b"\xd0\xcf\x11\xe0": "workbook"}
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+# What other code pages turn into as Windows-1252, which the library lets pass: Ìîñêâà, Wroc³aw, úètu, pøíjem.
+_GARBLED = r"[¡-ÿ]{5}|(?<=[A-LN-Za-ln-z])[¥¯³¹¾¿][a-z]|[áíúý][a-z]{0,5}[èìùø]|[ÈØèìùø][a-z]{0,5}[áíúý]"
 
 
 @dataclass
@@ -41,6 +43,7 @@ class Content:
     # When a file that is read in place was last changed, as it was opened.
     modified: int | None
     salt: bytes = b""
+    delivered_encoding: str | None = None
     # The hash that was made on the way, by the size that it is of.
     known: dict[int, str] = field(default_factory=dict)
 
@@ -103,6 +106,7 @@ def open_content(file: IO[bytes], name: str, encoding: str | None, stack: ExitSt
         old_mac = b"\r" in head.rstrip() and b"\n" not in head.rstrip()
         if encoding not in ("utf-8", "utf-8-sig") or old_mac:
             content, _ = described(spooled(_as_utf8(content.file, encoding, None if old_mac else "")))
+        content.delivered_encoding = encoding
     return content
 
 
@@ -126,14 +130,15 @@ def _encoding(content: Content) -> str:
         return "utf-8"
     from charset_normalizer import from_bytes
 
-    # Code pages cannot be told apart for sure, so only the usual one is offered, and not for words in other scripts.
+    # Code pages cannot be told apart for sure, so only the usual one is offered.
     offered = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"] if is_wide else ["cp1252"]
     best = from_bytes(sample, cp_isolation=offered, threshold=10).best()
-    if best and (is_wide or not re.search(rb"[\xa1-\xff]{5}", sample)):
+    if best and (is_wide or not re.search(_GARBLED, str(best))):
         return best.encoding
     raise InputError(
-        "It is not Parquet, a workbook, or text in UTF-8, UTF-16 or Windows-1252.",
-        "If it is text, name its encoding in input.encoding, such as cp1251 or shift_jis.",
+        "It is not Parquet or a workbook, and does not look like text in UTF-8, UTF-16 or Windows-1252.",
+        "If it is text, name its encoding in input.encoding, such as cp1250 (Central European), cp1251 (Cyrillic), "
+        "cp1252 (Western) or shift_jis.",
     )
 
 

@@ -105,6 +105,8 @@ class _Table:
 
     def _rows_only(self, lines: pl.Series) -> pl.Series:
         no_row = lines.str.contains(rf'^[\s"\x00\x1a\x{{{ord(self._delimiter):x}}}]*$')
+        # InfluxDB describes each of a file's tables in lines as wide as its rows.
+        no_row |= lines.str.contains("^#(group|datatype|default),")
         if self._header.text:
             no_row |= lines.str.strip_prefix("\ufeff") == self._header.text
         return lines.set(no_row, None)
@@ -117,7 +119,7 @@ class _Table:
         full = bare.str.count_matches(self._delimiter, literal=True) == self._width - 1
         regular = lines.str.contains(rf"^{cell}(?:{sign}{cell})*$") & full & ~invalid
         is_row = self._rows_only(lines).is_not_null()
-        odd = _OddRows(lines, invalid, self._delimiter, self._width)
+        odd = _OddRows(lines, invalid, self._header)
         end = odd.read((is_row & ~regular).arg_true().to_list(), more)
         table = pl.DataFrame({"at": numbered(0, len(lines)), "text": lines, "csv": lines})
         table = table.filter(regular & is_row, pl.col("at") < end, ~pl.col("at").is_in(odd.continued))
@@ -139,11 +141,13 @@ class _Table:
 class _OddRows:
     """Rows with a line break or a stray quote in a cell, and lines that are no rows. One bad line costs only itself."""
 
-    def __init__(self, lines: pl.Series, invalid: pl.Series, delimiter: str, width: int) -> None:
+    def __init__(self, lines: pl.Series, invalid: pl.Series, header: Header) -> None:
         self._lines = lines
         self._invalid = set(invalid.arg_true())
-        self._delimiter = delimiter
-        self._width = width
+        self._delimiter = header.delimiter
+        self._width = len(header.cells)
+        # A delimiter at the end of the header makes no column that rows must have.
+        self._least_width = self._width - (not header.cells[-1].strip())
         self.mended: list[tuple[int, str, str]] = []
         self.wrong: list[tuple[int, str, str]] = []
         self.continued: list[int] = []
@@ -170,10 +174,11 @@ class _OddRows:
     def _take(self, start: int, cells: list[str], length: int) -> int:
         if self._invalid.intersection(range(start, start + length)):
             self._refuse(start, NOT_UTF8)
-        elif len(cells) < self._width or any(map(str.strip, cells[self._width :])):
+        elif len(cells) < self._least_width or any(map(str.strip, cells[self._width :])):
             self._refuse(start, f"has {len(cells)} cell{'s' * (len(cells) != 1)} where {self._width} are expected")
         else:
-            quoted = self._delimiter.join('"' + cell.replace('"', '""') + '"' for cell in cells[: self._width])
+            full = [*cells, ""][: self._width]
+            quoted = self._delimiter.join('"' + cell.replace('"', '""') + '"' for cell in full)
             self.mended.append((start, "\n".join(self._lines.slice(start, length)), quoted))
             self.continued += range(start + 1, start + length)
             return start + length

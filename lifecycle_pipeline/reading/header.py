@@ -12,12 +12,16 @@ from statistics import mode
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading.columns import Columns, column_names, folded
 from lifecycle_pipeline.reading.limits import check_columns
+from lifecycle_pipeline.reading.settling import AmbiguousError
 from lifecycle_pipeline.reading.text import Text
 from lifecycle_pipeline.reading.time_patterns import patterns_of
 
 DELIMITERS = ",;\t|"
 MOST_LINES_ABOVE = 200
+_ROWS_COMPARED = 10
 _W3C_HEADER = b"#Fields: "
+_BEFORE_DIGITS = "[-+ ($€£¥₹]*"
+_NUMBER = re.compile(rf"{_BEFORE_DIGITS}[0-9][0-9., ]*")
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,10 @@ def find_header(text: Text, columns: Columns) -> Header | None:
     """None if the file is blank."""
     if (header := _find_names(text, columns)) is None:
         return None
+    if header.lines > 1:
+        lines = text.head[text.start :].split(b"\n", header.lines + _ROWS_COMPARED)[:-1]
+        rows = [_split([line], 0, header.delimiter, 0).cells for line in lines]
+        check_no_rows_above(rows, header.lines - 1)
     for line in (
         text.read(header.end, 1_000_000).splitlines(keepends=True)[: columns.options.unit_rows]
         if columns.options.unit_rows
@@ -49,7 +57,25 @@ def find_header(text: Text, columns: Columns) -> Header | None:
 
 
 def is_unit_row(cells: Iterable[str | None]) -> bool:
-    return not any(re.match(r"[-+ ]*[0-9]", cell) or has_time_cell([cell]) for cell in cells if cell)
+    return not any(re.match(rf"{_BEFORE_DIGITS}[0-9]", cell) or has_time_cell([cell]) for cell in cells if cell)
+
+
+def check_no_rows_above(rows: Sequence[Sequence[str]], at: int) -> None:
+    """All above a header is passed over, so a note or a late header among the rows must not be taken for it."""
+    below = {_form(row) for row in rows[at + 1 : at + 1 + _ROWS_COMPARED] if has_time_cell(row)}
+    like = [number for number, row in enumerate(rows[:at]) if _form(row) in below and "number" in _form(row)]
+    if like:
+        problem = f"The file does not start with a header: line {like[0] + 1} is a row already."
+        raise no_header(problem, len(rows[like[0]]))
+
+
+def no_header(problem: str, width: int) -> AmbiguousError:
+    names = ", ".join(f"name{number + 1}" for number in range(min(width, 30)))
+    return AmbiguousError(problem, f"it has {width} columns", [f"input.columns=[{names}]"])
+
+
+def _form(row: Sequence[str]) -> tuple[str, ...]:
+    return tuple("time" if has_time_cell([cell]) else "number" if _NUMBER.fullmatch(cell) else "" for cell in row)
 
 
 def _find_names(text: Text, columns: Columns) -> Header | None:
@@ -111,7 +137,7 @@ def unnamed_header_row(rows: Sequence[Sequence[str]]) -> int:
     def merit(at: int) -> tuple[bool, bool, int]:
         is_plain = not rows[at][0].startswith("#") and sum(map(bool, rows[at])) * 2 > width
         filled = [cell for cell in rows[at] if cell.strip()]
-        return not any(re.fullmatch(r"[-+ ]*[0-9][0-9., ]*", cell) for cell in filled), is_plain, len(filled)
+        return not any(map(_NUMBER.fullmatch, filled)), is_plain, len(filled)
 
     return max((at for at in wide if at < last_timed and not has_time_cell(rows[at])), key=merit, default=wide[0])
 

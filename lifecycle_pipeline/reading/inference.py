@@ -10,13 +10,12 @@ import polars as pl
 
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.field import NUMBER_TYPES, TIME_TYPES
-from lifecycle_pipeline.reading.chunk import Reader
+from lifecycle_pipeline.reading.chunk import Chunk, Reader, numbered
 from lifecycle_pipeline.reading.columns import Columns, folded, is_unnamed
 from lifecycle_pipeline.reading.frames import as_text
-from lifecycle_pipeline.reading.header import has_time_cell, is_unit_row
+from lifecycle_pipeline.reading.header import has_time_cell, is_unit_row, no_header
 from lifecycle_pipeline.reading.limits import check_columns
 from lifecycle_pipeline.reading.profiles import Profile
-from lifecycle_pipeline.reading.settling import AmbiguousError
 
 NUMBER_OPERATIONS = ("AVG", "MIN", "MAX", "SUM")
 _MOST_KEYS_BELOW = 20
@@ -40,19 +39,27 @@ class Proposal:
     skip: list[str]
 
 
-def survey(reader: Reader, columns: Columns) -> Survey:
+def survey(reader: Reader, columns: Columns, time: str | None = None) -> Survey:
+    """Rows with only words under `time` are footers or notes, and say nothing about the other columns."""
     found = Survey()
     for chunk in reader.completed(columns):
-        is_early, found.rows = found.rows < _ROWS_IN_FULL, found.rows + chunk.cells.height
+        rows = _without_inner_headers(chunk) if reader.header else chunk.cells
+        if time and time in rows.columns:
+            rows = rows.filter(as_text(rows[time]).str.contains(r"[0-9]{2}"))
+        is_early, found.rows = found.rows < _ROWS_IN_FULL, found.rows + rows.height
         if chunk.unreadable.height and not found.first_unreadable:
             found.first_unreadable = "line {:,}: {}".format(*chunk.unreadable["line", "reason"].row(0))
         found.irregular |= set() if reader.untyped or reader.typed else _irregular_objects(chunk.cells)
-        for cells in chunk.cells.iter_columns():
+        for cells in rows.iter_columns():
             if not columns.skips(cells.name) and cells.name.partition(".")[0] not in found.irregular:
                 profile = found.profiles.setdefault(cells.name, Profile(cells.name))
                 profile.add(cells if is_early else _telling(cells, profile), columns.options.missing)
         check_columns(len(found.profiles))
     return found
+
+
+def _without_inner_headers(chunk: Chunk) -> pl.DataFrame:
+    return chunk.cells.filter(chunk.text(numbered(0, chunk.cells.height)).is_not_null())
 
 
 def _telling(cells: pl.Series, profile: Profile) -> pl.Series:
@@ -84,9 +91,7 @@ def placeholders(found: Survey) -> list[str]:
 
 def check_has_header(found: Survey) -> None:
     if has_time_cell(found.profiles):
-        names = ", ".join(f"name{number + 1}" for number in range(min(len(found.profiles), 30)))
-        problem = "The file has no header: its first row holds a time."
-        raise AmbiguousError(problem, f"it has {len(found.profiles)} columns", [f"input.columns=[{names}]"])
+        raise no_header("The file has no header: its first row holds a time.", len(found.profiles))
 
 
 def propose(found: Survey, *, time_field: str | None, given: Mapping[str, Mapping[str, Any]]) -> Proposal:
@@ -152,7 +157,7 @@ def _irregular_objects(cells: pl.DataFrame) -> set[str]:
 
 
 def _last_resort(profiles: dict[str, Profile], hinted: list[str]) -> str | None:
-    """Where no column shows that it holds times: one that the user has described so, or the only count that rises."""
+    """Where no column holds only times: one described so, the only count that rises, or times among footers."""
     if any(_merit_as_time(profile)[0] for profile in profiles.values()):
         return None
     rising = [
@@ -160,7 +165,15 @@ def _last_resort(profiles: dict[str, Profile], hinted: list[str]) -> str | None:
         for name, each in profiles.items()
         if each.epoch and each.distinct.cast(pl.Float64, strict=False).is_sorted()
     ]
-    return hinted[0] if hinted else rising[0] if len(rising) == 1 else None
+    return hinted[0] if hinted else rising[0] if len(rising) == 1 else times_among_words(profiles)
+
+
+def times_among_words(profiles: Mapping[str, Profile]) -> str | None:
+    """Where no column holds only times, the first in which most values are."""
+    if any(_merit_as_time(profile)[0] for profile in profiles.values()):
+        return None
+    texts = (each for each in profiles.values() if each.type == "text" and not each.mostly("number"))
+    return next((each.name for each in texts if each.counts["time"] > each.counts["value"] / 2), None)
 
 
 def _take_time(profiles: dict[str, Profile], proposal: Proposal, stated: str | None) -> int:
@@ -171,9 +184,9 @@ def _take_time(profiles: dict[str, Profile], proposal: Proposal, stated: str | N
     best = profiles.get(stated) if stated else max(profiles.values(), key=_merit_as_time, default=None)
     parts = [name for word in ("year", "month", "day", "hour", "minute") for name in profiles if folded(name) == word]
     if best and (stated or _merit_as_time(best)[0]):
-        clock = _clock_beside(best, profiles) if best.type == "date" else None
+        kind = best.time_type if best.type in (*TIME_TYPES, "text") else "datetime"
+        clock = _clock_beside(best, profiles) if kind == "date" else None
         if clock is None:
-            kind = best.type if best.type in TIME_TYPES else "datetime"
             epoch = {"format": best.epoch} if best.type not in TIME_TYPES and best.epoch else {}
             proposal.time_field = _add(proposal, profiles.pop(best.name), 0, type=kind, **epoch)
             return len(best.distinct)

@@ -24,7 +24,10 @@ _CODE_WORDS = (
 _TIME_WORDS = "time timestamp ts t date datetime epoch at created updated stamp unixtime when"
 _PROSE_WORDS = "message msg comment comments description note notes text remark remarks reason error details body"
 _CALENDAR_WORDS = "year month day hour minute weekday week quarter"
-_ENDS_OF_CODES = re.compile(r"(user|host|session|device|customer|order|node|job|sensor)id$|code$|flg$")
+_ENDS_OF_CODES = re.compile(
+    r"(user|host|session|device|customer|order|node|job|sensor)id$|(code|flg|konto|nummer)$"
+    r"|(account|card|meter|order|phone|reference|serial)[ _]?number$"
+)
 
 
 def words_of(name: str) -> list[str]:
@@ -99,11 +102,15 @@ class Profile:
         return epoch_unit(self.distinct) if self.mostly("number") else None
 
     @property
+    def time_type(self) -> FieldType:
+        return "date" if 0 < self.counts["date"] == self.counts["time"] else "datetime"
+
+    @property
     def type(self) -> FieldType:
         if self.dtypes and all(dtype.is_decimal() for dtype in self.dtypes):
             return "decimal"
         if self.mostly("time") and (not self.mostly("number") or self.is_named_as_time):
-            return "date" if self.counts["date"] == self.counts["time"] else "datetime"
+            return self.time_type
         if self.mostly("boolean") and self.counts["boolean"] == self.counts["value"]:
             return "boolean"
         if not self.mostly("number") or self.counts["code"]:
@@ -143,7 +150,7 @@ class Profile:
 
 def _unit_of(values: pl.Series) -> str:
     """The sign or short word that stands beside every number, as in $5, 5% and 5 kWh."""
-    beside = r"^[-(]?([$€£¥₹]) ?-?[0-9][0-9., ]*\)?$|^-?[0-9][0-9., ]*?(?: ?([%$€£¥₹]|°[CF])| ([A-Za-z/]{1,5}))$"
+    beside = r"^[-+(]? ?([$€£¥₹]) ?-?[0-9][0-9., ]*\)?$|^-?[0-9][0-9., ]*?(?: ?([%$€£¥₹]|°[CF])| ([A-Za-z/]{1,5}))$"
     if not (first := values.drop_nulls().head(1)).str.contains(beside).any():
         return ""
     unit = first.str.replace(beside, "$1$2$3").item()

@@ -22,11 +22,12 @@ _ORDERS = (
 )
 _DATES = (
     (r"\d{4}([-/. ])\d\d?([-/. ])\d\d?", {ONE_WAY: r"%Y\1%m\2%d"}),
+    (r"\d{4}(\. ?)\d\d?(\. ?)\d\d?(\.?)", {ONE_WAY: r"%Y\1%m\2%d\3"}),
     (r"\d{4}([-/])\d\d", {ONE_WAY: r"%Y\1%m"}),
     (r"\d{8}", {ONE_WAY: "%Y%m%d"}),
     (r"\d{4}([年년] ?)\d\d?([月월] ?)\d\d?([日일])", {ONE_WAY: r"%Y\1%m\2%d\3"}),
     # Nowhere is the month written first with points.
-    (r"\d\d?(\. ?)\d\d?(\. ?)\d{4}", {ONE_WAY: r"%d\1%m\2%Y"}),
+    (r"\d\d?(\. ?)\d\d?(\. ?)\d{4}(\.?)", {ONE_WAY: r"%d\1%m\2%Y\3"}),
     (r"\d\d?\.\d\d?\.\d\d", {ONE_WAY: "%d.%m.%y"}),
     (r"\d\d?([-/])\d\d?([-/])\d{4}", {DAY_FIRST: r"%d\1%m\2%Y", MONTH_FIRST: r"%m\1%d\2%Y"}),
     (r"\d\d?/\d\d?/\d\d", {DAY_FIRST: "%d/%m/%y", MONTH_FIRST: "%m/%d/%y"}),
@@ -57,7 +58,7 @@ _ZONE_NAMES = {
 
 def simplified(text: pl.Series) -> pl.Series:
     """Without what no pattern can express: a comma before the fraction, a zone's name, or the end of an interval."""
-    text = text.str.replace(r"(:[0-9]{2}),([0-9])", "$1.$2").str.replace(r"(:[0-9]{2}) - [0-9]+[-./].*$", "$1")
+    text = text.str.replace(r"(:[0-9]{2}),([0-9])", "$1.$2").str.replace(r"(:[0-9]{2}) (?:-|to) [0-9]+[-./].*$", "$1")
     text = text.str.replace(r"([-+][0-9]{4}) (?:[A-Z]{2,5}|\(.*\))$", "$1")
     return text.str.replace_many({f" {name}": f" {hours:+03}00" for name, hours in _ZONE_NAMES.items()})
 

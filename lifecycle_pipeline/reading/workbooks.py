@@ -19,6 +19,7 @@ from lifecycle_pipeline.reading.content import Content
 from lifecycle_pipeline.reading.frames import chunk_of
 from lifecycle_pipeline.reading.header import (
     MOST_LINES_ABOVE,
+    check_no_rows_above,
     has_time_cell,
     header_row,
     is_unit_row,
@@ -118,6 +119,8 @@ def _table_in(sheet: CalamineSheet, columns: Columns) -> tuple[_Table, bool] | N
     named = header_row([column_names(row) for row in head], columns)
     at = unnamed_header_row(head) if named is None else named
     has_times = named is not None if columns.definition else any(map(has_time_cell, head[at + 1 : at + 6]))
+    if has_times:
+        check_no_rows_above(head, at)
     units = list(itertools.takewhile(is_unit_row, head[at + 1 : at + 1 + columns.options.unit_rows]))
     return _Table(sheet, column_names(head[at]), at + 1 + len(units)), has_times
 

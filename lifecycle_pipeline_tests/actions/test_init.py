@@ -93,8 +93,12 @@ def test_any_column_name_gives_a_definition_that_applies(start, store, tmp_path,
         "t,v\n2024-01-02,1\n2024-01-03,?\n2024-01-04,2\n2024-01-05,?\n2024-01-05,0\n",
         "#Software: web\n#Fields: date time v\n2024-01-02 00:00:00 1\n#Date: today\n2024-01-03 00:00:00 2\n",
         "#group,false\n#type,long\nx,v\n1704153600,1\n1704153601,2\n",
+        "".join(f"#group,false,false\n#datatype,dateTime,long\n,t,v\n,2024-01-0{n + 1},{n}\n\n" for n in (1, 2)),
+        "t,v\n2024.01.02.,1\n2024. 01. 03.,2\n",
+        "t,v\n2.1.2024.,1\n3.1.2024.,2\n",
+        "t,v\n2024-01-02 00:00 to 2024-01-03 00:00,3\n",
     ],
-    ids=["units", "placeholders", "w3c", "annotations"],
+    ids=["units", "placeholders", "w3c", "annotations", "several tables", "Hungarian", "Croatian", "intervals"],
 )
 def test_exports_of_loggers_and_servers_need_no_setting(start, store, content):
     time = start(content)["time_field"]
@@ -147,3 +151,40 @@ def test_real_exports_age_with_the_totals_of_an_independent_reading(
     assert select(store, f"SELECT sum(_rows), sum({total}) FROM {last}") == [
         (len(values), pytest.approx(math.fsum(values), rel=1e-9))
     ]
+
+
+def test_a_note_among_rows_is_not_taken_for_their_header(start, store):
+    content = "2024-01-01;a;1\n2024-01-02;b;2\nClosed;for;repairs\n2024-01-03;c;4\n"
+    with pytest.raises(LifecycleError, match=r"(?s)line 1 is a row already.*input\.columns"):
+        start(content)
+    start(content, "input.columns=t,k,v")
+    assert select(store, "SELECT sum(v) FROM collected") == [(7,)]
+
+
+def test_first_rows_with_money_and_no_time_are_rejected_and_not_passed_over_as_units(start, store):
+    start("t,v\nPending,£5\n2024-01-02,£1\n2024-01-03,+ £2\n")
+    assert select(store, "SELECT sum(v), (SELECT list(line) FROM rejected) FROM collected") == [(3, [2])]
+
+
+def test_footers_hide_neither_the_times_nor_the_numbers(start, store, tmp_path):
+    content = "t,v\n" + "2024-01-02,1\n" * 3 + "Made by,us\nThank,you\n"
+    with pytest.raises(LifecycleError, match="max_rejected"):
+        start(content)
+    assert "2 rows of this file would be rejected" in (tmp_path / "d.yaml").read_text()
+    fields = start(content, "input.max_rejected=50%")["fields"]
+    assert (fields["t"]["type"], fields["v"]["type"]) == ("date", "integer")
+
+
+def test_a_windows_performance_log_states_its_offset(start, store):
+    log = '"(PDH-CSV 4.0) (Some Time)({})","\\\\PC\\Memory\\Pages/sec"\n"01/13/2024 10:00:00.000","1.5"\n'
+    with pytest.raises(LifecycleError, match=r"input\.timezone"):
+        start(log.format(-330))
+    start(log.format(300))
+    assert select(store, "FROM collected") == [(at("2024-01-13 15:00"), 1.5)]
+
+
+def test_account_numbers_are_keys_and_an_assumed_code_page_is_named(start, tmp_path):
+    (path := tmp_path / "bank").write_text("t,Girokonto,Card Number,Größe\n2024-01-02,12,34,5\n", "cp1252")
+    types = [field["type"] for field in start(path)["fields"].values()]
+    assert types == ["date", "text", "text", "integer"]
+    assert "Read as Windows-1252" in (tmp_path / "d.yaml").read_text()

@@ -99,3 +99,27 @@ def test_an_allowed_value_is_never_taken_for_missing():
     )
     assert [row[1] for row in found.rows] == ["NA", None]
     assert found.rejected == [(3, "k: 'XX' is not one of the allowed values")]
+
+
+@pytest.mark.parametrize("word", ["Wrocław", "Částka", "Příjem"])
+def test_central_european_words_are_not_read_as_western_ones(word):
+    content = f"t,v\n2024-01-01,{word}\n".encode("cp1250")
+    with pytest.raises(InputError, match="cp1250"):
+        read(content, {"v": "text"})
+    assert read(content, {"v": "text"}, encoding="cp1250").rows[0][1] == word
+
+
+@pytest.mark.parametrize("word", ["Nm³h", "Tromsø", "élève", "¿Qué día?", "Forlì", "València"])
+def test_western_words_need_no_encoding(word):
+    assert read(f"t,v\n2024-01-01,{word}\n".encode("cp1252"), {"v": "text"}).rows[0][1] == word
+
+
+def test_rows_above_a_late_header_are_not_passed_over():
+    with pytest.raises(InputError, match="line 1 is a row already"):
+        read("2024-01-01,1\n2024-01-02,2\nt,v\n2024-01-03,3\n")
+    assert len(read("From,2024-01-01\nRows,1\nt,v\n2024-01-03,3\n").rows) == 1
+
+
+def test_rows_need_not_end_with_a_delimiter_as_the_header_does():
+    found = read("t,v,\n2024-01-01,1,\n2024-01-02,2\n2024-01-03\n")
+    assert ([row[1] for row in found.rows], [line for line, _ in found.rejected]) == ([1, 2], [4])
