@@ -138,9 +138,10 @@ def _inferred(content: Content, columns: Columns, name: str, given: dict[str, An
     if reader.untyped and "time_field" not in given:
         check_has_header(found)
     if not found.rows:
-        raise InputError(
-            f"It has no rows that can be read. {found.first_unreadable}".rstrip(), "Give a file with some rows in it."
-        )
+        advice = "Give a file with some rows in it."
+        if "cells where" in found.first_unreadable:
+            advice = "If its header does not fit its rows, name their columns with --set input.columns=NAME,NAME."
+        raise InputError(f"It has no rows that can be read. {found.first_unreadable}".rstrip(), advice)
     if structure := given.get("structure") or _structure_of(found):
         proposal, head = Proposal(TIME, {}, {}, []), {"structure": structure}
     else:

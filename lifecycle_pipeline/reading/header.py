@@ -14,7 +14,7 @@ from lifecycle_pipeline.reading.columns import Columns, column_names, folded
 from lifecycle_pipeline.reading.limits import check_columns
 from lifecycle_pipeline.reading.settling import AmbiguousError
 from lifecycle_pipeline.reading.text import Text
-from lifecycle_pipeline.reading.time_patterns import patterns_of
+from lifecycle_pipeline.reading.time_patterns import INTERVAL_END, patterns_of
 
 DELIMITERS = ",;\t|"
 MOST_LINES_ABOVE = 200
@@ -125,11 +125,15 @@ def header_row(rows: Iterable[Sequence[str]], columns: Columns) -> int | None:
 
 
 def has_time_cell(cells: Iterable[str]) -> bool:
-    return any(patterns_of(cell.strip()) or re.fullmatch(r" *[0-9]{10,19}(\.[0-9]+)? *", cell) for cell in cells)
+    starts = (re.sub(INTERVAL_END, r"\1", cell.strip()) for cell in cells)
+    return any(patterns_of(cell) or re.fullmatch(r"[0-9]{10,19}(\.[0-9]+)?", cell) for cell in starts)
 
 
 def unnamed_header_row(rows: Sequence[Sequence[str]]) -> int:
     """With no names to go by: the fullest row without times or numbers that is as wide as the table."""
+    for at, row in enumerate(rows):
+        if set(map(folded, row)) >= {"year", "month", "day"}:
+            return at
     width = mode([len(row) for row in reversed(rows) if has_time_cell(row)] or [len(rows[0])])
     wide = [at for at, row in enumerate(rows) if len(row) >= max(min(2, width), width - 1) and any(row)] or [0]
     last_timed = max((at for at in wide if has_time_cell(rows[at])), default=len(rows))
@@ -166,6 +170,7 @@ def _sniffed_delimiter(lines: list[bytes]) -> str:
     import duckdb
 
     table = [line.rstrip(b"\r\n") for line in lines if any(sign.encode() in line for sign in DELIMITERS)]
+    table = [line for line in table if not line.startswith(b"#")] or table
     with tempfile.NamedTemporaryFile(suffix=".csv") as sample, duckdb.connect() as connection:
         sample.write(b"\n".join(table).decode(errors="replace").encode() + b"\n")
         sample.flush()

@@ -198,7 +198,9 @@ def _take_time(profiles: dict[str, Profile], proposal: Proposal, stated: str | N
         raise InputError(
             f"There is no column '{stated}'." if stated else "No column holds times that are known without a format.",
             "Name one with --set time_field=NAME, and its pattern with --set 'fields.NAME.format=%d.%m.%Y %H:%M'. "
-            f"The columns are: {', '.join(list(profiles)[:30])[:600]}.",
+            f"The columns are: {', '.join(list(profiles)[:30])[:600]}."
+            + " Text that is aligned by spaces needs --set input.parser."
+            * (len(profiles) == 1),
         )
     times = max(len(profiles.pop(source).distinct) for source in sources)
     proposal.time_field = _free_name("time", profiles)

@@ -123,7 +123,7 @@ class Profile:
         kind, distinct = self.type, len(self.distinct)
         unique = over_time and distinct > 100 and distinct > 0.9 * self._counted
         dropped: dict[str, Any] = {"type": "text", "operations": []}
-        if not self.counts["text"]:
+        if not self.counts["value"]:
             return {"type": "text"}, "has no values in this file, so check its type"
         if kind in ("integer", "float") and self.is_named_as_time and self.epoch:
             return {"type": "datetime", "format": self.epoch}, ""
@@ -172,7 +172,7 @@ def _time_kinds(values: pl.Series) -> dict[str, pl.Series]:
     )
     shapes = [shape for shape, text, _ in examples.rows() if _is_time(text)]
     is_time = candidates["shape"].is_in(shapes)
-    timed = candidates["shape"].str.contains(r"9:99|9T9|9{12}|[ _]99?\.99\.99|9 9{6}") & is_time
+    timed = candidates["shape"].str.contains(r"9:99|9T9|9{12}|[-_ ]99?\.99\.99|9 9{6}") & is_time
     return {"time": is_time, "date": is_time & ~timed}
 
 

@@ -160,6 +160,7 @@ class DateOrders:
         if not order or counts[-1] - counts[-2] < _CLEAR_LEAD:
             order = self._by_survey(field)
         if order in patterns:
+            _check_not_year_first(field, cells, as_strptime(patterns[order]))
             self.settled[field] = order
             self.patterns[field] = as_strptime(patterns[order])
             return order
@@ -181,3 +182,17 @@ class DateOrders:
             if best - second >= _CLEAR_LEAD:
                 break
         return _winner(votes[field]) or _winner(sum(votes.values(), Counter()))
+
+
+def _check_not_year_first(field: str, cells: Cells, pattern: str) -> None:
+    """24/03/15 mostly starts with the day, but hardly where the last number changes more often than the first."""
+    if "%d/%m/%y" not in pattern:
+        return
+    ends = cells.of[field].cast(pl.String).str.extract_groups(r"([0-9]{2})/[0-9]{1,2}/([0-9]{2})").struct.unnest()
+    if ends["2"].n_unique() > ends["1"].n_unique():
+        raise cells.ambiguous(
+            field,
+            ends["1"].is_not_null(),
+            f"The dates in {field} are ambiguous: the year or the day may come first.",
+            [f"fields.{field}.format={each}" for each in (pattern.replace("%d/%m/%y", "%y/%m/%d"), pattern)],
+        )

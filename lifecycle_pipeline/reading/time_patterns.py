@@ -7,6 +7,8 @@ import polars as pl
 
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day first", "month first", "year first"
 ONE_WAY = ""
+# The first group is the last part of the interval's start.
+INTERVAL_END = r"(:[0-9]{2}(?:\.[0-9]+)?Z?)(?: - | to |/)[0-9]+[-./].*$"
 
 _CLOCK = (
     r"(?P<hour>\d\d?)(?P<colon>[:.])\d\d(?P<second>[:.]\d\d(?P<fraction>[.,]\d{1,9})?)?(?P<half> ?[AaPp][Mm])?"
@@ -58,7 +60,7 @@ _ZONE_NAMES = {
 
 def simplified(text: pl.Series) -> pl.Series:
     """Without what no pattern can express: a comma before the fraction, a zone's name, or the end of an interval."""
-    text = text.str.replace(r"(:[0-9]{2}),([0-9])", "$1.$2").str.replace(r"(:[0-9]{2}) (?:-|to) [0-9]+[-./].*$", "$1")
+    text = text.str.replace(r"(:[0-9]{2}),([0-9])", "$1.$2").str.replace(INTERVAL_END, "$1")
     text = text.str.replace(r"([-+][0-9]{4}) (?:[A-Z]{2,5}|\(.*\))$", "$1")
     return text.str.replace_many({f" {name}": f" {hours:+03}00" for name, hours in _ZONE_NAMES.items()})
 

@@ -107,3 +107,9 @@ def test_the_hour_that_autumn_repeats(rule, rows, hours):
     with pytest.raises(InputError, match=r"(?s)ambiguous.*input\.repeated_hour"):
         read(content, {"k": "text"}, **BRUSSELS)
     assert [row[0].hour for row in read(content, {"k": "text"}, repeated_hour=rule, **BRUSSELS).rows] == hours
+
+
+def test_days_of_one_year_are_not_read_as_years_of_one_day():
+    with pytest.raises(InputError, match=r"(?s)year or the day.*'%y/%m/%d'"):
+        column(["24/03/15", "24/03/16"], "date")
+    assert column(["24/03/15", "25/03/15"], "date")[0] == [date(2015, 3, 24), date(2015, 3, 25)]
