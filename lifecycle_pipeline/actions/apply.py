@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lifecycle_pipeline.actions.change_rules import check_change, losses, needing_inactivity, reinterpreted, retyped
+from lifecycle_pipeline.actions.change_rules import (
+    check_change,
+    destination,
+    keeps_groups,
+    losses,
+    needing_inactivity,
+    reinterpreted,
+    retyped,
+)
 from lifecycle_pipeline.actions.change_text import Change, changes_between
 from lifecycle_pipeline.actions.collect_reports import counted
 from lifecycle_pipeline.actions.confirmation import confirm
@@ -192,9 +200,13 @@ def _checked_losses(store: Store, old: Dataset, new: Dataset | None) -> Iterator
         return
     check_change(old, new, held)
     yield from losses(old, new, held)
-    undoable = "SELECT 1 FROM cuts JOIN segments ON id = segment WHERE dataset = ?"
-    if reinterpreted(old, new) and store.value(undoable, old.id):
-        yield "its last cycles can no longer be undone"
+    undoable = (
+        "SELECT 1 FROM commits JOIN datasets ON datasets.id = dataset "
+        "WHERE dataset = ? AND kind = 'move' AND commits.id > final_commit"
+    )
+    regrouped = any(not keeps_groups(child, destination(child, new)) for child in old.children)
+    if (regrouped or reinterpreted(old, new)) and store.value(undoable, old.id):
+        yield f"its last cycles can no longer be undone (to keep their rows, first: lifecycle undo {old.name})"
 
 
 def _renames(current: Definitions, wanted: Definitions, name: str, origin: Origin) -> dict[str, str]:

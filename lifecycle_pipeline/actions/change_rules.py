@@ -1,6 +1,7 @@
 """Which changes to a dataset's definition are allowed when, and what they cost its stored rows."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from lifecycle_pipeline.actions.collect_reports import counted
 from lifecycle_pipeline.model.errors import RefusedError
@@ -30,7 +31,7 @@ def needing_inactivity(old: Dataset, new: Dataset) -> list[str]:
         parts.append("the rules")
     for was, now in paired_columns(old, new):
         if now != was or _treatment(old, was) != _treatment(new, now):
-            parts.append(f"the field '{was.name}'")
+            parts.append(f"the field '{was.name}'{'' if now else ' (by leaving it out)'}")
     return parts
 
 
@@ -122,3 +123,16 @@ def _widens(was: Column, now: Column) -> bool:
     if was.type == now.type == "decimal":
         return now.scale > was.scale
     return (was.type, now.type) in {("integer", "float"), ("integer", "decimal"), ("date", "datetime")}
+
+
+def keeps_groups(table: Table, target: Table | None) -> bool:
+    """Whether each of the table's rows stays a row of its own, in the same place."""
+    if target is None or table.name != target.name:
+        return False
+    if (table.grain, table.layout.zone) != (target.grain, target.layout.zone):
+        return False
+    return all(key in map(_unnamed, target.layout.keys) for key in map(_unnamed, table.layout.keys))
+
+
+def _unnamed(column: Column) -> Column:
+    return replace(column, name="")

@@ -68,6 +68,8 @@ def _differences(before: Any, after: Any, path: str = "") -> Iterator[str]:
 def _shown(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_shown(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, bool):
+        return str(value).lower()
     return f"[{', '.join(map(_shown, value))}]" if isinstance(value, list) else str(value)
 
 

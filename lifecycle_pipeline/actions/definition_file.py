@@ -1,6 +1,7 @@
 """Definitions from and to YAML, with every complaint placed at its line."""
 
 import io
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
@@ -12,6 +13,7 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.representer import SafeRepresenter
 
 from lifecycle_pipeline.model.base import InvalidAt, Location
 from lifecycle_pipeline.model.dataset import DatasetDefinition
@@ -165,8 +167,20 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
         yield from _models_in(argument)
 
 
+class _Portable(SafeRepresenter):
+    """Quotes the text that readers of YAML 1.1 would take for a boolean or a number, such as NO and 17:30."""
+
+    def represent_str(self, data: str) -> Any:
+        misread = re.fullmatch(r"yes|no|on|off|[-+]?\d[\d_]*(:[0-5]?\d)+(\.\d*)?", data, re.IGNORECASE)
+        return self.represent_scalar("tag:yaml.org,2002:str", data, '"' if misread else None)
+
+
+_Portable.add_representer(str, _Portable.represent_str)
+
+
 def to_yaml(definitions: Definitions) -> str:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer = _Portable
     yaml.default_flow_style = None
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.width = 1000

@@ -1,5 +1,6 @@
 """Users' own SQL: read-only, confined to one dataset, and limited in memory and time."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,18 +44,22 @@ def sql_batches(
             limited(connection, timeout, memory, _ADVICE),
         ):
             # query() takes one SELECT and nothing else, however the text is dressed up.
-            reader = connection.sql(f"FROM query({literal(text)})").to_arrow_reader(_BATCH_ROWS)
-            for field in reader.schema:
-                if any(kind in str(field.type) for kind in ("interval", "union")):
-                    raise InputError(
-                        f"The column '{field.name}' has a type that no output format has.", "Cast it to VARCHAR."
-                    )
+            reader = _printable(connection.sql(f"FROM query({literal(text)})")).to_arrow_reader(_BATCH_ROWS)
             first = to_frame(next(reader, None) or reader.schema.empty_table())
             for number, batch in enumerate(reader):
                 waiting.append(Path(scratch, f"{number}.arrow"))
                 to_frame(batch).write_ipc(waiting[-1], compression="lz4")
         yield first
         yield from (pl.read_ipc(path.read_bytes()) for path in waiting)
+
+
+def _printable(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    """Frames have no type for intervals and unions, so these become text."""
+    as_text = [bool(re.search("INTERVAL|UNION", str(kind))) for kind in result.types]
+    if not any(as_text):
+        return result
+    columns = zip(map(quoted, result.columns), as_text, strict=True)
+    return result.select(", ".join(f"{name}::VARCHAR AS {name}" if cast else name for name, cast in columns))
 
 
 @contextmanager

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from lifecycle_pipeline.actions.change_rules import destination
+from lifecycle_pipeline.actions.change_rules import destination, keeps_groups
 from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.errors import RefusedError
-from lifecycle_pipeline.model.layout import Column, Layout, Table
+from lifecycle_pipeline.model.layout import Layout, Table
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.rollup.operations import state_schema, table_schema
 from lifecycle_pipeline.rollup.summaries import adapt, merge, time_span, with_results
@@ -80,7 +80,7 @@ def _conform(database: Database, dataset: Dataset) -> None:
             commit.touch(table)
         # Rows that keep their place are copied before others are merged into them.
         moves = [(table, destination(table, dataset)) for table in outdated]
-        for table, target in sorted(moves, key=lambda move: not _keeps_groups(*move)):
+        for table, target in sorted(moves, key=lambda move: not keeps_groups(*move)):
             _copy(commit, table, target)
         if outdated:
             commit.rewrites_history()
@@ -88,35 +88,21 @@ def _conform(database: Database, dataset: Dataset) -> None:
 
 def _only_renamed(stored: Table, wanted: Table) -> bool:
     same_columns = table_schema(stored.layout) == table_schema(wanted.layout)
-    return same_columns and _keeps_groups(stored, wanted) and stored.layout.weight == wanted.layout.weight
-
-
-def _keeps_groups(table: Table, target: Table | None) -> bool:
-    if target is None or (table.name, table.grain, table.layout.zone) != (
-        target.name,
-        target.grain,
-        target.layout.zone,
-    ):
-        return False
-    return all(key in map(_unnamed, target.layout.keys) for key in map(_unnamed, table.layout.keys))
-
-
-def _unnamed(column: Column) -> Column:
-    return replace(column, name="")
+    return same_columns and keeps_groups(stored, wanted) and stored.layout.weight == wanted.layout.weight
 
 
 def _copy(commit: Commit, table: Table, target: Table | None) -> None:
     database, old = commit.database, replace(table, name=f"old/{table.name}")
-    keeps_groups = _keeps_groups(table, target)
+    same_groups = keeps_groups(table, target)
     # Retired rows come along, and the way back stays open, unless groups have to be merged.
-    condition, versions = ("true", ["_born", "_died"]) if keeps_groups else (LIVE, [])
+    condition, versions = ("true", ["_born", "_died"]) if same_groups else (LIVE, [])
     for start, end in database.slices(old, condition) if target else ():
         assert target
         within = f"{condition} AND {between(table.layout.time, start, end)}"
         states = adapt(
             database.read(old, [*state_schema(table.layout), *versions], within), table.layout, target.layout
         )
-        if keeps_groups:
+        if same_groups:
             commit.insert(target, with_results(states.select(*state_schema(target.layout), *versions), target.layout))
         else:
             merge_into(commit, target, merge(states, target.layout))
@@ -124,7 +110,7 @@ def _copy(commit: Commit, table: Table, target: Table | None) -> None:
             _note_lost_keys(
                 commit, table.layout, target.layout, Calendar(target.grain, target.layout.zone).end(end - 1)
             )
-    if not keeps_groups and not table.name.startswith("history/"):
+    if not same_groups and not table.name.startswith("history/"):
         commit.make_final(commit.id)
     database.connection.execute(f"DROP TABLE {table_sql(old)}")
 

@@ -16,9 +16,8 @@ if TYPE_CHECKING:
 
 def carry_out(store: Store, change: Callable[[bool], ChangePlan], yes: bool) -> None:
     plan = asking(change, yes)
-    # A plan with losses has been shown by now.
-    if not plan.losses:
-        typer.echo(printable(str(plan)))
+    # A plan with losses has been shown in full by now, on standard error.
+    typer.echo(printable("\n".join(map(str, plan.changes)) if plan.losses else str(plan)))
     if plan.changes:
         say(f"Applied to {store.home}.")
     for old, new in plan.datasets:

@@ -81,6 +81,8 @@ def _time_text(value: Any) -> Any:
 def _cell(column: str, value: Any) -> str:
     if value is None:
         return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if type(value) in (int, float):
         return size_text(value) if column.endswith("bytes") else f"{value:,}" if type(value) is int else f"{value:,.2f}"
     return str(_joined(value))

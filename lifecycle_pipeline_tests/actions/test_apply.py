@@ -1,6 +1,7 @@
 import re
 
 import pytest
+import yaml
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, definitions, select
@@ -157,6 +158,24 @@ def test_losing_detail_asks_first(store):
     lp.apply(store, without_key, yes=True)
     assert select(store, "SELECT v FROM rule_1 ORDER BY t") == [(3,), (4,)]
     assert_law(store)
+
+
+def test_closing_the_way_back_asks_first(store):
+    define(store, ["7 days: 1 day", "1 year: delete"])
+    add(store, [("01-01", 1)])
+    lp.run(store, "d")
+    lp.deactivate(store, "d")
+    with pytest.raises(lp.UnconfirmedError, match="can no longer be undone"):
+        lp.apply(store, definitions(["7 days: 1 hour", "10 years: delete"]))
+    lp.apply(store, definitions(["7 days: 1 day", "10 years: delete"]))
+    lp.undo(store, "d")
+    assert select(store, "SELECT v FROM collected") == [(1,)]
+
+
+def test_export_means_the_same_to_a_reader_of_older_yaml(store):
+    written = definitions(fields={"on": {"type": "text", "allowed": ["NO", "17:30"]}}, timezone="+10:30")
+    lp.apply(store, written)
+    assert yaml.safe_load(lp.export(store)) == written
 
 
 def test_child_goes_to_the_first_rule_that_is_as_coarse(store):

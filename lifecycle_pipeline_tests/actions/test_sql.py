@@ -63,6 +63,10 @@ def test_nothing_is_written_and_nothing_else_is_read(filled, text):
     assert files() == before
 
 
+def test_intervals_come_as_text(filled):
+    assert select(filled, "SELECT t - (FROM rule_1 SELECT t), 1 FROM collected") == [("30 days", 1)]
+
+
 def test_limits_on_time_and_memory_can_be_raised(filled):
     with pytest.raises(lp.LifecycleError, match="time limit"):
         lp.sql(filled, "d", "SELECT sum(hash(range)) FROM range(1000000000000)", timeout=0.1)
