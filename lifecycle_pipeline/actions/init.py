@@ -11,6 +11,9 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import ScalarNode
+from ruamel.yaml.representer import SafeRepresenter
+from ruamel.yaml.resolver import VersionedResolver
 
 from lifecycle_pipeline.actions.collect import delivered
 from lifecycle_pipeline.actions.collect_files import open_delivered
@@ -244,9 +247,22 @@ class _Trial:
         return trial
 
 
+class _Quoting(SafeRepresenter):
+    """Many tools still read YAML 1.1, where on, NO and 17:30 are no text."""
+
+    def represent_text(self, text: str) -> Any:
+        tag = "tag:yaml.org,2002:str"
+        is_text = VersionedResolver(version=(1, 1)).resolve(ScalarNode, text, (True, False)) == tag
+        return self.represent_scalar(tag, text, style=None if is_text else "'")
+
+
+_Quoting.add_representer(str, _Quoting.represent_text)
+
+
 def _flow(value: Any) -> str:
     """As YAML on one line."""
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer = _Quoting
     yaml.default_flow_style, yaml.width = True, 1_000_000
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.dump(value if isinstance(value, dict) else [value], text)

@@ -64,9 +64,10 @@ class Columns:
         self._metric = (options.metric_column,) if options.metric_column else METRIC_COLUMNS
         self._is_vertical = bool(definition and definition.layout == "vertical")
         vertical = (*self._metric, options.value_column) if self._is_vertical else ()
-        self._declared = {
-            _as_word(name) for names in (*self.sources.values(), self.sources, vertical) for name in names
-        }
+        read = {_as_word(name) for names in (*self.sources.values(), vertical) for name in names}
+        self._declared = read | set(map(_as_word, self.sources))
+        parents = {name[:at] for name in read for at, letter in enumerate(name) if letter == "."}
+        self._read = read | (self._declared - parents)
         self._skipped = {folded(name) for name in options.skip}
         # The number fields that a format's own decoder may read, with their decimal marks.
         self.marks: dict[str, str | None] = {}
@@ -74,6 +75,10 @@ class Columns:
 
     def declares(self, name: str) -> bool:
         return _as_word(name) in self._declared
+
+    def takes_whole(self, name: str) -> bool:
+        """Whether an object of this name is one value. It is not for a field `t` that is read from `t.$date`."""
+        return _as_word(name) in self._read
 
     def skips(self, name: str) -> bool:
         """Skipping a JSON path skips all that is below it."""

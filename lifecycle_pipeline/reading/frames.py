@@ -81,7 +81,7 @@ def chunk_of(cells: pl.DataFrame, lines: pl.Series) -> Chunk:
 
 
 def _leaves(values: pl.Series, columns: Columns) -> Iterator[pl.Series]:
-    if isinstance(values.dtype, pl.Struct) and not columns.declares(values.name):
+    if isinstance(values.dtype, pl.Struct) and not columns.takes_whole(values.name):
         for inner in values.struct.unnest().iter_columns():
             yield from _leaves(inner.alias(f"{values.name}.{inner.name}"), columns)
     else:

@@ -175,7 +175,7 @@ def _paths(objects: Iterable[Any], columns: Columns, *, every: bool = False) -> 
     def visit(node: dict[str, Any], above: Path) -> None:
         for key, value in node.items():
             name = ".".join(path := (*above, key))
-            if isinstance(value, dict) and not columns.declares(name):
+            if isinstance(value, dict) and not columns.takes_whole(name):
                 visit(value, path)
             elif every or (columns.wants(name) and (value is not None or columns.declares(name))):
                 found[path] = None

@@ -203,3 +203,10 @@ def test_account_numbers_are_keys_and_an_assumed_code_page_is_named(start, tmp_p
     types = [field["type"] for field in start(path)["fields"].values()]
     assert types == ["date", "text", "text", "integer"]
     assert "Read as Windows-1252" in (tmp_path / "d.yaml").read_text()
+
+
+def test_names_stay_text_for_readers_of_older_yaml(start, tmp_path):
+    names = ["t", "on", "NO", "17:30", "+10:30", "0o7"]
+    assert list(start(",".join(names) + "\n2024-01-02,1,2,3,4,5\n")["fields"]) == names
+    older = YAML(typ="safe", pure=True).load("%YAML 1.1\n---\n" + (tmp_path / "d.yaml").read_text())
+    assert list(older["datasets"]["d"]["fields"]) == names

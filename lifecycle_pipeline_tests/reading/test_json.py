@@ -5,7 +5,7 @@ import pytest
 
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading import json_documents
-from lifecycle_pipeline_tests.reading.support import read
+from lifecycle_pipeline_tests.reading.support import parquet, read
 from lifecycle_pipeline_tests.support import at
 
 FIELDS = {"t": {"type": "datetime", "from": "at.$date"}, "k": "text", "v": "float"}
@@ -86,3 +86,11 @@ def test_an_object_in_a_text_field_is_kept_as_json():
 def test_an_array_that_is_cut_off_is_refused(cut):
     with pytest.raises(InputError, match="cut off"):
         read(SAVED["array"][:-cut], FIELDS)
+
+
+@pytest.mark.parametrize("form", ["json", "parquet"])
+def test_a_field_may_be_named_like_the_parent_of_its_path(form):
+    record = {"t": {"$date": "2024-01-01T00:00:00Z"}, "user": {"name": "ann"}}
+    content = json.dumps(record) if form == "json" else parquet(**{key: [value] for key, value in record.items()})
+    fields = {"t": {"type": "datetime", "from": "t.$date"}, "user": {"type": "text", "from": "user.name"}}
+    assert read(content, fields).rows == [(at("2024-01-01"), "ann")]
