@@ -4,6 +4,7 @@ import html
 import io
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import polars as pl
@@ -92,7 +93,7 @@ def _mark_time(all_axes: list[Axes], rows: pl.DataFrame, zone: str) -> None:
     all_axes[-1].xaxis.set_major_formatter(ConciseDateFormatter(locator, tz=zone_named(zone)))  # type: ignore[no-untyped-call]
     all_axes[-1].set_xlabel(zone)
     eras = rows.group_by(GRAIN).agg(pl.min("time")).sort("time").rows()
-    ends = [*(start for _, start in eras[1:]), rows["time"].max()]
+    ends: list[Any] = [*(start for _, start in eras[1:]), rows["time"].max()]
     for index, ((grain, start), end) in enumerate(zip(eras, ends, strict=True)):
         for axes in all_axes:
             axes.axvspan(start, end, color="black", alpha=0.04 * (len(eras) - 1 - index), linewidth=0)

@@ -17,7 +17,8 @@ from lifecycle_pipeline.model.errors import InputError, suggest
 from lifecycle_pipeline.model.layout import Column, Table
 from lifecycle_pipeline.model.raw_rows import RawRows
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.database import Database, connect, literal, quoted, registered, table_sql, to_frame
+from lifecycle_pipeline.store.connections import connect, registered, to_frame
+from lifecycle_pipeline.store.database import Database, literal, quoted, table_sql
 from lifecycle_pipeline.store.ledger import Segment
 
 _MOST_CHARACTERS = 100_000

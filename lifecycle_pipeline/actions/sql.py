@@ -15,7 +15,8 @@ from lifecycle_pipeline.actions.tables import conform_now
 from lifecycle_pipeline.model.errors import DamageError, InputError
 from lifecycle_pipeline.model.resolved import COLLECTED
 from lifecycle_pipeline.store.catalog import load_dataset
-from lifecycle_pipeline.store.database import Database, literal, open_for_reading, quoted, to_frame
+from lifecycle_pipeline.store.connections import to_frame
+from lifecycle_pipeline.store.database import Database, literal, open_for_reading, quoted
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import live_segments, segment_folder, stored_tables
 from lifecycle_pipeline.store.locks import Lock

@@ -15,7 +15,8 @@ from lifecycle_pipeline.rollup.operations import state_schema, table_schema
 from lifecycle_pipeline.rollup.summaries import adapt, merge, time_span, with_results
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.commit import Commit, committing
-from lifecycle_pipeline.store.database import LIVE, Database, between, open_for_writing, quoted, registered, table_sql
+from lifecycle_pipeline.store.connections import registered
+from lifecycle_pipeline.store.database import LIVE, Database, between, open_for_writing, quoted, table_sql
 from lifecycle_pipeline.store.histories import follow_tables
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import stored_tables

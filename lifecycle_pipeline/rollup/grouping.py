@@ -49,7 +49,7 @@ def _as_one_number(frame: pl.DataFrame, keys: list[str]) -> pl.Expr | None:
     sizes = list(accumulate((highest + 2 for highest in codes), mul, initial=(greatest - least) // _SECOND + 1))
     if sizes.pop() >= 2**63:
         return None
-    number = (pl.col(bucket) - least) // _SECOND
+    number: pl.Expr = (pl.col(bucket) - least) // _SECOND
     for name, highest, size in zip(texts, codes, sizes, strict=True):
         code = pl.col(name).to_physical()
         number += (code.fill_null(highest + 1) if frame[name].has_nulls() else code).cast(pl.Int64) * size

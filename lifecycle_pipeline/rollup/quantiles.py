@@ -52,11 +52,11 @@ class Quantiles(Gathered):
 
 def _bins_of(values: pl.Series, places: int) -> NDArray[np.uint32]:
     if values.dtype.is_integer() and len(values):
-        whole = values.to_numpy()
+        whole: Integers = values.to_numpy()
         least, greatest = int(whole.min()), int(whole.max())
         if greatest - least < len(whole):
             # A logarithm for each possible value is less work than one for each row.
-            return _bins((np.arange(greatest - least + 1) + least) / 10**places).take(whole - least)
+            return _bins((np.arange(greatest - least + 1) + least) / 10**places).take(np.subtract(whole, least))
     return _bins(values.cast(pl.Float64).to_numpy() / 10**places)
 
 

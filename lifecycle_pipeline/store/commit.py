@@ -11,7 +11,8 @@ import polars as pl
 from lifecycle_pipeline.model.errors import DamageError
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import ROWS, Table
-from lifecycle_pipeline.store.database import LIVE, Database, literal, registered, table_sql
+from lifecycle_pipeline.store.connections import registered
+from lifecycle_pipeline.store.database import LIVE, Database, literal, table_sql
 from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.ledger import Segment, inventory, layout_text
 

@@ -20,7 +20,7 @@ from lifecycle_pipeline.model.errors import DamageError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST, to_datetime
 from lifecycle_pipeline.model.layout import Column, Table
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.connections import borrowed, connect, registered, to_frame  # noqa: F401
+from lifecycle_pipeline.store.connections import borrowed, connect, to_frame
 from lifecycle_pipeline.store.files import make_folder, sync_folder
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import database_path
