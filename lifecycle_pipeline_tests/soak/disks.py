@@ -9,6 +9,7 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
+from lifecycle_pipeline.actions.tidy import tidy
 from lifecycle_pipeline.cli.main import is_about_the_disk
 from lifecycle_pipeline_tests.soak import LONG, SEED, life, tally
 from lifecycle_pipeline_tests.support import command
@@ -71,6 +72,10 @@ def main(disk, states):
                 break
         else:
             life.take(world, number)
+        if step.name == "replace it":
+            # A changed record is acknowledged once the catalog has it, and clean-up may have to put it in place.
+            with life.opened(world, number) as store:
+                tidy(store, "keyed")
         if LONG or number % 2:
             assert life.observe(world, number) == states[number + 1], step.name
     assert failures["full_disk"]

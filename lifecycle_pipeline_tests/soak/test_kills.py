@@ -44,8 +44,8 @@ def test_no_acknowledged_row_is_lost_or_doubled(tmp_path, states):
         number, lives = 0, lives + 1
         while number < len(life.STEPS) and kills.total() < wanted:
             first, number = number, killed(world, number, chance.uniform(0, seconds))
-            # On any machine, a process gets past a step now and then, and never far.
-            seconds *= 1.3 if number == first else 0.7 if LONG else 1
+            # On any machine, a process gets past a step now and then. The quick form strides through one life.
+            seconds *= 0.7 if LONG and number > first else 1.3
             if number < len(life.STEPS):
                 kills[life.STEPS[number].name] += 1
                 number += life.check_interrupted(world, number, states)

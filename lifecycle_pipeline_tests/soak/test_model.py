@@ -29,7 +29,7 @@ from lifecycle_pipeline.actions.undo import undo
 from lifecycle_pipeline.actions.verify import verify
 from lifecycle_pipeline.model.errors import RefusedError, RuleError
 from lifecycle_pipeline_tests import oracle
-from lifecycle_pipeline_tests.soak import LONG, tally
+from lifecycle_pipeline_tests.soak import LONG, SEED, tally
 from lifecycle_pipeline_tests.support import Clock, at, define, write_rows
 
 FIELDS = {"k": {"type": "text"}, "v": {"type": "integer", "operations": ["SUM", "MIN", "LAST"]}}
@@ -202,6 +202,25 @@ class Lifecycle(RuleBasedStateMachine):
 
 
 def test_the_store_agrees_with_a_list_of_rows():
-    size = {"max_examples": 60, "stateful_step_count": 30} if LONG else {"max_examples": 3, "stateful_step_count": 12}
+    size = {"max_examples": 25, "stateful_step_count": 25} if LONG else {"max_examples": 2, "stateful_step_count": 12}
+    done.clear()
     run_state_machine_as_test(Lifecycle, settings=settings(**size))
+    tally(steps=done.total(), **done)
+
+
+def test_undo_after_erasures_and_retractions():
+    """Hypothesis seldom strings these together, and their bookkeeping is the most delicate."""
+    machine, chance = Lifecycle(), random.Random(SEED)
+    done.clear()
+    machine.create("America/New_York", SEED)
+    for _ in range(40 if LONG else 2):
+        for _ in range(chance.randint(1, 3)):
+            machine.collect(2)
+            machine.cycle(chance.choice([0, 2, 7]))
+        machine.load()
+        machine.erase(chance.choice(["a", None, "any"]), chance.randint(1, 3))
+        machine.undo(chance.randint(1, 3))
+        machine.retract(chance.randint(1, 4))
+        machine.every_row_is_where_it_belongs()
+    machine.teardown()
     tally(steps=done.total(), **done)

@@ -12,6 +12,7 @@ import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.status import due_rules
+from lifecycle_pipeline.actions.tidy import tidy
 from lifecycle_pipeline.actions.undo import undo
 from lifecycle_pipeline.actions.verify import verify
 from lifecycle_pipeline.store.catalog import load_dataset
@@ -52,6 +53,8 @@ def test_all_of_dagster_is_killed_in_a_cycle_and_carries_on(tmp_path):
     define(store, ["7 days: 1 hour", "30 days: 1 day"])
     add(store, [("01-01 10:05", 1), ("01-01 11:05", 2)])
     lp.run(store, "d")
+    store = lp.Store(store.home)
+    tidy(store, "d")  # or Dagster would begin with that
     add(store, [("01-01 10:15", 4)])
     # A reader keeps the run from committing, so that the kill is sure to find it in the middle of its rule.
     with Lock(store, "d", "database").shared(), serving(store.home, "up") as server:
