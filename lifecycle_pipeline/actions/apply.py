@@ -18,7 +18,6 @@ from lifecycle_pipeline.actions.change_rules import (
     retyped,
 )
 from lifecycle_pipeline.actions.change_text import Change, changes_between
-from lifecycle_pipeline.actions.collect_reports import counted
 from lifecycle_pipeline.actions.confirmation import confirm
 from lifecycle_pipeline.actions.definition_file import Origin, from_mapping, read_file, to_yaml
 from lifecycle_pipeline.actions.leftovers import discard, sweep
@@ -27,6 +26,7 @@ from lifecycle_pipeline.actions.tidy import remove_unlisted_files
 from lifecycle_pipeline.model.definitions import Definitions
 from lifecycle_pipeline.model.errors import DamageError, RefusedError, suggest
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store.catalog import (
     archives_of,
     read_definitions,

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from lifecycle_pipeline.actions.collect_reports import counted
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import Column, Table
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset
+from lifecycle_pipeline.model.sizes import counted
 
 _WHILE_INACTIVE = (
     *("strategy", "retention", "archived_at_grain"),

@@ -8,10 +8,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from lifecycle_pipeline.actions.collect_reports import Report, counted, listed_causes
+from lifecycle_pipeline.actions.collect_reports import Report, listed_causes
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.periods import DAY
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.reading.cells import shown
 from lifecycle_pipeline.reading.chunk import Reader
 from lifecycle_pipeline.reading.conversion import Conversion

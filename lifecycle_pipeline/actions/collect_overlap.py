@@ -9,13 +9,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from lifecycle_pipeline.actions.collect_batch import Sieve, instants_in
-from lifecycle_pipeline.actions.collect_reports import counted
 from lifecycle_pipeline.actions.recovery import recover
 from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.model.dtypes import dtype_of
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.reading.typed import Typed
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import Segment, live_segments, segment_folder

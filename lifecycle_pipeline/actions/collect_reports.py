@@ -4,10 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lifecycle_pipeline.model.errors import InputError, LifecycleError
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+from lifecycle_pipeline.model.sizes import counted
 
 
 def listed_causes(causes: Mapping[str, int]) -> str:

@@ -14,6 +14,7 @@ from lifecycle_pipeline.model.errors import InputError, LifecycleError, RefusedE
 from lifecycle_pipeline.model.instants import parse_instant, to_text
 from lifecycle_pipeline.model.plan import Step, plan_cycle
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store.catalog import load_dataset, rule_errors, set_rule_error
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import inventory
@@ -33,7 +34,7 @@ class RuleRun:
     seconds: float = field(default=0.0, compare=False)
 
     def __str__(self) -> str:
-        step, rows = self.step, f"{self.rows_in:,} row{'s' * (self.rows_in != 1)}"
+        step, rows = self.step, counted(self.rows_in, "row")
         older = f"older than {step.rule.older_than} (before {to_text(step.cutoff)})"
         if not self.rows_in:
             return f"Rule {step.number} found nothing in {step.source} {older}."
@@ -135,7 +136,7 @@ class _Cycle:
             with store.transaction():
                 set_rule_error(store, dataset, number, reason)
                 log(store, dataset.id, f"Rule {number} failed: {reason}", "ERROR", number)
-            done = f"It had moved {outcome.rows_in:,} rows; the rest" if outcome.rows_in else "Its rows"
+            done = f"It had moved {counted(outcome.rows_in, 'row')}; the rest" if outcome.rows_in else "Its rows"
             raise self._error(number, f"failed: {reason}", f"{done} stay in {step.source}.") from error
         outcome.seconds = time.perf_counter() - started
         self._record(outcome)
@@ -165,7 +166,9 @@ class _Cycle:
                     outcome.rows_out += moved.rows_out
                     outcome.raw_rows += moved.raw_rows
                     if index:
-                        self.store.notify(f"Rule {outcome.step.number} has moved {outcome.rows_in:,} rows so far.")
+                        self.store.notify(
+                            f"Rule {outcome.step.number} has moved {counted(outcome.rows_in, 'row')} so far."
+                        )
                 return
             except DefinitionChangedError:
                 # Only a new field can arrive during a cycle. Its values must not be left out.

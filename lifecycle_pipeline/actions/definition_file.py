@@ -1,7 +1,6 @@
 """Definitions from and to YAML, with every complaint placed at its line."""
 
 import io
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
@@ -13,7 +12,9 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import ScalarNode
 from ruamel.yaml.representer import SafeRepresenter
+from ruamel.yaml.resolver import VersionedResolver
 
 from lifecycle_pipeline.model.base import InvalidAt, Location
 from lifecycle_pipeline.model.dataset import DatasetDefinition
@@ -167,23 +168,27 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
         yield from _models_in(argument)
 
 
-class _Portable(SafeRepresenter):
-    """Quotes the text that readers of YAML 1.1 would take for a boolean or a number, such as NO and 17:30."""
+class _Quoting(SafeRepresenter):
+    """Many tools still read YAML 1.1, where on, NO and 17:30 are no text."""
 
-    def represent_str(self, data: str) -> Any:
-        misread = re.fullmatch(r"yes|no|on|off|[-+]?\d[\d_]*(:[0-5]?\d)+(\.\d*)?", data, re.IGNORECASE)
-        return self.represent_scalar("tag:yaml.org,2002:str", data, '"' if misread else None)
+    def represent_text(self, text: str) -> Any:
+        tag = "tag:yaml.org,2002:str"
+        is_text = VersionedResolver(version=(1, 1)).resolve(ScalarNode, text, (True, False)) == tag
+        return self.represent_scalar(tag, text, style=None if is_text else "'")
 
 
-_Portable.add_representer(str, _Portable.represent_str)
+_Quoting.add_representer(str, _Quoting.represent_text)
+
+
+def dumped(value: Any, *, one_line: bool = False) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer = _Quoting
+    yaml.default_flow_style, yaml.width = one_line or None, 1_000_000
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump(value, text)
+    return text.getvalue()
 
 
 def to_yaml(definitions: Definitions) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.Representer = _Portable
-    yaml.default_flow_style = None
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.width = 1000
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump(definitions.model_dump(mode="json", exclude_defaults=True), text)
-    return text.getvalue()
+    return dumped(definitions.model_dump(mode="json", exclude_defaults=True))

@@ -8,7 +8,6 @@ from io import BytesIO
 import polars as pl
 
 from lifecycle_pipeline.actions.aged_records import forget_aged
-from lifecycle_pipeline.actions.collect_reports import counted
 from lifecycle_pipeline.actions.confirmation import confirm
 from lifecycle_pipeline.actions.erase_histories import check_erasable, erase_from_histories
 from lifecycle_pipeline.actions.erase_rejected import RejectedMatcher
@@ -28,6 +27,7 @@ from lifecycle_pipeline.model.instants import EARLIEST, parse_range, to_text
 from lifecycle_pipeline.model.layout import ROWS
 from lifecycle_pipeline.model.periods import Grain
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store.catalog import archives_of
 from lifecycle_pipeline.store.commit import Commit
 from lifecycle_pipeline.store.database import LIVE, Database, open_for_reading, table_sql

@@ -1,6 +1,5 @@
 """A definition inferred from a file, ready for `apply`."""
 
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -11,20 +10,18 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.nodes import ScalarNode
-from ruamel.yaml.representer import SafeRepresenter
-from ruamel.yaml.resolver import VersionedResolver
 
 from lifecycle_pipeline.actions.collect import delivered
 from lifecycle_pipeline.actions.collect_files import open_delivered
-from lifecycle_pipeline.actions.collect_reports import counted, listed_causes
-from lifecycle_pipeline.actions.definition_file import from_mapping
+from lifecycle_pipeline.actions.collect_reports import listed_causes
+from lifecycle_pipeline.actions.definition_file import dumped, from_mapping
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.errors import DefinitionError, InputError
 from lifecycle_pipeline.model.input import InputOptions
 from lifecycle_pipeline.model.periods import DAY, HOUR
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.model.structures import DURATION, STRUCTURES, TIME
 from lifecycle_pipeline.reading.columns import METRIC_COLUMNS, Columns, folded
 from lifecycle_pipeline.reading.content import Content
@@ -247,26 +244,10 @@ class _Trial:
         return trial
 
 
-class _Quoting(SafeRepresenter):
-    """Many tools still read YAML 1.1, where on, NO and 17:30 are no text."""
-
-    def represent_text(self, text: str) -> Any:
-        tag = "tag:yaml.org,2002:str"
-        is_text = VersionedResolver(version=(1, 1)).resolve(ScalarNode, text, (True, False)) == tag
-        return self.represent_scalar(tag, text, style=None if is_text else "'")
-
-
-_Quoting.add_representer(str, _Quoting.represent_text)
-
-
 def _flow(value: Any) -> str:
     """As YAML on one line."""
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.Representer = _Quoting
-    yaml.default_flow_style, yaml.width = True, 1_000_000
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.dump(value if isinstance(value, dict) else [value], text)
-    return text.getvalue().strip() if isinstance(value, dict) else text.getvalue().strip()[1:-1]
+    text = dumped(value if isinstance(value, dict) else [value], one_line=True).strip()
+    return text if isinstance(value, dict) else text[1:-1]
 
 
 def _remarked(line: str, remark: str | None) -> str:

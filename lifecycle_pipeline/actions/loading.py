@@ -24,6 +24,7 @@ from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import Table
 from lifecycle_pipeline.model.load_request import LoadRequest
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.commit import Commit, committing
 from lifecycle_pipeline.store.database import LIVE, as_of, between, open_for_reading, table_sql
@@ -58,8 +59,8 @@ class Loaded:
     drained: int = 0
 
     def __str__(self) -> str:
-        counts = f"read {self.read:,} rows, loaded {self.loaded:,} and wrote {self.written:,} history rows"
-        drained = f" Drained {self.drained:,} rows from collected." if self.drained else ""
+        counts = f"read {counted(self.read, 'row')}, loaded {self.loaded:,} and wrote {self.written:,} history rows"
+        drained = f" Drained {counted(self.drained, 'row')} from collected." if self.drained else ""
         return f"'{self.dataset}': {counts if self.read or self.written else 'no rows to load'}.{drained}"
 
 

@@ -10,6 +10,7 @@ from lifecycle_pipeline.model.instants import EARLIEST, parse_instant, to_text
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import ROWS
 from lifecycle_pipeline.model.plan import Step, plan_cycle
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store.catalog import rule_errors
 from lifecycle_pipeline.store.database import table_sql
 from lifecycle_pipeline.store.home import Store
@@ -29,7 +30,7 @@ class PlannedRule:
         action = "DELETE" if step.rule.delete else "aggregate"
         into = "" if step.rule.delete else f" to {step.rule.aggregate}"
         without = f", without {', '.join(self.dropped_fields)}" if self.dropped_fields else ""
-        what = f"{action} {self.rows:,} row{'s' * (self.rows != 1)}{into}{without}" if self.rows else "nothing is due"
+        what = f"{action} {counted(self.rows, 'row')}{into}{without}" if self.rows else "nothing is due"
         blocked = " (held up by a rule in error)" if self.blocked else ""
         return f"rule {step.number}, older than {step.rule.older_than} (before {to_text(step.cutoff)}): {what}{blocked}"
 

@@ -24,6 +24,7 @@ from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import ROWS, Layout, Result
 from lifecycle_pipeline.model.periods import Grain
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.rollup.buckets import bucket_starts
 from lifecycle_pipeline.rollup.operations import shown_columns
 from lifecycle_pipeline.store.catalog import load_dataset
@@ -45,7 +46,7 @@ class Published:
 
     def __str__(self) -> str:
         return (
-            f"Published to {self.target}: {len(self.written)} files written, {len(self.removed)} removed, "
+            f"Published to {self.target}: {counted(len(self.written), 'file')} written, {len(self.removed)} removed, "
             f"{self.unchanged} unchanged."
         )
 

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from lifecycle_pipeline.actions.collect_reports import BatchesRefusedError, Report, counted
+from lifecycle_pipeline.actions.collect_reports import BatchesRefusedError, Report
 from lifecycle_pipeline.actions.collect_sources import collect_source, explained, reading_source
 from lifecycle_pipeline.actions.confirmation import confirm
 from lifecycle_pipeline.actions.source_control import chosen_sources
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.sources.kafka import KafkaSource, Partition, StartingOffsets, entry, parse_offsets
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.home import Store

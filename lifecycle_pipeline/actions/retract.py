@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from lifecycle_pipeline.actions.collect_reports import counted
 from lifecycle_pipeline.actions.confirmation import confirm
 from lifecycle_pipeline.actions.recovery import working_on
 from lifecycle_pipeline.actions.republish import republish
@@ -14,6 +13,7 @@ from lifecycle_pipeline.actions.unloading import unload_batch
 from lifecycle_pipeline.actions.upkeep import keep_up_locked
 from lifecycle_pipeline.model.errors import NotFoundError, RefusedError
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store.commit import committing
 from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.home import Store

@@ -12,6 +12,7 @@ from lifecycle_pipeline.actions.view_runs import starting, taking_turn, view_nam
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.instants import to_instant, to_text
 from lifecycle_pipeline.model.layout import Table
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.commit import committing
 from lifecycle_pipeline.store.database import Database, table_sql
@@ -33,7 +34,7 @@ def rollback_view(store: Store, view: str, *, yes: bool = False) -> LoadRun:
     if store.value("SELECT max(run) FROM load_runs WHERE view = ? AND kind != 'rollback'", view) != target.run:
         when = to_text(to_instant(target.at))
         plan = f"Later runs of '{view}' changed nothing, or were taken back. This takes back run {target.run}"
-        confirm(store, f"{plan}, which loaded {target.loaded:,} rows at {when}.", yes)
+        confirm(store, f"{plan}, which loaded {counted(target.loaded, 'row')} at {when}.", yes)
     with ExitStack() as stack:
         run = stack.enter_context(starting(store, view, "rollback", f"run {target.run}", {}))
         if running := stack.enter_context(taking_turn(store, run)):

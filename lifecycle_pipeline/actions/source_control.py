@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from lifecycle_pipeline.actions.collect_reports import Report, counted
+from lifecycle_pipeline.actions.collect_reports import Report
 from lifecycle_pipeline.actions.collect_sources import collect_sources, has_news, sources_of
 from lifecycle_pipeline.model.errors import InputError, NotFoundError, suggest
 from lifecycle_pipeline.model.instants import to_datetime
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.sources.base import Source
 from lifecycle_pipeline.store.catalog import dataset_names, load_dataset
 from lifecycle_pipeline.store.home import Store

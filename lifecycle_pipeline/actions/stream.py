@@ -11,8 +11,9 @@ import xxhash
 
 from lifecycle_pipeline.actions.collect_batch import Sieve
 from lifecycle_pipeline.actions.collect_deliveries import accept_all
-from lifecycle_pipeline.actions.collect_reports import Report, counted
+from lifecycle_pipeline.actions.collect_reports import Report
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.reading.typed import Typed
 from lifecycle_pipeline.sources.base import Delivery, SourceError
 from lifecycle_pipeline.sources.stream import stream_of

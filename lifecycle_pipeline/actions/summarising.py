@@ -37,10 +37,6 @@ class Task:
 Summariser = Callable[[Iterable[Task]], Iterator[pl.DataFrame]]
 
 
-def summarise_segment(task: Task) -> pl.DataFrame:
-    return _summarise_together([task])[0]
-
-
 def summarise_here(tasks: Iterable[Task]) -> Iterator[pl.DataFrame]:
     """One frame for each task. Of tasks that are summarised together, the last has the states of all."""
     return chain.from_iterable(in_parallel(_summarise_together, _bundles(tasks), _is_large))

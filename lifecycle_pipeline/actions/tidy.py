@@ -21,6 +21,8 @@ from lifecycle_pipeline.store.ledger import (
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.rejected import rejected_folder
 
+_NOT_WORTH_SHRINKING = 1_000_000
+
 
 def tidy(store: Store, name: str) -> None:
     """Every cycle ends with this. Between cycles, call it when `is_untidy`."""
@@ -46,6 +48,7 @@ def tidy_locked(store: Store, dataset: Dataset) -> None:
     # A reader may still be looking at an earlier moment.
     if (expired := _expired_commit(store, dataset)) and Lock(store, dataset.name, "reading").is_free():
         _purge_tables(store, dataset, expired)
+        _shrink_if_hollow(store, dataset)
     spent = _spent_segments(store, dataset)
     if spent and dataset.definition.keys:
         from lifecycle_pipeline.actions.aged_records import remember_aged
@@ -101,6 +104,18 @@ def _purge_tables(store: Store, dataset: Dataset, through: int) -> None:
             database.connection.execute(f"DELETE FROM {table_sql(table)} WHERE _died <= {through}")
         commit.make_final(through)
         commit.record("UPDATE datasets SET purged_commit = ? WHERE id = ?", through, dataset.id)
+
+
+def _shrink_if_hollow(store: Store, dataset: Dataset) -> None:
+    """DuckDB reuses freed blocks but keeps them. After a large backlog has passed through, they may never be needed."""
+    from lifecycle_pipeline.actions.scrub import rewrite_database
+    from lifecycle_pipeline.store.database import open_for_reading
+
+    with open_for_reading(store, dataset) as database:
+        sizes = "SELECT free_blocks * block_size, used_blocks * block_size FROM pragma_database_size()"
+        free, used = database.row(f"{sizes} WHERE database_name = 'data'")
+    if free > max(used, _NOT_WORTH_SHRINKING):
+        rewrite_database(store, dataset)
 
 
 def _spent_segments(store: Store, dataset: Dataset) -> list[Segment]:

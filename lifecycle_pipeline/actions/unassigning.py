@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from lifecycle_pipeline.actions.archiving import archive_of, fill, reserved
-from lifecycle_pipeline.actions.collect_reports import counted
 from lifecycle_pipeline.actions.confirmation import confirm
 from lifecycle_pipeline.actions.leftovers import sweep
 from lifecycle_pipeline.actions.recovery import working_on
@@ -18,6 +17,7 @@ from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store.catalog import load_dataset, saving
 from lifecycle_pipeline.store.commit import Commit, committing
 from lifecycle_pipeline.store.database import open_for_writing

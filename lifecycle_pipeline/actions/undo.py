@@ -31,7 +31,7 @@ class Undone:
     def __str__(self) -> str:
         return (
             f"Undid cycle{'s' * (len(self.cycles) > 1)} {', '.join(map(str, self.cycles))}. Rows back in {COLLECTED}: "
-            f"{self.collected:,}. Rows no longer deleted: {self.undeleted:,}. "
+            f"{self.collected:,}. Rows no longer deleted: {max(0, self.undeleted):,}. "
             f"'{self.dataset}' is inactive until you activate it."
         )
 

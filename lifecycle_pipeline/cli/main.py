@@ -1,26 +1,28 @@
 """The `lifecycle` command. Modules import their use cases inside each command, so that it starts quickly."""
 
 import os
-import pkgutil
 import re
 import sys
 from importlib import import_module
 
 import typer
 
-from lifecycle_pipeline.cli import commands
 from lifecycle_pipeline.cli.terminal import say
 from lifecycle_pipeline.model.errors import LifecycleError
 
 _HELP = """Keeps recent rows as they came, turns older ones into exact summaries, and deletes the oldest.
 
 The store is $LIFECYCLE_HOME, or ./lifecycle_data. Try: lifecycle demo"""
+_IN_ORDER_OF_HELP = (
+    *("start", "init", "definitions", "editing", "structures", "collect", "cycles", "questions", "status", "sources"),
+    *("load_views", "recovery", "serve", "worker"),
+)
 
 
 def build_app() -> typer.Typer:
     app = typer.Typer(help=_HELP, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    for module in pkgutil.iter_modules(commands.__path__):
-        app.add_typer(import_module(f"{commands.__name__}.{module.name}").app)
+    for module in _IN_ORDER_OF_HELP:
+        app.add_typer(import_module(f"lifecycle_pipeline.cli.commands.{module}").app)
     return app
 
 

@@ -1,4 +1,4 @@
-"""Numbers of bytes, as people read them."""
+"""Counts and numbers of bytes, as people read them."""
 
 
 def size_text(size: float) -> str:
@@ -7,3 +7,7 @@ def size_text(size: float) -> str:
             return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
         size /= 1000
     return f"{size:.1f} TB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"

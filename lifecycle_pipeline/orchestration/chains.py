@@ -5,13 +5,14 @@ from typing import Any, NoReturn
 
 import dagster as dg
 
-from lifecycle_pipeline.actions.collect_reports import BatchesRefusedError, Report, counted
+from lifecycle_pipeline.actions.collect_reports import BatchesRefusedError, Report
 from lifecycle_pipeline.actions.collect_sources import collect_sources
 from lifecycle_pipeline.actions.cycle import run_rules
 from lifecycle_pipeline.actions.status import DatasetStatus, status_of
 from lifecycle_pipeline.model.errors import LifecycleError, RuleError
 from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.checks import check_specs, evaluations
 from lifecycle_pipeline.orchestration.markdown import escaped, prose

@@ -7,7 +7,7 @@ from lifecycle_pipeline.actions.statistics import ALL, stats
 from lifecycle_pipeline.actions.status import DatasetStatus, TierStatus, tier_fields
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.instants import to_datetime, to_text
-from lifecycle_pipeline.model.sizes import size_text
+from lifecycle_pipeline.model.sizes import counted, size_text
 from lifecycle_pipeline.orchestration.charts import state_badge, statistics_table
 from lifecycle_pipeline.orchestration.markdown import Markup, asset_link, escaped, prose, table, unbroken, wide
 from lifecycle_pipeline.orchestration.tiers import Metadata
@@ -51,7 +51,7 @@ def _tier(store: Store, dataset: str, tier: TierStatus) -> dg.MetadataValue[str]
     lines = [f"{state_badge(tier.state)} · {link}" if tier.state else link]
     if held.earliest is not None and held.latest is not None:
         dates = f"{to_text(held.earliest)[:10]} to {to_text(held.latest)[:10]}"
-        lines.append(f"{held.rows:,} rows · {size_text(held.bytes)} · {dates}")
+        lines.append(f"{counted(held.rows, 'row')} · {size_text(held.bytes)} · {dates}")
     elif not (tier.rule and tier.rule.delete):
         lines.append("no rows")
     if tier.error:

@@ -2,9 +2,9 @@
 
 import dagster as dg
 
-from lifecycle_pipeline.actions.collect_reports import counted
 from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.orchestration.markdown import prose
 from lifecycle_pipeline.orchestration.runs import DAGSTER
 from lifecycle_pipeline.orchestration.tiers import Metadata

@@ -4,6 +4,7 @@ import dagster as dg
 import pydantic
 
 from lifecycle_pipeline.model.errors import UnconfirmedError
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, DatasetConfig, use_case_job
 from lifecycle_pipeline.store.home import Store
@@ -32,7 +33,7 @@ def batches(store: Store, config: BatchesConfig) -> str:
     from lifecycle_pipeline.actions.batches import batches
 
     lines = [
-        f"Batch {each.batch}: {each.rows:,} rows from {each.source}, at {each.collected_at:%Y-%m-%dT%H:%M:%SZ}"
+        f"Batch {each.batch}: {counted(each.rows, 'row')} from {each.source}, at {each.collected_at:%Y-%m-%dT%H:%M:%SZ}"
         for each in batches(store, config.dataset, last=config.last)
     ]
     return "\n".join(lines) or f"'{config.dataset}' has no batches."
@@ -94,7 +95,7 @@ def verify(store: Store, config: VerifyConfig) -> str:
     from lifecycle_pipeline.actions.verify import verify
 
     lines = [
-        f"{each.dataset}: {each.accepted:,} rows accepted = {each.held:,} held + {each.deleted:,} deleted."
+        f"{each.dataset}: {counted(each.accepted, 'row')} accepted = {each.held:,} held + {each.deleted:,} deleted."
         for each in verify(store, config.dataset)
     ]
     return "\n".join(["No damage found.", *lines])

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from dagster._core.storage.event_log import SqliteEventLogStorage
 
-from lifecycle_pipeline.actions.collect_reports import counted
 from lifecycle_pipeline.model.errors import LifecycleError, RefusedError
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.model.worker_settings import BROKER, worker_settings
 from lifecycle_pipeline.orchestration.runs import RunContext
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from lifecycle_pipeline.model.instants import to_datetime
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.log import Level
@@ -38,7 +39,7 @@ class LoadRun:
         return self.task == DONE
 
     def __str__(self) -> str:
-        counts = f" Read {self.read:,} rows, loaded {self.loaded:,} and wrote {self.written:,}."
+        counts = f" Read {counted(self.read, 'row')}, loaded {self.loaded:,} and wrote {self.written:,}."
         return f"Run {self.run} of '{self.view}': {self.task.rstrip('.')}.{counts * (self.kind != 'rollback')}"
 
 

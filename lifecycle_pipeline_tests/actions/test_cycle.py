@@ -1,5 +1,6 @@
 from datetime import date, timedelta
 
+import polars as pl
 import pytest
 
 import lifecycle_pipeline as lp
@@ -102,6 +103,19 @@ def test_space_comes_back_after_the_undo_window_and_not_before(store, clock):
     assert select(store, "SELECT v FROM collected") == [(3,)]
     clock.now += timedelta(days=2)
     assert not is_untidy(store, dataset)
+
+
+def test_database_shrinks_once_a_backlog_has_passed_through(store, clock):
+    define(store, ["7 days: 1 minute", "1 month: 1 month"])
+    minutes = pl.datetime_range(at("01-01"), at("06-01"), "1m", eager=True)
+    lp.collect(store, "d", pl.DataFrame({"t": minutes}).with_columns(v=pl.col("t").hash() / 7))
+    lp.run(store, "d")
+    path, months = store.folder_of("d") / "data.duckdb", select(store, "FROM rule_2 ORDER BY t")
+    before = path.stat().st_size
+    clock.now += timedelta(days=1)
+    tidy(store, "d")
+    assert path.stat().st_size < before / 4
+    assert select(store, "FROM rule_2 ORDER BY t") == months
 
 
 def test_newer_store_is_refused_untouched(store):
