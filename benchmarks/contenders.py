@@ -12,8 +12,8 @@ class Lifecycle:
 
     def __init__(self, folder, shape, tiers=1):
         import lifecycle_pipeline as lp
-        import lifecycle_pipeline.actions.collect
-        import lifecycle_pipeline.actions.moves
+        import lifecycle_pipeline.actions.ageing.moves
+        import lifecycle_pipeline.actions.collecting.collect
 
         self.lp, self.shape, self.tiers = lp, shape, tiers
         self.store = lp.Store(folder, create=True)

@@ -28,7 +28,7 @@ def _store(folder, shape, **view):
 
 def _ours(folder):
     import lifecycle_pipeline as lp
-    from lifecycle_pipeline.actions.load_views import run_view
+    from lifecycle_pipeline.actions.load_views.running import run_view
 
     store = lp.Store(folder)
     return lambda: run_view(store, "n")
@@ -104,8 +104,8 @@ def four_scopes(folder, shape, repeats):
 def nightly(folder, shape, repeats):
     """The history's raw rows come hourly, which gives the same tables as minutes would, and are drained."""
     import lifecycle_pipeline as lp
-    from lifecycle_pipeline.actions.load_views import run_view
-    from lifecycle_pipeline.actions.tidy import tidy
+    from lifecycle_pipeline.actions.ageing.tidy import tidy
+    from lifecycle_pipeline.actions.load_views.running import run_view
 
     night = pl.concat(replace(shape, span=DAY).frames())
     heading(f"a nightly load of {night.height:,} rows")

@@ -14,8 +14,8 @@ import polars as pl
 
 import lifecycle_pipeline as lp
 from benchmarks.harness import Timing, figure, heading, median, options, scratch, target, timed
-from lifecycle_pipeline.actions.browse import browse
-from lifecycle_pipeline.actions.stream import Post, accept_posts
+from lifecycle_pipeline.actions.collecting.stream import Post, accept_posts
+from lifecycle_pipeline.actions.querying.browse import browse
 from lifecycle_pipeline.actions.users import add_user
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.instants import to_instant

@@ -17,8 +17,8 @@ from benchmarks import harness
 from benchmarks.contenders import Lifecycle
 from benchmarks.harness import Timing, figure, heading, in_fresh_process, median, timed
 from benchmarks.shapes import NOW, SET_ASIDE, SHAPES
-from lifecycle_pipeline.actions.cycle import run_rules
-from lifecycle_pipeline.actions.partials import handing_over, slice_count, summarise_slice
+from lifecycle_pipeline.actions.ageing.cycle import run_rules
+from lifecycle_pipeline.actions.ageing.partials import handing_over, slice_count, summarise_slice
 from lifecycle_pipeline.orchestration.runs import AS_OF_TAG
 from lifecycle_pipeline_tests.orchestration.cluster import cluster, family
 from lifecycle_pipeline_tests.orchestration.driving import logged, materialize
@@ -56,13 +56,13 @@ class Parts:
 
 
 def _local(home, as_of):
-    import_module("lifecycle_pipeline.actions.moves")
+    import_module("lifecycle_pipeline.actions.ageing.moves")
     return lambda: lp.run(lp.Store(home), "d", as_of=as_of)[0].rows_in
 
 
 def _in_turn(home, as_of):
     """The workers' part and then the store's, one after the other, so that each has the machine to itself."""
-    import_module("lifecycle_pipeline.actions.moves")
+    import_module("lifecycle_pipeline.actions.ageing.moves")
     found = []
 
     def summariser(tasks):

@@ -4,7 +4,7 @@ import threading
 from contextlib import contextmanager
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.load_views import run_view
+from lifecycle_pipeline.actions.load_views.running import run_view
 from lifecycle_pipeline.actions.summarising import summarise_here
 
 

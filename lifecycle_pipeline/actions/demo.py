@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from lifecycle_pipeline.actions.activation import activate
-from lifecycle_pipeline.actions.apply import apply
-from lifecycle_pipeline.actions.collect import collect
-from lifecycle_pipeline.actions.cycle import run
+from lifecycle_pipeline.actions.ageing.activation import activate
+from lifecycle_pipeline.actions.ageing.cycle import run
+from lifecycle_pipeline.actions.collecting.collect import collect
+from lifecycle_pipeline.actions.defining.apply import apply
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.periods import DAY, HOUR, MINUTE
 from lifecycle_pipeline.sources.generator import Rhythm, generate

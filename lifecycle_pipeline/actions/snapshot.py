@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from lifecycle_pipeline.actions.recovery import recover
+from lifecycle_pipeline.actions.crash_recovery import recover
 from lifecycle_pipeline.actions.tables import conform_now, in_shape
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from lifecycle_pipeline.actions.change_rules import destination, keeps_groups
+from lifecycle_pipeline.actions.defining.change_rules import destination, keeps_groups
 from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.layout import Layout, Table

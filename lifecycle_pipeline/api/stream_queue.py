@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from fastapi import HTTPException
 from starlette.concurrency import run_in_threadpool
 
-from lifecycle_pipeline.actions.collect_reports import Report
-from lifecycle_pipeline.actions.stream import Post, accept_posts
+from lifecycle_pipeline.actions.collecting.reports import Report
+from lifecycle_pipeline.actions.collecting.stream import Post, accept_posts
 from lifecycle_pipeline.store.home import Store
 
 POST_BYTES = 16_000_000

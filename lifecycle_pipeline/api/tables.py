@@ -9,7 +9,7 @@ import polars as pl
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
-from lifecycle_pipeline.actions.output import FileFormat, encode
+from lifecycle_pipeline.actions.querying.output import FileFormat, encode
 
 MEDIA_TYPES: dict[FileFormat, str] = {
     "json": "application/json",

@@ -10,7 +10,7 @@ import typer
 from lifecycle_pipeline.cli.terminal import asking, printable, say
 
 if TYPE_CHECKING:
-    from lifecycle_pipeline.actions.apply import ChangePlan
+    from lifecycle_pipeline.actions.defining.apply import ChangePlan
     from lifecycle_pipeline.store.home import Store
 
 

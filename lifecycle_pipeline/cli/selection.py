@@ -23,7 +23,7 @@ def chosen(
     store: Store, dataset: str | None, every: bool, tag: str | None, applies: Callable[[Dataset], object]
 ) -> list[str]:
     """A dataset that is named is taken even where the command does not apply, so that its refusal says why."""
-    from lifecycle_pipeline.actions.status import selected
+    from lifecycle_pipeline.actions.watching.status import selected
 
     if (dataset is not None) == (every or tag is not None):
         raise InputError("It is not clear which datasets are meant.", "Give one name, or --all, or --tag TAG.")

@@ -5,10 +5,10 @@ from typing import Any, NoReturn
 
 import dagster as dg
 
-from lifecycle_pipeline.actions.collect_reports import BatchesRefusedError, Report
-from lifecycle_pipeline.actions.collect_sources import collect_sources
-from lifecycle_pipeline.actions.cycle import run_rules
-from lifecycle_pipeline.actions.status import DatasetStatus, status_of
+from lifecycle_pipeline.actions.ageing.cycle import run_rules
+from lifecycle_pipeline.actions.collecting.polling import collect_sources
+from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError, Report
+from lifecycle_pipeline.actions.watching.status import DatasetStatus, status_of
 from lifecycle_pipeline.model.errors import LifecycleError, RuleError
 from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name

@@ -3,8 +3,8 @@
 from base64 import b64encode
 from collections.abc import Sequence
 
-from lifecycle_pipeline.actions.statistics import Measure
-from lifecycle_pipeline.actions.status import State
+from lifecycle_pipeline.actions.watching.statistics import Measure
+from lifecycle_pipeline.actions.watching.status import State
 from lifecycle_pipeline.orchestration.markdown import Markup, escaped, table, unbroken
 
 _WIDTH, _HEIGHT = 280, 36

@@ -2,8 +2,8 @@
 
 import dagster as dg
 
-from lifecycle_pipeline.actions.checks import CHECKS, checks_of
-from lifecycle_pipeline.actions.status import DatasetStatus
+from lifecycle_pipeline.actions.watching.checks import CHECKS, checks_of
+from lifecycle_pipeline.actions.watching.status import DatasetStatus
 from lifecycle_pipeline.model.resolved import Dataset, child_name
 from lifecycle_pipeline.orchestration.markdown import prose
 from lifecycle_pipeline.orchestration.tiers import tier_key

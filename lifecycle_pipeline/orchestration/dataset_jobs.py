@@ -3,7 +3,8 @@
 import dagster as dg
 from pydantic import Field
 
-from lifecycle_pipeline.actions import activation, editing
+from lifecycle_pipeline.actions.ageing import activation
+from lifecycle_pipeline.actions.defining import editing
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, DatasetConfig, use_case_job
 from lifecycle_pipeline.store.home import Store
@@ -92,14 +93,14 @@ class ArchiveConfig(ConfirmedDatasetConfig):
 
 def unassign_and_archive(store: Store, config: ArchiveConfig) -> object:
     """Aggregates all tiers of an inactive dataset into a new one, and leaves it an orphan that still collects."""
-    from lifecycle_pipeline.actions.unassigning import unassign
+    from lifecycle_pipeline.actions.defining.unassigning import unassign
 
     return unassign(store, config.dataset, archive=config.archive or True, yes=config.confirm)
 
 
 def unassign_and_delete(store: Store, config: ConfirmedDatasetConfig) -> object:
     """Deletes all rows of an inactive dataset for good. A custom dataset is removed, a built-in one stays empty."""
-    from lifecycle_pipeline.actions.unassigning import unassign
+    from lifecycle_pipeline.actions.defining.unassigning import unassign
 
     return unassign(store, config.dataset, delete=True, yes=config.confirm)
 

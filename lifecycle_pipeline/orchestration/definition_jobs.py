@@ -5,7 +5,7 @@ from typing import Literal
 import dagster as dg
 from pydantic import Field
 
-from lifecycle_pipeline.actions import apply, definition_file, editing, removal, usages
+from lifecycle_pipeline.actions.defining import apply, definition_file, editing, removal, usages
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, DatasetConfig, use_case_job
 from lifecycle_pipeline.store.home import Store

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import dagster as dg
 
-from lifecycle_pipeline.actions.tidy import is_untidy, tidy
+from lifecycle_pipeline.actions.ageing.tidy import is_untidy, tidy
 from lifecycle_pipeline.model.errors import LifecycleError, RefusedError
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.dead_runs import free_dead_runs

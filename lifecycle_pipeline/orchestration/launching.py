@@ -6,8 +6,8 @@ from itertools import takewhile
 
 import dagster as dg
 
-from lifecycle_pipeline.actions.collect_sources import has_news
-from lifecycle_pipeline.actions.status import due_rules
+from lifecycle_pipeline.actions.collecting.polling import has_news
+from lifecycle_pipeline.actions.watching.status import due_rules
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.runs import DATASET_TAG, OUTCOME_TAG, TASK_TAG

@@ -3,8 +3,8 @@
 import dagster as dg
 from pydantic import Field
 
-from lifecycle_pipeline.actions import view_schedules
-from lifecycle_pipeline.actions.view_runs import stop_view, view_log, view_status
+from lifecycle_pipeline.actions.load_views import schedules as view_schedules
+from lifecycle_pipeline.actions.load_views.runs import stop_view, view_log, view_status
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, use_case_job
 from lifecycle_pipeline.store.home import Store
@@ -37,7 +37,7 @@ class RollbackConfig(ConfirmConfig, ViewConfig):
 
 def rollback_load_view(store: Store, config: RollbackConfig) -> object:
     """Takes back a load view's latest run. The next run loads its rows again."""
-    from lifecycle_pipeline.actions.rollback import rollback_view
+    from lifecycle_pipeline.actions.load_views.rollback import rollback_view
 
     return rollback_view(store, **config.arguments())
 
@@ -48,7 +48,7 @@ class RebuildConfig(ConfirmConfig, ViewConfig):
 
 def rebuild_load_view(store: Store, config: RebuildConfig) -> object:
     """Recomputes a load view's history from all tiers. What they can no longer supply is kept."""
-    from lifecycle_pipeline.actions.load_views import rebuild_view
+    from lifecycle_pipeline.actions.load_views.running import rebuild_view
 
     return rebuild_view(store, **config.arguments())
 

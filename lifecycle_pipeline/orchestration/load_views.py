@@ -7,8 +7,8 @@ from typing import Any
 
 import dagster as dg
 
-from lifecycle_pipeline.actions.view_runs import view_named
-from lifecycle_pipeline.actions.view_schedules import describe_schedules
+from lifecycle_pipeline.actions.load_views.runs import view_named
+from lifecycle_pipeline.actions.load_views.schedules import describe_schedules
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.load_request import LoadRequest
@@ -117,7 +117,7 @@ def _spec(dataset: Dataset, name: str, view: LoadView) -> dg.AssetSpec:
 
 
 def _load(context: dg.AssetExecutionContext, view: str) -> Iterator[dg.MaterializeResult[None]]:
-    from lifecycle_pipeline.actions.load_views import carry_out
+    from lifecycle_pipeline.actions.load_views.running import carry_out
 
     keys = {key.path[0]: key for key in context.selected_asset_keys}
     # A run that is executed again inherits its tags, but not the run that was reserved for it.

@@ -5,7 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-from lifecycle_pipeline.actions.status import WORST_FIRST, DatasetStatus, status, status_of
+from lifecycle_pipeline.actions.watching.status import WORST_FIRST, DatasetStatus, status, status_of
 from lifecycle_pipeline.model.sizes import size_text
 from lifecycle_pipeline.model.structures import STRUCTURES
 from lifecycle_pipeline.orchestration.blueprint import Blueprint

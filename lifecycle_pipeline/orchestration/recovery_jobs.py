@@ -16,7 +16,7 @@ class UndoConfig(DatasetConfig, ConfirmConfig):
 
 def undo(store: Store, config: UndoConfig) -> object:
     """Brings back what the last cycle moved or deleted, in full detail, and deactivates the dataset."""
-    from lifecycle_pipeline.actions.undo import plan_undo, undo
+    from lifecycle_pipeline.actions.recovering.undo import plan_undo, undo
 
     # The launchpad asks nothing, so here even a single cycle shows its plan first.
     if not config.confirm:
@@ -30,7 +30,7 @@ class BatchesConfig(DatasetConfig):
 
 def batches(store: Store, config: BatchesConfig) -> str:
     """Lists a dataset's newest deliveries in the run's log, with the numbers that retract takes."""
-    from lifecycle_pipeline.actions.batches import batches
+    from lifecycle_pipeline.actions.recovering.batches import batches
 
     lines = [
         f"Batch {each.batch}: {counted(each.rows, 'row')} from {each.source}, at {each.collected_at:%Y-%m-%dT%H:%M:%SZ}"
@@ -45,7 +45,7 @@ class RetractConfig(DatasetConfig, ConfirmConfig):
 
 def retract(store: Store, config: RetractConfig) -> object:
     """Takes back a batch whose rows are all still in collected, so that it can be collected again."""
-    from lifecycle_pipeline.actions.retract import retract
+    from lifecycle_pipeline.actions.recovering.retract import retract
 
     return retract(store, config.dataset, config.batch, yes=config.confirm)
 
@@ -58,7 +58,7 @@ class EraseConfig(DatasetConfig, ConfirmConfig):
 
 def erase(store: Store, config: EraseConfig) -> object:
     """Removes rows for good, from every tier, history, published copy, rejected and the undo files."""
-    from lifecycle_pipeline.actions.erase import erase
+    from lifecycle_pipeline.actions.recovering.erase import erase
 
     return erase(store, config.dataset, where=config.where, start=config.start, end=config.end, yes=config.confirm)
 
@@ -69,7 +69,7 @@ class BackupConfig(dg.Config):
 
 def backup(store: Store, config: BackupConfig) -> object:
     """Copies the whole store as it is at one moment, while everything runs, and verifies the copy."""
-    from lifecycle_pipeline.actions.backup import backup
+    from lifecycle_pipeline.actions.recovering.backup import backup
 
     return backup(store, config.folder)
 
@@ -81,7 +81,7 @@ class RestoreConfig(dg.Config):
 
 def restore(store: Store, config: RestoreConfig) -> object:
     """Makes another store from a backup, and verifies it. This one is not touched."""
-    from lifecycle_pipeline.actions.backup import restore
+    from lifecycle_pipeline.actions.recovering.backup import restore
 
     return restore(config.folder, config.home)
 
@@ -92,7 +92,7 @@ class VerifyConfig(dg.Config):
 
 def verify(store: Store, config: VerifyConfig) -> str:
     """Checks that every accepted row is accounted for, and every file against the ledger. Fails naming any damage."""
-    from lifecycle_pipeline.actions.verify import verify
+    from lifecycle_pipeline.actions.recovering.verify import verify
 
     lines = [
         f"{each.dataset}: {counted(each.accepted, 'row')} accepted = {each.held:,} held + {each.deleted:,} deleted."

@@ -9,7 +9,7 @@ import dagster as dg
 from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
 from xxhash import xxh64_hexdigest
 
-from lifecycle_pipeline.actions.status import DatasetStatus, status
+from lifecycle_pipeline.actions.watching.status import DatasetStatus, status
 from lifecycle_pipeline.model.periods import HOUR, MINUTE
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.orchestration.blueprint import Blueprint

@@ -8,8 +8,8 @@ from typing import Any
 import dagster as dg
 import pydantic
 
-from lifecycle_pipeline.actions import source_control
-from lifecycle_pipeline.actions.source_control import SourceStatus, source_status
+from lifecycle_pipeline.actions.collecting import source_control
+from lifecycle_pipeline.actions.collecting.source_control import SourceStatus, source_status
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.markdown import asset_link, escaped
 from lifecycle_pipeline.orchestration.runs import run_store
@@ -42,7 +42,7 @@ def resume_source(store: Store, config: SourceConfig) -> str:
 
 def rebuild_source(store: Store, config: RebuildConfig) -> str:
     """Clears a Kafka source's checkpoint and reads again. No offset is counted twice."""
-    from lifecycle_pipeline.actions.rebuild import rebuild
+    from lifecycle_pipeline.actions.collecting.rebuild import rebuild
 
     reports = rebuild(store, config.dataset, config.starting_offsets or None, source=config.source, yes=config.confirm)
     return "\n".join(["The checkpoint is rebuilt.", *map(str, reports)])

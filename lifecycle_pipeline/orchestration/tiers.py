@@ -4,8 +4,8 @@ from typing import Any
 
 import dagster as dg
 
-from lifecycle_pipeline.actions.statistics import stats
-from lifecycle_pipeline.actions.status import TierStatus
+from lifecycle_pipeline.actions.watching.statistics import stats
+from lifecycle_pipeline.actions.watching.status import TierStatus
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.layout import ROWS, Column, Result
@@ -123,8 +123,8 @@ def _result_type(result: Result) -> str:
 
 
 def _sample(store: Store, dataset: Dataset, tier: str) -> dg.MetadataValue[str]:
-    from lifecycle_pipeline.actions.output import as_text
-    from lifecycle_pipeline.actions.sql import sql
+    from lifecycle_pipeline.actions.querying.output import as_text
+    from lifecycle_pipeline.actions.querying.sql import sql
 
     frame = as_text(sql(store, dataset.name, f"FROM {tier} LIMIT {_SAMPLE_ROWS}"))[:, :_SAMPLE_COLUMNS]
     return wide(table(frame.columns, [[_cell(value) for value in row] for row in frame.rows()]))

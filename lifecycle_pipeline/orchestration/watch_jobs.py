@@ -5,8 +5,8 @@ from typing import Literal
 import dagster as dg
 from pydantic import Field
 
-from lifecycle_pipeline.actions.logs import logs
-from lifecycle_pipeline.actions.statistics import stats
+from lifecycle_pipeline.actions.watching.logs import logs
+from lifecycle_pipeline.actions.watching.statistics import stats
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.use_cases import DatasetConfig, use_case_job
 from lifecycle_pipeline.store.home import Store
@@ -18,7 +18,7 @@ class PlanConfig(DatasetConfig):
 
 def show_plan(store: Store, config: PlanConfig) -> object:
     """Logs what a cycle would move and delete, and what each tier would hold after it."""
-    from lifecycle_pipeline.actions.preview import plan
+    from lifecycle_pipeline.actions.ageing.preview import plan
 
     return plan(store, config.dataset, as_of=config.as_of)
 

@@ -55,7 +55,7 @@ def _is_for_workers(context: RunContext, tasks: list[Task]) -> bool:
 
 
 def _on_workers(context: RunContext, tasks: list[Task]) -> Iterator[pl.DataFrame]:
-    from lifecycle_pipeline.actions.partials import handing_over
+    from lifecycle_pipeline.actions.ageing.partials import handing_over
     from lifecycle_pipeline.orchestration.slice_job import JOB, running_slices
 
     segments = counted(len(tasks), "segment")

@@ -6,11 +6,11 @@ import duckdb
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.backup import backup, restore
-from lifecycle_pipeline.actions.erase import erase
-from lifecycle_pipeline.actions.tidy import is_untidy, tidy
-from lifecycle_pipeline.actions.undo import undo
-from lifecycle_pipeline.actions.verify import verify
+from lifecycle_pipeline.actions.ageing.tidy import is_untidy, tidy
+from lifecycle_pipeline.actions.recovering.backup import backup, restore
+from lifecycle_pipeline.actions.recovering.erase import erase
+from lifecycle_pipeline.actions.recovering.undo import undo
+from lifecycle_pipeline.actions.recovering.verify import verify
 from lifecycle_pipeline.model.errors import DamageError, NotFoundError, RefusedError, RuleError
 from lifecycle_pipeline_tests.support import add, define, select
 

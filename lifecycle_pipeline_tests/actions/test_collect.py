@@ -6,10 +6,10 @@ import polars as pl
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions import collect_commits
-from lifecycle_pipeline.actions.collect_deliveries import accept, accept_all
-from lifecycle_pipeline.actions.collect_rejected import collect_rejected
-from lifecycle_pipeline.actions.collect_reports import BatchesRefusedError
+from lifecycle_pipeline.actions.collecting import commits as collect_commits
+from lifecycle_pipeline.actions.collecting.deliveries import accept, accept_all
+from lifecycle_pipeline.actions.collecting.rejected import collect_rejected
+from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError
 from lifecycle_pipeline.model.errors import DefinitionError, InputError
 from lifecycle_pipeline.reading import parquet, text
 from lifecycle_pipeline.sources.base import Delivery, Messages

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions import collect_overlap
-from lifecycle_pipeline.actions.collect_rejected import collect_rejected
+from lifecycle_pipeline.actions.collecting import overlap as collect_overlap
+from lifecycle_pipeline.actions.collecting.rejected import collect_rejected
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading import text
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, select

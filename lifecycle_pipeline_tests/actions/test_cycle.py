@@ -5,8 +5,8 @@ import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions import summarising
-from lifecycle_pipeline.actions.status import due_rules
-from lifecycle_pipeline.actions.tidy import is_untidy, tidy
+from lifecycle_pipeline.actions.ageing.tidy import is_untidy, tidy
+from lifecycle_pipeline.actions.watching.status import due_rules
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, definitions, select
 
 

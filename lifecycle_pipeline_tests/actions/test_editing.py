@@ -1,8 +1,8 @@
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions import editing
-from lifecycle_pipeline.actions.removal import remove
+from lifecycle_pipeline.actions.defining import editing
+from lifecycle_pipeline.actions.defining.removal import remove
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, definitions, select
 
 FIELDS = {"k": {"type": "text"}, "v": {"type": "integer", "operations": ["SUM", "MAX"]}, "w": {"type": "float"}}

@@ -3,10 +3,10 @@ from datetime import date, timedelta
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.backup import backup
-from lifecycle_pipeline.actions.erase import erase
-from lifecycle_pipeline.actions.undo import undo
-from lifecycle_pipeline.actions.verify import verify
+from lifecycle_pipeline.actions.recovering.backup import backup
+from lifecycle_pipeline.actions.recovering.erase import erase
+from lifecycle_pipeline.actions.recovering.undo import undo
+from lifecycle_pipeline.actions.recovering.verify import verify
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline_tests.soak.searching import files_holding
 from lifecycle_pipeline_tests.support import add, at, define, select

@@ -8,7 +8,7 @@ import pytest
 from ruamel.yaml import YAML
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.init import init, parse_settings
+from lifecycle_pipeline.actions.defining.init import init, parse_settings
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.reading import inference, text
 from lifecycle_pipeline_tests.support import REAL_DATA, at, needs_real_data, select

@@ -8,13 +8,14 @@ import polars as pl
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions import staging, summarising
-from lifecycle_pipeline.actions.erase import erase
-from lifecycle_pipeline.actions.load_views import rebuild_view, run_view
-from lifecycle_pipeline.actions.retract import retract
-from lifecycle_pipeline.actions.rollback import rollback_view
-from lifecycle_pipeline.actions.tidy import tidy
-from lifecycle_pipeline.actions.view_runs import stop_view, view_log, view_status
+from lifecycle_pipeline.actions import summarising
+from lifecycle_pipeline.actions.ageing.tidy import tidy
+from lifecycle_pipeline.actions.load_views import staging
+from lifecycle_pipeline.actions.load_views.rollback import rollback_view
+from lifecycle_pipeline.actions.load_views.running import rebuild_view, run_view
+from lifecycle_pipeline.actions.load_views.runs import stop_view, view_log, view_status
+from lifecycle_pipeline.actions.recovering.erase import erase
+from lifecycle_pipeline.actions.recovering.retract import retract
 from lifecycle_pipeline.model.errors import DefinitionError, InputError, NotFoundError, RefusedError
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, select
 from lifecycle_pipeline_tests.viewing import define_view, history, paused_load
@@ -266,7 +267,7 @@ def test_a_killed_run_shows_as_an_error_until_the_next(store):
     add(store, [("01-01", 1)])
     dying = (
         "import os, sys, lifecycle_pipeline as lp\n"
-        "from lifecycle_pipeline.actions.load_views import run_view\n"
+        "from lifecycle_pipeline.actions.load_views.running import run_view\n"
         "run_view(lp.Store(sys.argv[1]), 'n', summariser=lambda tasks: os._exit(9))"
     )
     assert subprocess.run([sys.executable, "-c", dying, store.home]).returncode == 9

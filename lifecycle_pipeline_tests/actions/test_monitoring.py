@@ -4,11 +4,11 @@ import polars as pl
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.checks import checks
-from lifecycle_pipeline.actions.logs import logs
-from lifecycle_pipeline.actions.statistics import stats
-from lifecycle_pipeline.actions.status import due_rules, tier_fields
-from lifecycle_pipeline.actions.usages import usages
+from lifecycle_pipeline.actions.defining.usages import usages
+from lifecycle_pipeline.actions.watching.checks import checks
+from lifecycle_pipeline.actions.watching.logs import logs
+from lifecycle_pipeline.actions.watching.statistics import stats
+from lifecycle_pipeline.actions.watching.status import due_rules, tier_fields
 from lifecycle_pipeline.model.instants import to_datetime
 from lifecycle_pipeline.store.catalog import unreadable_datasets
 from lifecycle_pipeline_tests.support import add, at, define

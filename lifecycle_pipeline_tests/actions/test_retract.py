@@ -1,10 +1,10 @@
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.batches import batches
-from lifecycle_pipeline.actions.retract import retract
-from lifecycle_pipeline.actions.undo import undo
-from lifecycle_pipeline.actions.verify import verify
+from lifecycle_pipeline.actions.recovering.batches import batches
+from lifecycle_pipeline.actions.recovering.retract import retract
+from lifecycle_pipeline.actions.recovering.undo import undo
+from lifecycle_pipeline.actions.recovering.verify import verify
 from lifecycle_pipeline.model.errors import NotFoundError, RefusedError
 from lifecycle_pipeline_tests.support import add, define, select, write_rows
 

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions import retyping
+from lifecycle_pipeline.actions.defining import retyping
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, definitions, select
 
 TWO_TIMES = {"u": {"type": "datetime"}, "v": {"type": "integer", "operations": ["SUM"]}}

@@ -4,9 +4,9 @@ from contextlib import contextmanager
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions import archiving, unassigning
-from lifecycle_pipeline.actions.editing import assign
-from lifecycle_pipeline.actions.unassigning import unassign
+from lifecycle_pipeline.actions.defining import archiving, unassigning
+from lifecycle_pipeline.actions.defining.editing import assign
+from lifecycle_pipeline.actions.defining.unassigning import unassign
 from lifecycle_pipeline.store.database import Database
 from lifecycle_pipeline_tests import drawing, oracle
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, select

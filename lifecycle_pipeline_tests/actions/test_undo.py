@@ -3,9 +3,9 @@ from datetime import timedelta
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.cycle_history import cycles
-from lifecycle_pipeline.actions.undo import undo
-from lifecycle_pipeline.actions.verify import verify
+from lifecycle_pipeline.actions.recovering.cycle_history import cycles
+from lifecycle_pipeline.actions.recovering.undo import undo
+from lifecycle_pipeline.actions.recovering.verify import verify
 from lifecycle_pipeline.model.errors import DamageError, NotFoundError, RefusedError
 from lifecycle_pipeline_tests.support import add, define, select
 

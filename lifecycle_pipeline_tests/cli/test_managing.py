@@ -66,5 +66,5 @@ def test_status_loads_no_engine(store):
     define(store)
     add(store, [("01-01", 1)])
     imported = command(store, "status", "d", "--check", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "lifecycle_pipeline.actions.checks" in imported
+    assert "lifecycle_pipeline.actions.watching.checks" in imported
     assert not [engine for engine in ("polars", "duckdb", "dagster") if f" {engine}\n" in imported]

@@ -4,7 +4,7 @@ import dagster as dg
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.statistics import stats
+from lifecycle_pipeline.actions.watching.statistics import stats
 from lifecycle_pipeline.orchestration.pruning import prune
 from lifecycle_pipeline_tests.orchestration.driving import materialize, tick
 from lifecycle_pipeline_tests.support import add, define
@@ -57,8 +57,8 @@ def test_another_dagster_home_is_left_alone(store, tmp_path):
 
 @pytest.mark.parametrize("removal", ["delete", "erase"])
 def test_sample_rows_leave_dagster_with_the_rows(store, removal):
-    from lifecycle_pipeline.actions.erase import erase
-    from lifecycle_pipeline.actions.unassigning import unassign
+    from lifecycle_pipeline.actions.defining.unassigning import unassign
+    from lifecycle_pipeline.actions.recovering.erase import erase
 
     def traces():
         return [file.name for file in (store.home / "dagster").rglob("*.db*") if b"Marguerite" in file.read_bytes()]

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.load_views import rebuild_view, run_view
-from lifecycle_pipeline.actions.rollback import rollback_view
+from lifecycle_pipeline.actions.load_views.rollback import rollback_view
+from lifecycle_pipeline.actions.load_views.running import rebuild_view, run_view
+from lifecycle_pipeline.actions.load_views.runs import stop_view
 from lifecycle_pipeline.actions.summarising import summarise_here
-from lifecycle_pipeline.actions.view_runs import stop_view
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.drawing import BUSY_TIMES, FIELDS, KEYS, RESULTS, ZONES, rule_chains, seeds, some_rows

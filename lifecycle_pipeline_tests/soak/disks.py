@@ -9,7 +9,7 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
-from lifecycle_pipeline.actions.tidy import tidy
+from lifecycle_pipeline.actions.ageing.tidy import tidy
 from lifecycle_pipeline.cli.main import is_about_the_disk
 from lifecycle_pipeline_tests.soak import LONG, SEED, life, tally
 from lifecycle_pipeline_tests.support import command

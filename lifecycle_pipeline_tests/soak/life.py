@@ -14,18 +14,18 @@ from unittest.mock import patch
 import polars as pl
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.backup import backup, restore
-from lifecycle_pipeline.actions.batches import batches
-from lifecycle_pipeline.actions.cycle_history import cycles
-from lifecycle_pipeline.actions.erase import erase
-from lifecycle_pipeline.actions.load_views import rebuild_view, run_view
-from lifecycle_pipeline.actions.removal import remove
-from lifecycle_pipeline.actions.retract import retract
-from lifecycle_pipeline.actions.rollback import rollback_view
-from lifecycle_pipeline.actions.tidy import tidy
-from lifecycle_pipeline.actions.unassigning import unassign
-from lifecycle_pipeline.actions.undo import undo
-from lifecycle_pipeline.actions.verify import verify
+from lifecycle_pipeline.actions.ageing.tidy import tidy
+from lifecycle_pipeline.actions.defining.removal import remove
+from lifecycle_pipeline.actions.defining.unassigning import unassign
+from lifecycle_pipeline.actions.load_views.rollback import rollback_view
+from lifecycle_pipeline.actions.load_views.running import rebuild_view, run_view
+from lifecycle_pipeline.actions.recovering.backup import backup, restore
+from lifecycle_pipeline.actions.recovering.batches import batches
+from lifecycle_pipeline.actions.recovering.cycle_history import cycles
+from lifecycle_pipeline.actions.recovering.erase import erase
+from lifecycle_pipeline.actions.recovering.retract import retract
+from lifecycle_pipeline.actions.recovering.undo import undo
+from lifecycle_pipeline.actions.recovering.verify import verify
 from lifecycle_pipeline.model.errors import NotFoundError, RefusedError
 from lifecycle_pipeline_tests.soak.searching import files_holding
 from lifecycle_pipeline_tests.support import Clock, at, definitions
@@ -141,7 +141,7 @@ def opened(world, number):
 
 def take(world, number):
     # So that even these few segments are merged.
-    with opened(world, number) as store, patch("lifecycle_pipeline.actions.compaction._CROWD", 2):
+    with opened(world, number) as store, patch("lifecycle_pipeline.actions.collecting.compaction._CROWD", 2):
         STEPS[number].act(store)
 
 

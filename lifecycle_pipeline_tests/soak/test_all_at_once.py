@@ -16,12 +16,12 @@ import polars as pl
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.backup import backup
-from lifecycle_pipeline.actions.erase import erase
-from lifecycle_pipeline.actions.load_views import run_view
-from lifecycle_pipeline.actions.undo import undo
+from lifecycle_pipeline.actions.load_views.running import run_view
+from lifecycle_pipeline.actions.recovering.backup import backup
+from lifecycle_pipeline.actions.recovering.erase import erase
+from lifecycle_pipeline.actions.recovering.undo import undo
+from lifecycle_pipeline.actions.recovering.verify import verify
 from lifecycle_pipeline.actions.users import add_user
-from lifecycle_pipeline.actions.verify import verify
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline_tests.orchestration.serving import eventually, free_port
 from lifecycle_pipeline_tests.soak import LONG, tally

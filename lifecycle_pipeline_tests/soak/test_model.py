@@ -20,13 +20,13 @@ from hypothesis.stateful import (
 )
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.cycle_history import cycles
-from lifecycle_pipeline.actions.erase import erase
-from lifecycle_pipeline.actions.load_views import run_view
-from lifecycle_pipeline.actions.retract import retract
-from lifecycle_pipeline.actions.unassigning import unassign
-from lifecycle_pipeline.actions.undo import undo
-from lifecycle_pipeline.actions.verify import verify
+from lifecycle_pipeline.actions.defining.unassigning import unassign
+from lifecycle_pipeline.actions.load_views.running import run_view
+from lifecycle_pipeline.actions.recovering.cycle_history import cycles
+from lifecycle_pipeline.actions.recovering.erase import erase
+from lifecycle_pipeline.actions.recovering.retract import retract
+from lifecycle_pipeline.actions.recovering.undo import undo
+from lifecycle_pipeline.actions.recovering.verify import verify
 from lifecycle_pipeline.model.errors import RefusedError, RuleError
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.soak import LONG, SEED, tally

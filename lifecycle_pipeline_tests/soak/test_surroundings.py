@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.status import due_rules
-from lifecycle_pipeline.actions.tidy import tidy
-from lifecycle_pipeline.actions.undo import undo
-from lifecycle_pipeline.actions.verify import verify
+from lifecycle_pipeline.actions.ageing.tidy import tidy
+from lifecycle_pipeline.actions.recovering.undo import undo
+from lifecycle_pipeline.actions.recovering.verify import verify
+from lifecycle_pipeline.actions.watching.status import due_rules
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline_tests.orchestration.serving import eventually, serving

@@ -6,13 +6,13 @@ import io
 import polars as pl
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.backup import backup, restore
-from lifecycle_pipeline.actions.erase import erase
-from lifecycle_pipeline.actions.load_views import run_view
-from lifecycle_pipeline.actions.output import encode
-from lifecycle_pipeline.actions.retract import retract
-from lifecycle_pipeline.actions.unassigning import unassign
-from lifecycle_pipeline.actions.undo import undo
+from lifecycle_pipeline.actions.defining.unassigning import unassign
+from lifecycle_pipeline.actions.load_views.running import run_view
+from lifecycle_pipeline.actions.querying.output import encode
+from lifecycle_pipeline.actions.recovering.backup import backup, restore
+from lifecycle_pipeline.actions.recovering.erase import erase
+from lifecycle_pipeline.actions.recovering.retract import retract
+from lifecycle_pipeline.actions.recovering.undo import undo
 from lifecycle_pipeline_tests.support import add, at, define
 
 TEXTS = [

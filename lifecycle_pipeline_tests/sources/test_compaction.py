@@ -3,7 +3,7 @@ from datetime import timedelta
 import polars as pl
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.tidy import is_untidy, tidy
+from lifecycle_pipeline.actions.ageing.tidy import is_untidy, tidy
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.ledger import live_segments, segment_folder
 from lifecycle_pipeline.store.locks import Lock

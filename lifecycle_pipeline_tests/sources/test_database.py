@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.source_control import source_status
+from lifecycle_pipeline.actions.collecting.source_control import source_status
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.sources import database_pages
 from lifecycle_pipeline_tests.sources import servers

@@ -4,7 +4,7 @@ import os
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.collect_sources import has_news
+from lifecycle_pipeline.actions.collecting.polling import has_news
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline_tests.reading.support import parquet

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.rebuild import rebuild
-from lifecycle_pipeline.actions.source_control import source_status
+from lifecycle_pipeline.actions.collecting.rebuild import rebuild
+from lifecycle_pipeline.actions.collecting.source_control import source_status
 from lifecycle_pipeline.model.errors import InputError, UnconfirmedError
 from lifecycle_pipeline.sources import kafka
 from lifecycle_pipeline_tests.sources import servers

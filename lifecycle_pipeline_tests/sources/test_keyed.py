@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.aged_records import forget_aged
-from lifecycle_pipeline.actions.browse import browse
-from lifecycle_pipeline.actions.tidy import is_untidy, tidy
+from lifecycle_pipeline.actions.ageing.tidy import is_untidy, tidy
+from lifecycle_pipeline.actions.collecting.aged_records import forget_aged
+from lifecycle_pipeline.actions.querying.browse import browse
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.reading import frames
 from lifecycle_pipeline.store.catalog import load_dataset
@@ -97,7 +97,7 @@ def test_a_change_does_not_wait_for_a_busy_dataset(keyed):
 
 
 def test_a_change_that_a_running_cycle_overtakes_is_rejected(keyed):
-    from lifecycle_pipeline.actions.cycle import run_rules
+    from lifecycle_pipeline.actions.ageing.cycle import run_rules
     from lifecycle_pipeline.actions.summarising import summarise_here
 
     def collecting_meanwhile(tasks):

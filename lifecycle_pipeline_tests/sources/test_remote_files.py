@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.publish import publish
-from lifecycle_pipeline.actions.source_control import source_status
+from lifecycle_pipeline.actions.collecting.source_control import source_status
+from lifecycle_pipeline.actions.querying.publish import publish
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline_tests.sources import servers
 from lifecycle_pipeline_tests.sources.webhdfs import webhdfs

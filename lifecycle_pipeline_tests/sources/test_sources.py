@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.collect_sources import has_news
-from lifecycle_pipeline.actions.source_control import pause, resume, source_status
+from lifecycle_pipeline.actions.collecting.polling import has_news
+from lifecycle_pipeline.actions.collecting.source_control import pause, resume, source_status
 from lifecycle_pipeline.model.errors import DefinitionError, InputError
 from lifecycle_pipeline.sources.secrets import expanded_url, scrubbed
 from lifecycle_pipeline.store.catalog import load_dataset

@@ -6,8 +6,8 @@ from fastapi.testclient import TestClient
 from starlette.testclient import WebSocketDenialResponse
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.source_control import pause, resume
-from lifecycle_pipeline.actions.stream import Post, accept_posts
+from lifecycle_pipeline.actions.collecting.source_control import pause, resume
+from lifecycle_pipeline.actions.collecting.stream import Post, accept_posts
 from lifecycle_pipeline.actions.users import add_user
 from lifecycle_pipeline.api import stream_queue
 from lifecycle_pipeline.api.app import build_app

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from lifecycle_pipeline.actions.browse import browse as latest_records
-from lifecycle_pipeline.actions.output import FileFormat
+from lifecycle_pipeline.actions.querying.browse import browse as latest_records
+from lifecycle_pipeline.actions.querying.output import FileFormat
 from lifecycle_pipeline.api.access import Reader
 from lifecycle_pipeline.api.tables import streamed
 

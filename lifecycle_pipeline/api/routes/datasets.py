@@ -6,8 +6,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
-from lifecycle_pipeline.actions.logs import logs
-from lifecycle_pipeline.actions.status import DatasetStatus, State, TierStatus, status, status_of
+from lifecycle_pipeline.actions.watching.logs import logs
+from lifecycle_pipeline.actions.watching.status import DatasetStatus, State, TierStatus, status, status_of
 from lifecycle_pipeline.api.access import Reader
 from lifecycle_pipeline.model.instants import to_datetime
 from lifecycle_pipeline.store.log import Level

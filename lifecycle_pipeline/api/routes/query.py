@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from lifecycle_pipeline.actions.output import FileFormat
-from lifecycle_pipeline.actions.query import query_batches
+from lifecycle_pipeline.actions.querying.output import FileFormat
+from lifecycle_pipeline.actions.querying.query import query_batches
 from lifecycle_pipeline.api.access import Reader
 from lifecycle_pipeline.api.tables import MEDIA_TYPES, page, streamed
 from lifecycle_pipeline.model.errors import InputError, suggest

@@ -9,8 +9,8 @@ from fastapi import APIRouter, HTTPException, Request, Response, WebSocket, WebS
 from fastapi.responses import JSONResponse
 from starlette.requests import HTTPConnection
 
-from lifecycle_pipeline.actions.collect_reports import listed_causes
-from lifecycle_pipeline.actions.stream import PausedError, Post
+from lifecycle_pipeline.actions.collecting.reports import listed_causes
+from lifecycle_pipeline.actions.collecting.stream import PausedError, Post
 from lifecycle_pipeline.api.access import acting
 from lifecycle_pipeline.api.problems import explained
 from lifecycle_pipeline.api.stream_queue import POST_BYTES, POST_OVERHEAD, StreamQueue

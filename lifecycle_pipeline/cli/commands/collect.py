@@ -21,9 +21,9 @@ def collect(
 
     Example: lifecycle collect weather exports/*.csv
     """
-    from lifecycle_pipeline.actions.collect import collecting
-    from lifecycle_pipeline.actions.collect_rejected import retrying
-    from lifecycle_pipeline.actions.collect_reports import BatchesRefusedError
+    from lifecycle_pipeline.actions.collecting.collect import collecting
+    from lifecycle_pipeline.actions.collecting.rejected import retrying
+    from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError
     from lifecycle_pipeline.model.sizes import counted
     from lifecycle_pipeline.store.catalog import load_dataset
     from lifecycle_pipeline.store.positions import refusals

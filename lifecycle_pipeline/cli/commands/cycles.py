@@ -12,7 +12,7 @@ from lifecycle_pipeline.cli.selection import Every, SomeDataset, Tagged, chosen,
 from lifecycle_pipeline.cli.terminal import DatasetName, Yes, asking, open_store, printable, say
 
 if TYPE_CHECKING:
-    from lifecycle_pipeline.actions.preview import CyclePlan
+    from lifecycle_pipeline.actions.ageing.preview import CyclePlan
 
 app = typer.Typer()
 _PANEL = "Age"
@@ -38,7 +38,7 @@ def plan(
 
     Example: lifecycle plan weather --as-of 2030-01-01
     """
-    from lifecycle_pipeline.actions.preview import plan
+    from lifecycle_pipeline.actions.ageing.preview import plan
 
     store, records = open_store(), list[dict[str, Any]]()
 
@@ -74,7 +74,7 @@ def activate(dataset: SomeDataset = None, every: Every = False, tag: Tagged = No
 
     Example: lifecycle activate weather
     """
-    from lifecycle_pipeline.actions.activation import activate
+    from lifecycle_pipeline.actions.ageing.activation import activate
 
     store = open_store()
 
@@ -93,7 +93,7 @@ def deactivate(dataset: SomeDataset = None, every: Every = False, tag: Tagged = 
 
     Example: lifecycle deactivate --tag climate
     """
-    from lifecycle_pipeline.actions.activation import deactivate
+    from lifecycle_pipeline.actions.ageing.activation import deactivate
 
     store = open_store()
     names = chosen(store, dataset, every, tag, lambda each: each.active)
@@ -106,7 +106,7 @@ def restart(dataset: DatasetName, rule: Annotated[str, typer.Argument(help="1 or
 
     Example: lifecycle restart weather 1
     """
-    from lifecycle_pipeline.actions.activation import restart
+    from lifecycle_pipeline.actions.ageing.activation import restart
 
     say("The rule is ready again." if restart(open_store(), dataset, rule) else "The rule was not in error.")
 
@@ -117,7 +117,7 @@ def run(dataset: SomeDataset = None, every: Every = False, tag: Tagged = None, a
 
     Example: lifecycle run weather
     """
-    from lifecycle_pipeline.actions.cycle import run_rules
+    from lifecycle_pipeline.actions.ageing.cycle import run_rules
 
     store = open_store()
 

@@ -26,8 +26,8 @@ def apply(
     """
     from tempfile import TemporaryDirectory
 
-    from lifecycle_pipeline.actions.apply import change
-    from lifecycle_pipeline.actions.definition_file import read_file
+    from lifecycle_pipeline.actions.defining.apply import change
+    from lifecycle_pipeline.actions.defining.definition_file import read_file
     from lifecycle_pipeline.model.definitions import Definitions
     from lifecycle_pipeline.store.home import CATALOG, Store, default_home
 
@@ -51,7 +51,7 @@ def export() -> None:
 
     Example: lifecycle export > all.yaml
     """
-    from lifecycle_pipeline.actions.apply import export
+    from lifecycle_pipeline.actions.defining.apply import export
 
     typer.echo(export(open_store()), nl=False)
 
@@ -66,8 +66,8 @@ def remove(
 
     Example: lifecycle remove strategy standard
     """
-    from lifecycle_pipeline.actions.editing import remove_field
-    from lifecycle_pipeline.actions.removal import remove
+    from lifecycle_pipeline.actions.defining.editing import remove_field
+    from lifecycle_pipeline.actions.defining.removal import remove
 
     store, (dataset, _, field) = open_store(), name.partition(".")
     if kind == "field":
@@ -89,7 +89,7 @@ def usages(
 
     Example: lifecycle usages strategy standard
     """
-    from lifecycle_pipeline.actions.usages import usages
+    from lifecycle_pipeline.actions.defining.usages import usages
 
     kind, name = (None, first) if second is None else (first, second)
     found = usages(open_store(), name, kind=kind, field=field)

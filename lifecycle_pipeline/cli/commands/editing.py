@@ -40,7 +40,7 @@ def rule(
 
     Example: lifecycle define rule purge --older-than "5 years" --delete
     """
-    from lifecycle_pipeline.actions.editing import define_rule
+    from lifecycle_pipeline.actions.defining.editing import define_rule
 
     store = open_store()
     texts = {"older_than": older_than, "aggregate": aggregate, "every": every, "description": description}
@@ -60,7 +60,7 @@ def strategy(
 
     Example: lifecycle define strategy standard "7 days: 1 hour" "3 months: 1 day" "5 years: delete"
     """
-    from lifecycle_pipeline.actions.editing import define_strategy
+    from lifecycle_pipeline.actions.defining.editing import define_strategy
 
     store = open_store()
     carry_out(store, lambda yes: define_strategy(store, name, rules or None, description=description, yes=yes), yes)
@@ -72,7 +72,7 @@ def tag(name: Name, description: Description = None) -> None:
 
     Example: lifecycle define tag climate --description "Weather stations"
     """
-    from lifecycle_pipeline.actions.editing import define_tag
+    from lifecycle_pipeline.actions.defining.editing import define_tag
 
     store = open_store()
     carry_out(store, lambda _: define_tag(store, name, description=description), yes=False)
@@ -94,7 +94,7 @@ def assign(
 
     Example: lifecycle assign weather standard --operations temp=AVG,MAX
     """
-    from lifecycle_pipeline.actions.editing import assign
+    from lifecycle_pipeline.actions.defining.editing import assign
 
     by_field = {}
     for written in operations or ():
@@ -133,7 +133,7 @@ def unassign(
 
     Example: lifecycle unassign weather --archive weather_2013
     """
-    from lifecycle_pipeline.actions.unassigning import unassign
+    from lifecycle_pipeline.actions.defining.unassigning import unassign
 
     if name is not None and not archive:
         raise InputError(f"'{name}' can only be the name of an archive.", "Add --archive, or leave the name out.")
@@ -159,7 +159,7 @@ def fields(
 
     Example: lifecycle fields weather 2 origin,temp
     """
-    from lifecycle_pipeline.actions.editing import reset_rule_fields, set_rule_fields
+    from lifecycle_pipeline.actions.defining.editing import reset_rule_fields, set_rule_fields
 
     store, kept = open_store(), _chosen_or_reset(names, reset)
     if kept is None or rule is None:
@@ -174,7 +174,7 @@ def indexes(dataset: DatasetName, names: Names = None, reset: Reset = False) -> 
 
     Example: lifecycle indexes weather origin
     """
-    from lifecycle_pipeline.actions.editing import set_indexes
+    from lifecycle_pipeline.actions.defining.editing import set_indexes
 
     store = open_store()
     carry_out(store, lambda _: set_indexes(store, dataset, _chosen_or_reset(names, reset)), yes=False)
@@ -186,7 +186,7 @@ def tags(dataset: DatasetName, names: Annotated[str, typer.Argument(metavar="a,b
 
     Example: lifecycle tags weather climate,public
     """
-    from lifecycle_pipeline.actions.editing import set_tags
+    from lifecycle_pipeline.actions.defining.editing import set_tags
 
     store = open_store()
     carry_out(store, lambda _: set_tags(store, dataset, _listed(names) or ()), yes=False)
@@ -203,7 +203,7 @@ def rename(
 
     Example: lifecycle rename weather temp temperature
     """
-    from lifecycle_pipeline.actions.editing import rename_field
+    from lifecycle_pipeline.actions.defining.editing import rename_field
 
     store = open_store()
     carry_out(store, lambda yes: rename_field(store, dataset, field, to, yes=yes), yes)

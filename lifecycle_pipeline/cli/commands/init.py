@@ -18,6 +18,6 @@ def init(
 
     Example: lifecycle init weather.csv --name weather > weather.yaml
     """
-    from lifecycle_pipeline.actions.init import init, parse_settings
+    from lifecycle_pipeline.actions.defining.init import init, parse_settings
 
     typer.echo(init(file, name, parse_settings(settings or [])).encode(), nl=False)

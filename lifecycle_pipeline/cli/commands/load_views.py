@@ -42,7 +42,7 @@ def run(
 
     Example: lifecycle load-view run nightly
     """
-    from lifecycle_pipeline.actions.load_views import run_view
+    from lifecycle_pipeline.actions.load_views.running import run_view
 
     given = _parameters(parameters)
     done = run_view(open_store(), name, all_rows=all_rows, start=start, end=end, batch=batch, parameters=given)
@@ -56,7 +56,7 @@ def stop(name: ViewName) -> None:
 
     Example: lifecycle load-view stop nightly
     """
-    from lifecycle_pipeline.actions.view_runs import stop_view
+    from lifecycle_pipeline.actions.load_views.runs import stop_view
 
     typer.echo(printable("\n".join(map(str, stop_view(open_store(), name))) or f"'{name}' is not running."))
 
@@ -67,7 +67,7 @@ def rebuild(name: ViewName, parameters: Parameters = None, yes: Yes = False) -> 
 
     Example: lifecycle load-view rebuild nightly
     """
-    from lifecycle_pipeline.actions.load_views import rebuild_view
+    from lifecycle_pipeline.actions.load_views.running import rebuild_view
 
     store, given = open_store(), _parameters(parameters)
     done = asking(lambda yes: rebuild_view(store, name, parameters=given, yes=yes), yes)
@@ -81,7 +81,7 @@ def rollback(name: ViewName, yes: Yes = False) -> None:
 
     Example: lifecycle load-view rollback nightly
     """
-    from lifecycle_pipeline.actions.rollback import rollback_view
+    from lifecycle_pipeline.actions.load_views.rollback import rollback_view
 
     store = open_store()
     done = asking(lambda yes: rollback_view(store, name, yes=yes), yes)
@@ -98,8 +98,8 @@ def status(
 
     Example: lifecycle load-view status nightly
     """
-    from lifecycle_pipeline.actions.view_runs import view_definitions, view_status
-    from lifecycle_pipeline.actions.view_schedules import describe_schedules
+    from lifecycle_pipeline.actions.load_views.runs import view_definitions, view_status
+    from lifecycle_pipeline.actions.load_views.schedules import describe_schedules
 
     store = open_store()
     found = [view_status(store, view) for view in ([name] if name else view_definitions(store))]
@@ -125,7 +125,7 @@ def runs(
 
     Example: lifecycle load-view runs nightly
     """
-    from lifecycle_pipeline.actions.view_runs import view_status
+    from lifecycle_pipeline.actions.load_views.runs import view_status
 
     found = view_status(open_store(), name, limit).runs
     if not found:
@@ -148,7 +148,7 @@ def log(
 
     Example: lifecycle load-view log nightly
     """
-    from lifecycle_pipeline.actions.view_runs import view_log
+    from lifecycle_pipeline.actions.load_views.runs import view_log
 
     print_records(list(map(vars, view_log(open_store(), name, limit))), ("at", "run", "level", "message"), output)
 
@@ -163,7 +163,7 @@ def schedule(
 
     Example: lifecycle load-view schedule nightly --add 05:00
     """
-    from lifecycle_pipeline.actions import view_schedules
+    from lifecycle_pipeline.actions.load_views import schedules as view_schedules
 
     store = open_store()
     if add is not None and remove is not None:

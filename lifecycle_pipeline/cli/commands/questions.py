@@ -34,14 +34,14 @@ def query(
 
     Example: lifecycle query weather --by month --where "origin = 'JFK'" --columns temp
     """
-    from lifecycle_pipeline.actions.query import query_batches
+    from lifecycle_pipeline.actions.querying.query import query_batches
 
     store = open_store()
     pieces = query_batches(store, dataset, by, keys=keys, start=start, end=end, where=where, columns=columns)
     if chart is None:
         print_frames(pieces, output)
         return
-    from lifecycle_pipeline.actions.chart import draw_chart
+    from lifecycle_pipeline.actions.querying.chart import draw_chart
 
     left_out = draw_chart(store, dataset, pieces, chart)
     say(
@@ -58,7 +58,7 @@ def publish(
 
     Example: lifecycle publish weather ./published
     """
-    from lifecycle_pipeline.actions.publish import publish
+    from lifecycle_pipeline.actions.querying.publish import publish
 
     typer.echo(publish(open_store(), dataset, folder))
 
@@ -75,6 +75,6 @@ def sql(
 
     Example: lifecycle sql weather "SELECT * FROM rule_1 LIMIT 5"
     """
-    from lifecycle_pipeline.actions.sql import sql_batches
+    from lifecycle_pipeline.actions.querying.sql import sql_batches
 
     print_frames(sql_batches(open_store(), dataset, text, memory=memory, timeout=timeout), output)

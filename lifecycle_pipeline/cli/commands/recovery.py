@@ -21,7 +21,7 @@ def cycles(dataset: DatasetName, output: FormatOption = Format.table) -> None:
 
     Example: lifecycle cycles weather
     """
-    from lifecycle_pipeline.actions.cycle_history import cycles
+    from lifecycle_pipeline.actions.recovering.cycle_history import cycles
 
     records = [asdict(each) for each in cycles(open_store(), dataset)]
     print_records(records, ["cycle", "at", "who", "undone", "undo_until"], output)
@@ -37,7 +37,7 @@ def undo(
 
     Example: lifecycle undo weather
     """
-    from lifecycle_pipeline.actions.undo import undo
+    from lifecycle_pipeline.actions.recovering.undo import undo
 
     store = open_store()
     typer.echo(asking(lambda yes: undo(store, dataset, to=to, yes=yes), yes))
@@ -53,7 +53,7 @@ def batches(
 
     Example: lifecycle batches weather --last 10
     """
-    from lifecycle_pipeline.actions.batches import BatchRecord, batches
+    from lifecycle_pipeline.actions.recovering.batches import BatchRecord, batches
 
     records = [vars(each) for each in batches(open_store(), dataset, last=last)]
     print_records(records, [field.name for field in fields(BatchRecord)], output)
@@ -69,7 +69,7 @@ def retract(
 
     Example: lifecycle retract weather 12
     """
-    from lifecycle_pipeline.actions.retract import retract
+    from lifecycle_pipeline.actions.recovering.retract import retract
 
     store = open_store()
     typer.echo(printable(str(asking(lambda yes: retract(store, dataset, batch, yes=yes), yes))))
@@ -87,7 +87,7 @@ def erase(
 
     Example: lifecycle erase weather --where "origin = 'JFK'" --from 2013-03-01 --to 2013-04-01
     """
-    from lifecycle_pipeline.actions.erase import erase
+    from lifecycle_pipeline.actions.recovering.erase import erase
 
     store = open_store()
     erased = asking(lambda yes: erase(store, dataset, where=where, start=start, end=end, yes=yes), yes)
@@ -100,7 +100,7 @@ def backup(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or 
 
     Example: lifecycle backup backups/monday
     """
-    from lifecycle_pipeline.actions.backup import backup
+    from lifecycle_pipeline.actions.recovering.backup import backup
 
     typer.echo(printable(str(backup(open_store(), folder))))
 
@@ -111,7 +111,7 @@ def restore(folder: Annotated[Path, typer.Argument(metavar="DIR", help="What 'li
 
     Example: LIFECYCLE_HOME=restored lifecycle restore backups/monday
     """
-    from lifecycle_pipeline.actions.backup import restore
+    from lifecycle_pipeline.actions.recovering.backup import restore
 
     typer.echo(printable(str(restore(folder))))
 
@@ -122,7 +122,7 @@ def verify(dataset: AnyDataset = None, output: FormatOption = Format.table) -> N
 
     Example: lifecycle verify weather
     """
-    from lifecycle_pipeline.actions.verify import raise_damage, verdicts
+    from lifecycle_pipeline.actions.recovering.verify import raise_damage, verdicts
 
     found = verdicts(open_store(), dataset)
     records = [vars(each) | {"problems": len(each.damage)} for each in found]

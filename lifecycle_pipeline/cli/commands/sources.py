@@ -25,7 +25,7 @@ def sources(
     """
     from dataclasses import asdict, fields
 
-    from lifecycle_pipeline.actions.source_control import SourceStatus, source_status
+    from lifecycle_pipeline.actions.collecting.source_control import SourceStatus, source_status
 
     found = source_status(open_store(), dataset, check=check)
     print_records([asdict(each) for each in found], [field.name for field in fields(SourceStatus)], output)
@@ -39,7 +39,7 @@ def pause(dataset: DatasetName, source: SourceName = None) -> None:
 
     Example: lifecycle pause readings kafka
     """
-    from lifecycle_pipeline.actions.source_control import pause
+    from lifecycle_pipeline.actions.collecting.source_control import pause
 
     for label in pause(open_store(), dataset, source):
         say(f"Paused '{label}'.")
@@ -51,7 +51,7 @@ def resume(dataset: DatasetName, source: SourceName = None) -> None:
 
     Example: lifecycle resume readings
     """
-    from lifecycle_pipeline.actions.source_control import resume
+    from lifecycle_pipeline.actions.collecting.source_control import resume
 
     for label in resume(open_store(), dataset, source):
         say(f"Resumed '{label}'.")
@@ -66,7 +66,7 @@ def follow(
 
     Example: lifecycle follow readings
     """
-    from lifecycle_pipeline.actions.source_control import follow
+    from lifecycle_pipeline.actions.collecting.source_control import follow
 
     reports = follow(open_store(), dataset, every=every)
     say(f"Following the sources of '{dataset}'. Ctrl-C stops it, and loses nothing.")
@@ -87,7 +87,7 @@ def rebuild(
 
     Example: lifecycle rebuild readings --starting-offsets '{"cpu": {"0": 40, "1": -1}}'
     """
-    from lifecycle_pipeline.actions.rebuild import rebuild
+    from lifecycle_pipeline.actions.collecting.rebuild import rebuild
 
     store = open_store()
     reports = asking(lambda sure: rebuild(store, dataset, starting_offsets, source=source, yes=sure), yes)
@@ -107,6 +107,6 @@ def browse(
 
     Example: lifecycle browse servers --key host=web-01 --limit 10
     """
-    from lifecycle_pipeline.actions.browse import browse
+    from lifecycle_pipeline.actions.querying.browse import browse
 
     print_frames([browse(open_store(), dataset, key or (), limit=limit)], output)

@@ -13,8 +13,8 @@ from lifecycle_pipeline.cli.terminal import open_store, printable, say
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from lifecycle_pipeline.actions.statistics import Statistics
-    from lifecycle_pipeline.actions.status import DatasetStatus
+    from lifecycle_pipeline.actions.watching.statistics import Statistics
+    from lifecycle_pipeline.actions.watching.status import DatasetStatus
 
 app = typer.Typer()
 _PANEL = "Watch"
@@ -37,7 +37,7 @@ def status(
 
     Example: lifecycle status weather --check
     """
-    from lifecycle_pipeline.actions.status import status
+    from lifecycle_pipeline.actions.watching.status import status
     from lifecycle_pipeline.store.catalog import unreadable_datasets
 
     store, columns = open_store(), (*_IN_TABLE, *_FACTS)
@@ -50,7 +50,7 @@ def status(
     for problem in (*unreadable.values(), *errors):
         say(problem)
     if check:
-        from lifecycle_pipeline.actions.checks import checks_of
+        from lifecycle_pipeline.actions.watching.checks import checks_of
 
         verdicts = [verdict for each in found for verdict in checks_of(store, each)]
         for verdict in verdicts:
@@ -89,7 +89,7 @@ def _record(found: DatasetStatus) -> dict[str, Any]:
 
 
 def _print_detail(found: DatasetStatus) -> None:
-    from lifecycle_pipeline.actions.status import tier_fields
+    from lifecycle_pipeline.actions.watching.status import tier_fields
     from lifecycle_pipeline.model.resolved import COLLECTED
 
     tiers = [
@@ -125,8 +125,8 @@ def stats(
 
     Example: lifecycle stats weather --period "30 days"
     """
-    from lifecycle_pipeline.actions.statistics import ALL, stats
-    from lifecycle_pipeline.actions.status import selected
+    from lifecycle_pipeline.actions.watching.statistics import ALL, stats
+    from lifecycle_pipeline.actions.watching.status import selected
 
     store = open_store()
     found = [stats(store, each.name, period=period) for each in selected(store, dataset, tag)]
@@ -176,7 +176,7 @@ def logs(
 
     Example: lifecycle logs weather --since "7 days" --level warning
     """
-    from lifecycle_pipeline.actions.logs import logs
+    from lifecycle_pipeline.actions.watching.logs import logs
 
     entries = logs(open_store(), dataset, tag=tag, since=since, level=level, rule=rule, limit=limit)
     records = [vars(entry) | {"time": _time(entry.at)} for entry in entries]

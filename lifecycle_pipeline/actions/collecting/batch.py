@@ -1,0 +1,146 @@
+"""One batch on its way from a reader to an intake."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from lifecycle_pipeline.actions.collecting.reports import Report, listed_causes
+from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.periods import DAY
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.sizes import counted
+from lifecycle_pipeline.reading.cells import shown
+from lifecycle_pipeline.reading.chunk import Reader
+from lifecycle_pipeline.reading.conversion import Conversion
+from lifecycle_pipeline.reading.formats import decoding
+from lifecycle_pipeline.reading.limits import TOO_DEEP
+from lifecycle_pipeline.reading.typed import Typed
+from lifecycle_pipeline.reading.vertical import UNSUPPORTED
+from lifecycle_pipeline.store.intake import Entry
+
+_REJECTED_ROWS_PER_FILE = 100_000
+
+
+def instants_in(rows: pl.DataFrame, dataset: Dataset) -> NDArray[np.int64]:
+    counts = rows.get_column(dataset.time.id).cast(pl.Int64).to_numpy()
+    return counts * DAY if dataset.time.type == "date" else counts
+
+
+class Sieve:
+    """Sees a batch's typed rows on their way in, and may take some out with `Typed.without` or `Typed.rejecting`.
+
+    Rows that it takes out count as skipped or rejected, and never towards `max_rejected`.
+    """
+
+    # Whether the next batch may be read before this one is committed.
+    can_wait = True
+    # Rows that it took out to replace stored records.
+    replacing = 0
+
+    def sift(self, typed: Typed) -> Typed:
+        return typed
+
+    def finish(self) -> None:
+        """After the last rows. It may refuse the batch."""
+
+    def wait(self, frames: tuple[pl.DataFrame, ...]) -> None:
+        """The batch will share its commit with those that are read next."""
+
+    def commit(self, batch: int) -> None:
+        """Inside the transaction that accepts the batch."""
+
+
+@dataclass
+class Batch:
+    """Reading `frames` fills in the counts."""
+
+    dataset: Dataset
+    source: str
+    content_hash: str
+    reader: Reader
+    tolerant: bool = False
+    sieves: list[Sieve] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    rows: int = 0
+    skipped: int = 0
+    causes: Counter[str] = field(default_factory=Counter)
+    rejected_files: dict[str, int] = field(default_factory=dict)
+    _unreadable: int = 0
+    _examples: list[str] = field(default_factory=list)
+    _ends: list[int] = field(default_factory=list)
+
+    def frames(self, keep_rejected: Callable[[pl.DataFrame], dict[str, int]]) -> Iterator[pl.DataFrame]:
+        conversion = Conversion(self.dataset, self.reader, tolerant=self.tolerant)
+        rejected: list[pl.DataFrame] = []
+        with decoding():
+            for typed in conversion:
+                typed = self._sifted(typed)
+                if typed.rejected.height:
+                    rejected.append(typed.rejected)
+                    self.causes.update(dict(typed.rejected["cause"].value_counts().sort("cause").rows()))
+                if sum(map(len, rejected)) > _REJECTED_ROWS_PER_FILE:
+                    self.rejected_files |= keep_rejected(pl.concat(rejected).sort("line"))
+                    rejected.clear()
+                if typed.rows.height:
+                    self.rows += typed.rows.height
+                    times = instants_in(typed.rows, self.dataset)
+                    self._ends += [int(times.min()), int(times.max())]
+                    yield typed.rows
+        self._judge()
+        for sieve in self.sieves:
+            sieve.finish()
+        if rejected:
+            self.rejected_files |= keep_rejected(pl.concat(rejected).sort("line"))
+        absent = [name for name in self.dataset.columns if name not in conversion.delivered]
+        if absent and self.rows and self.reader.untyped and self.dataset.definition.layout == "horizontal":
+            self.notes.append(f"It has no column for {shown(', '.join(absent), 200)}.")
+
+    def _sifted(self, typed: Typed) -> Typed:
+        if typed.rejected.height:
+            unreadable = typed.rejected.filter(~pl.col("cause").str.starts_with(UNSUPPORTED))
+            self._unreadable += unreadable.height
+            first = unreadable.sort("line").head(3 - len(self._examples))
+            self._examples += [f"  line {line:,}: {reason}" for line, reason in first["line", "reason"].rows()]
+        before = typed.rows.height + typed.rejected.height
+        for sieve in self.sieves:
+            typed = sieve.sift(typed) if typed.rows.height else typed
+        self.skipped += before - typed.rows.height - typed.rejected.height
+        return typed
+
+    def _judge(self) -> None:
+        if not self.tolerant and f"the line {TOO_DEEP}" in self.causes:
+            raise InputError(f"A line {TOO_DEEP}.", "Check that it holds rows.")
+        total, share = self.rows + self.skipped + self.causes.total(), self.dataset.definition.input.max_rejected
+        if self._unreadable > max(1, round(share * total, 6)) and not self.tolerant:
+            problem = (
+                f"{self._unreadable:,} of its {counted(total, 'row')} cannot be read, which is more than "
+                f"input.max_rejected ({share * 100:g}%): {listed_causes(self.causes)}."
+            )
+            advice = "Correct the rows or the definition, or raise input.max_rejected to keep them in 'rejected'."
+            raise InputError("\n".join([problem, *self._examples]), advice)
+
+    def entry(self) -> Entry:
+        earliest, latest = min(self._ends, default=None), max(self._ends, default=None)
+        return Entry(
+            self.source, self.content_hash, self.rows, earliest, latest, self.rejected_files, self.reader.header
+        )
+
+    def report(self, batch: int | None) -> Report:
+        """Without a batch, it is that of a dry run."""
+        replacing = sum(sieve.replacing for sieve in self.sieves)
+        return Report(
+            self.source,
+            batch,
+            self.rows,
+            self.causes.total(),
+            skipped=self.skipped - replacing,
+            replacing=replacing,
+            causes=dict(self.causes),
+            notes=tuple(self.notes),
+            dry_run=batch is None,
+        )

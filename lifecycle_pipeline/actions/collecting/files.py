@@ -1,0 +1,139 @@
+"""Which part of a delivered file is new, and whole."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+import xxhash
+
+from lifecycle_pipeline.actions.collecting.batch import Sieve
+from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.reading.chunk import IncompleteError, Reader
+from lifecycle_pipeline.reading.columns import Columns
+from lifecycle_pipeline.reading.content import Content, modification_time, open_content
+from lifecycle_pipeline.reading.formats import reader_for
+from lifecycle_pipeline.reading.text import Text, whole_rows_end
+from lifecycle_pipeline.reading.typed import Typed
+from lifecycle_pipeline.sources.base import FileDelivery
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.intake import find_receipt
+from lifecycle_pipeline.store.positions import Position
+
+CUT_SHORT = "the line went on after its start had been collected as a row"
+
+
+class OpenFile(Sieve):
+    """A file is known by its content, so a log is recognised after it has been renamed or compressed."""
+
+    def __init__(
+        self, store: Store, dataset: Dataset, delivery: FileDelivery, content: Content, waiting: dict[str, set[int]]
+    ) -> None:
+        """`waiting` has the sizes of the files that are read and not committed yet, by their heads."""
+        self._store = store
+        self._dataset = dataset
+        self._content = content
+        self._waiting = waiting
+        self._constants = declared_constants(delivery.constants, dataset)
+        self._known = 0
+        self._continues: int | None = None
+        self._cut_line: int | None = None
+        self.step = delivery.step
+        self.notes = [] if content.size else ["The file is empty."]
+        if content.kind == "text" and delivery.step_if_unfinished:
+            self._hold_back_unfinished_end(delivery.step_if_unfinished)
+        self._heads = _heads(Text(content.file, content.size)) if content.kind == "text" else []
+        # Two partitions may hold equal bytes.
+        content.salt = repr(sorted(self._constants.items())).encode() if self._constants else b""
+        self.hashes = content.hashes({*self._earlier_sizes(), content.size})
+        self.content_hash = self.hashes[content.size]
+
+    def _hold_back_unfinished_end(self, step: Position) -> None:
+        if (end := whole_rows_end(Text(self._content.file, self._content.size))) < self._content.size:
+            if not end:
+                raise IncompleteError("It has no whole line yet.")
+            self._content.size, self.step = end, step
+            self.notes.append("Its last row is unfinished or has no line end, and is left until the file has settled.")
+
+    def _earlier_sizes(self) -> Iterator[int]:
+        """At which this file may have been delivered before."""
+        for head in self._heads:
+            stored = self._store.rows("SELECT DISTINCT size FROM text_files WHERE head = ?", head)
+            sizes = (*(size for (size,) in stored), *self._waiting.get(head, ()))
+            yield from (size for size in sizes if 0 < size < self._content.size)
+
+    def find_earlier_part(self) -> None:
+        text = Text(self._content.file, self._content.size)
+        for size, content_hash in reversed(self.hashes.items()):
+            if size == text.size or not (receipt := find_receipt(self._store, self._dataset, content_hash)):
+                continue
+            if text.read(size - 1, 1) == b"\n" or text.read(size, 1) in b"\r\n":
+                self._known = size
+            elif receipt.source == self._content.name:
+                self._known = replace(text, size=size).last_line_start()
+                self._cut_line = text.line_at(self._known)
+            else:
+                continue
+            self._continues = receipt.batch
+            self.notes.append(f"Its start was collected before, up to batch {receipt.batch}.")
+            return
+
+    def earlier_batches(self) -> frozenset[int]:
+        """Those that took its start."""
+        chain = "SELECT ? UNION SELECT continues FROM text_files JOIN chain ON batch = id"
+        query = f"WITH RECURSIVE chain (id) AS ({chain}) SELECT id FROM chain WHERE id NOT NULL"
+        return (
+            frozenset(batch for (batch,) in self._store.rows(query, self._continues))
+            if self._continues
+            else frozenset()
+        )
+
+    def reader(self, columns: Columns) -> Reader:
+        reader = reader_for(self._content, columns, self._known)
+        reader.constants = self._constants
+        return reader
+
+    def sift(self, typed: Typed) -> Typed:
+        cut = typed.lines == self._cut_line if self._cut_line else pl.Series([False])
+        return typed.rejecting(cut, CUT_SHORT) if cut.any() else typed
+
+    def finish(self) -> None:
+        size = self._content.size
+        if (
+            modification_time(self._content.file) != self._content.modified
+            and self._content.hashes([size])[size] != self.content_hash
+        ):
+            raise IncompleteError("It was rewritten while it was read.")
+
+    def wait(self, frames: tuple[pl.DataFrame, ...]) -> None:
+        if self._heads:
+            self._waiting.setdefault(self._heads[-1], set()).add(self._content.size)
+
+    def commit(self, batch: int) -> None:
+        if self._heads:
+            growth = (batch, self._heads[-1], self._content.size, self._continues)
+            self._store.execute("INSERT INTO text_files VALUES (?, ?, ?, ?)", *growth)
+
+
+def _heads(text: Text) -> list[str]:
+    """Hashes of its first line, and of its first two once more follow: it may have been collected at either stage."""
+    lines = text.read(0, 65536).rstrip().split(b"\n", 2)
+    starts = [lines[:1], lines[:2]] if len(lines) > 2 else [lines[:1]]
+    return [xxhash.xxh3_64_hexdigest(b"\n".join(start).rstrip()) for start in starts]
+
+
+def declared_constants(constants: Mapping[str, str | None], dataset: Dataset) -> dict[str, str | None]:
+    if not constants:
+        return {}
+    columns = Columns(dataset.definition.input, dataset.definition)
+    return {name: value for name, value in constants.items() if columns.declares(name)}
+
+
+def open_delivered(delivery: FileDelivery, encoding: str | None, opened: ExitStack, scratch: Path | None) -> Content:
+    try:
+        file = opened.enter_context(delivery.open())
+    except OSError as error:
+        raise InputError(f"It cannot be opened: {error.strerror}.", "Check the path and its permissions.") from None
+    return open_content(file, delivery.source, encoding, opened, scratch)

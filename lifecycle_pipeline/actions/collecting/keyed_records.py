@@ -1,0 +1,154 @@
+"""Collecting for a dataset with `keys`: each record is new, a repeat, a change, or too late to change."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from io import BytesIO
+from typing import IO, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from lifecycle_pipeline.actions.collecting.aged_records import have_aged, identifying, with_all_columns
+from lifecycle_pipeline.actions.collecting.batch import Sieve
+from lifecycle_pipeline.actions.collecting.replacements import TOO_LATE
+from lifecycle_pipeline.model.dtypes import instants
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.reading.typed import Typed
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.ledger import segment_folder, segments_where
+from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.segments import read_segment
+
+_ROWS_IN_MEMORY = 2_000_000
+# Stand in for the hash of a record's content.
+_UNKNOWN, _RETIRED = 0, 1
+
+
+@dataclass(frozen=True)
+class _Versions:
+    """Two rows of hashes: of some records' identities, in rising order, and of their contents."""
+
+    hashes: NDArray[np.uint64]
+    earliest: int
+    latest: int
+
+    @classmethod
+    def of(cls, dataset: Dataset, rows: pl.DataFrame, retired_before: int | None = None) -> Self:
+        times = rows.select(instants(dataset.time)).to_series().to_numpy()
+        identities, contents = _hashes(dataset, rows)
+        if retired_before is not None:
+            contents[times < retired_before] = _RETIRED
+        order = np.argsort(identities)
+        return cls(np.stack([identities[order], contents[order]]), int(times.min()), int(times.max()))
+
+    def tell(self, identities: NDArray[np.uint64], contents: NDArray[np.uint64]) -> None:
+        """Overwrites the contents of those that it knows."""
+        at = np.minimum(np.searchsorted(self.hashes[0], identities), self.hashes.shape[1] - 1)
+        known = self.hashes[0][at] == identities
+        contents[known] = self.hashes[1][at[known]]
+
+
+def _hashes(dataset: Dataset, rows: pl.DataFrame) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+    rows = with_all_columns(rows, list(dataset.columns.values()))
+    groups = (identifying(dataset), dataset.columns.values())
+    identities, contents = (rows[[column.id for column in each]].hash_rows().to_numpy(writable=True) for each in groups)
+    return identities, contents
+
+
+class Records(ExitStack):
+    """One collector's view of the records. Collectors take turns with each other, and with nobody else."""
+
+    def __init__(self, store: Store, dataset: Dataset, dry_run: bool) -> None:
+        super().__init__()
+        self.store = store
+        self.dataset = dataset
+        self.uncommitted: list[_Versions] = []
+        self._needs_turn = not dry_run
+
+    def sieve(self) -> Sieve:
+        if self._needs_turn:
+            self.enter_context(Lock(self.store, self.dataset.name, "records").exclusive("collecting keyed records"))
+            self._needs_turn = False
+        return _RecordSieve(self)
+
+    def stored(self, earliest: int, latest: int) -> Iterator[_Versions]:
+        """Oldest first. Call it within one view of the catalog, under the reading lock."""
+        store, dataset, columns = self.store, self.dataset, list(self.dataset.columns.values())
+        for segment in segments_where(store, dataset, "earliest <= ? AND latest >= ?", latest, earliest):
+            folder = segment_folder(store, dataset)
+            read = read_segment(folder, segment, dataset.time, columns, earliest, latest + 1, retired_too=True)
+            if (rows := read.plain(columns).collect()).height:
+                yield _Versions.of(dataset, rows, segment.live_from)
+        waiting = "SELECT records FROM replacements WHERE dataset = ? ORDER BY id"
+        for (records,) in store.catalog.execute(waiting, [dataset.id]):
+            yield _Versions.of(dataset, pl.read_parquet(records))
+
+
+class _RecordSieve(Sieve):
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._store, self._dataset = records.store, records.dataset
+        self._own: list[_Versions] = []
+        self._rows = 0
+        self._changed: IO[bytes] | None = None
+        self._changed_sizes: list[int] = []
+        self.replacing = 0
+
+    def sift(self, typed: Typed) -> Typed:
+        identities, contents = _hashes(self._dataset, typed.rows)
+        held, aged = self._held(typed.rows, identities)
+        wanted = pl.Series(identities).is_last_distinct() & pl.Series(held != contents)
+        too_late = wanted & (pl.Series(held == _RETIRED) | (aged & pl.Series(held == _UNKNOWN)))
+        changed = wanted & ~too_late & pl.Series(held != _UNKNOWN)
+        if (taken := wanted & ~too_late).any():
+            self._remember(_Versions.of(self._dataset, typed.rows.filter(taken)))
+        if changed.any():
+            self._set_aside(typed.rows.filter(changed))
+        left_out = ~wanted | changed
+        typed = typed.without(left_out) if left_out.any() else typed
+        return typed.rejecting(too_late.filter(~left_out), TOO_LATE) if too_late.any() else typed
+
+    def _held(self, rows: pl.DataFrame, identities: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], pl.Series]:
+        """The content that each record has so far, and whether it is known to have aged."""
+        store, dataset, time = self._store, self._dataset, instants(self._dataset.time)
+        earliest, latest = rows.select(earliest=time.min(), latest=time.max()).row(0)
+        held = np.full(rows.height, _UNKNOWN, np.uint64)
+        with Lock(store, dataset.name, "reading").shared(), store.transaction(read_only=True):
+            for versions in self._records.stored(earliest, latest):
+                versions.tell(identities, held)
+            aged = have_aged(store, dataset, rows)
+        for versions in (*self._records.uncommitted, *self._own):
+            if versions.earliest <= latest and versions.latest >= earliest:
+                versions.tell(identities, held)
+        return held, aged
+
+    def _remember(self, versions: _Versions) -> None:
+        self._rows += versions.hashes.shape[1]
+        if self._rows > _ROWS_IN_MEMORY:
+            with tempfile.TemporaryFile(dir=self._store.home) as file:
+                versions.hashes.tofile(file)
+                on_disk = np.memmap(file, np.uint64, "r", shape=versions.hashes.shape)
+            versions = _Versions(on_disk, versions.earliest, versions.latest)
+        self._own.append(versions)
+
+    def _set_aside(self, rows: pl.DataFrame) -> None:
+        if self._changed is None:
+            self._changed = self._records.enter_context(tempfile.SpooledTemporaryFile(2**20, dir=str(self._store.home)))  # noqa: SIM115
+        rows.write_parquet(content := BytesIO())
+        self._changed_sizes.append(self._changed.write(content.getbuffer()))
+        self.replacing += rows.height
+
+    def wait(self, frames: tuple[pl.DataFrame, ...]) -> None:
+        self._records.uncommitted += self._own
+
+    def commit(self, batch: int) -> None:
+        self._records.uncommitted.clear()
+        if self._changed:
+            with self._changed as file:
+                file.seek(0)
+                for size in self._changed_sizes:
+                    statement = "INSERT INTO replacements VALUES (NULL, ?, ?, ?)"
+                    self._store.execute(statement, self._dataset.id, batch, file.read(size))

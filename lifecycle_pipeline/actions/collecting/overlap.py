@@ -1,0 +1,238 @@
+"""Rows of a file that an earlier batch has delivered already."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from lifecycle_pipeline.actions.collecting.batch import Sieve, instants_in
+from lifecycle_pipeline.actions.crash_recovery import recover
+from lifecycle_pipeline.model.calendar import before
+from lifecycle_pipeline.model.dtypes import dtype_of
+from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.instants import EARLIEST, LATEST
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.sizes import counted
+from lifecycle_pipeline.reading.typed import Typed
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.ledger import Segment, live_segments, segment_folder
+from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.row_marks import Mark, batches_marked, marked_instants, marks_of, save_marks
+from lifecycle_pipeline.store.segments import BATCH, read_segment
+
+NOT_COMPARABLE = "it may repeat a row of an earlier file, whose rows have aged"
+_MARKS_PER_CHUNK = 8
+_HASHES_IN_MEMORY = 8_000_000
+_ADVICE = "Set input.overlap to skip to take only the new rows, or to keep if the equal rows are real."
+
+Hashes = NDArray[np.uint64]
+
+
+class ReadAgain(Exception):
+    """What was learnt on the way changes how the file's earlier rows are judged."""
+
+    def __init__(self, aged_batches: frozenset[int] = frozenset()) -> None:
+        self.aged_batches = aged_batches
+
+
+def row_hashes(rows: pl.DataFrame, dataset: Dataset) -> Hashes:
+    """For this process only: Polars' hash may change with its version."""
+    columns = {
+        each.name: each.cast(pl.String) if each.dtype == pl.Categorical else each for each in rows.iter_columns()
+    }
+    every = [
+        columns[column.id]
+        if column.id in columns
+        else pl.Series(column.id, [None], dtype_of(column)).new_from_index(0, rows.height)
+        for column in dataset.columns.values()
+    ]
+    return pl.DataFrame(every).hash_rows().to_numpy()
+
+
+class Held:
+    """The sorted hashes of collected rows, kept from one file to the next. Beyond a budget they go to disk."""
+
+    def __init__(self, store: Store, waiting: set[int]) -> None:
+        self._store = store
+        self._hashes: dict[tuple[int, ...], Hashes] = {}
+        self._in_memory = 0
+        # Of the small files that are read and not committed yet.
+        self.waiting = waiting
+
+    def between(
+        self, dataset: Dataset, earliest: int, latest: int, but: frozenset[int]
+    ) -> Iterator[tuple[Segment, Hashes]]:
+        """Without the rows of the batches in `but`."""
+        if not live_segments(self._store, dataset, earliest, latest + 1):
+            return
+        with Lock(self._store, dataset.name, "reading").shared():
+            for segment in live_segments(self._store, dataset, earliest, latest + 1):
+                left_out = sorted(batch for batch in but if segment.first_batch <= batch <= segment.last_batch)
+                if len(left_out) > segment.last_batch - segment.first_batch:
+                    continue
+                key = (segment.id, segment.live_from, segment.live_rows, dataset.newest_field, *left_out)
+                if key not in self._hashes:
+                    self._hashes[key] = self._read(dataset, segment, left_out)
+                if len(self._hashes[key]):
+                    yield segment, self._hashes[key]
+
+    def _read(self, dataset: Dataset, segment: Segment, left_out: list[int]) -> Hashes:
+        columns = list(dataset.columns.values())
+        rows = read_segment(segment_folder(self._store, dataset), segment, dataset.time, columns)
+        rows = replace(rows, frame=rows.frame.filter(~pl.col(BATCH).is_in(left_out))) if left_out else rows
+        hashes = np.sort(row_hashes(rows.plain(columns).collect(), dataset))
+        self._in_memory += len(hashes)
+        if self._in_memory <= _HASHES_IN_MEMORY or not len(hashes):
+            return hashes
+        with tempfile.TemporaryFile(dir=self._store.home) as file:
+            hashes.tofile(file)
+            return np.memmap(file, np.uint64, "r")
+
+
+@dataclass
+class _Used:
+    """Which of a segment's rows have been matched. Each stands for one row of the file, however many are equal."""
+
+    bits: NDArray[np.uint8]
+
+    def match(self, held: Hashes, wanted: Hashes, rank: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """`wanted` is sorted, and `rank` counts the equal ones before each."""
+        first = np.searchsorted(held, wanted)
+        if not (held[np.minimum(first, len(held) - 1)] == wanted).any():
+            return np.zeros(len(wanted), bool)
+        used = np.unpackbits(self.bits, count=len(held))
+        used_before, last = (
+            np.concatenate([[0], np.cumsum(used, dtype=np.int32)]),
+            np.searchsorted(held, wanted, "right"),
+        )
+        at = first + used_before[last] - used_before[first] + rank
+        used[at[matched := at < last]] = 1
+        self.bits = np.packbits(used)
+        return np.asarray(matched)
+
+
+class Overlap(Sieve):
+    """`own_batches` took the start of this file, so a row that equals one of theirs is real.
+
+    `aged_batches` are earlier files that this one is known to overlap where their rows have aged.
+    """
+
+    def __init__(
+        self, store: Store, dataset: Dataset, held: Held, own_batches: frozenset[int], aged_batches: frozenset[int]
+    ) -> None:
+        self._own_batches = own_batches
+        self._store = store
+        self._dataset = dataset
+        self._held = held
+        self._policy = "keep" if dataset.definition.keys else dataset.definition.input.overlap
+        self._aged_batches = aged_batches
+        self._key_ids = [key.id for key in dataset.layout("all").keys]
+        self._found: set[int] = set()
+        self._used: dict[tuple[int, int], _Used] = {}
+        self._marks: list[Mark] = []
+        self._hashes: list[Hashes] = []
+        self._repeated = self._incomparable = self._rows = 0
+        self._repeated_batches: set[int] = set()
+        self._compared = False
+        recover(store, dataset, wait=False)
+        self._state = self._ledger_state()
+
+    def _ledger_state(self) -> tuple[int, int]:
+        """The last commit, and the time before which rows may have left collected."""
+        commit, cutoff, as_of = self._store.rows(
+            "SELECT last_commit, (SELECT max(cutoff) FROM rule_runs WHERE dataset = ?1), "
+            "(SELECT max(as_of) FROM cycles WHERE dataset = ?1) FROM datasets WHERE id = ?1",
+            self._dataset.id,
+        )[0]
+        if not self._dataset.rules:
+            return commit, LATEST if commit else EARLIEST
+        # A cycle that is under way, or was killed, has not recorded its cutoffs.
+        age, zone = self._dataset.rules[0].older_than, self._dataset.definition.timezone
+        return commit, max(
+            EARLIEST if cutoff is None else cutoff, EARLIEST if as_of is None else before(as_of, age, zone)
+        )
+
+    def sift(self, typed: Typed) -> Typed:
+        times = instants_in(typed.rows, self._dataset)
+        marked = [times.argmin(), times.argmax(), *range(0, len(times), len(times) // _MARKS_PER_CHUNK + 1)]
+        self._marks += marks_of(typed.rows[np.array(marked)], times[marked].tolist(), self._key_ids)
+        self._rows += len(times)
+        if self._policy == "keep":
+            return typed
+        repeated = self._still_held(typed.rows, times)
+        self._repeated += int(repeated.sum())
+        old = ~repeated & (times < self._state[1])
+        if old.any():
+            self._look_for_marks(typed.rows.filter(old), times[old])
+            old &= self._in_aged_batches(times)
+            self._incomparable += int(old.sum())
+        if repeated.any() or old.any():
+            return typed.without(pl.Series(repeated)).rejecting(pl.Series(old[~repeated]), NOT_COMPARABLE)
+        return typed
+
+    def _still_held(self, rows: pl.DataFrame, times: NDArray[np.int64]) -> NDArray[np.bool_]:
+        repeated, hashes, order = np.zeros(rows.height, bool), None, None
+        if self._held.waiting:
+            self._hashes.append(hashes := row_hashes(rows, self._dataset))
+            if not self._held.waiting.isdisjoint(hashes.tolist()):
+                raise ReadAgain
+        for segment, held in self._held.between(self._dataset, int(times.min()), int(times.max()), self._own_batches):
+            self._compared = True
+            hashes = row_hashes(rows, self._dataset) if hashes is None else hashes
+            order = np.argsort(hashes, kind="stable") if order is None else order[~repeated[order]]
+            wanted = hashes[order]
+            used = self._used.setdefault((segment.id, len(held)), _Used(np.zeros(len(held) // 8 + 1, np.uint8)))
+            matched = used.match(held, wanted, np.arange(len(wanted)) - np.searchsorted(wanted, wanted))
+            repeated[order[matched]] = True
+            if matched.any() and segment.first_batch == segment.last_batch:
+                self._repeated_batches.add(segment.first_batch)
+        return repeated
+
+    def _look_for_marks(self, rows: pl.DataFrame, times: NDArray[np.int64]) -> None:
+        marked = np.isin(times, marked_instants(self._store, self._dataset, int(times.min()), int(times.max())))
+        if marked.any():
+            marks = marks_of(rows.filter(marked), times[marked].tolist())
+            self._found |= batches_marked(self._store, self._dataset, marks) - self._own_batches
+
+    def _in_aged_batches(self, times: NDArray[np.int64]) -> NDArray[np.bool_]:
+        inside = np.zeros(len(times), bool)
+        for batch in self._aged_batches:
+            # Its marks also span the rows that it skipped.
+            ends = "SELECT earliest AS at FROM batches WHERE id = ?1 UNION SELECT latest FROM batches WHERE id = ?1"
+            query = f"SELECT min(at), max(at) FROM ({ends} UNION SELECT instant FROM row_marks WHERE batch = ?1)"
+            earliest, latest = self._store.rows(query, batch)[0]
+            inside |= (times >= earliest) & (times <= latest) if earliest is not None else False
+        return inside
+
+    def finish(self) -> None:
+        if self._policy == "keep":
+            return
+        if self._found - self._aged_batches or self._missed_a_move():
+            raise ReadAgain(frozenset(self._found))
+        if self._policy == "refuse" and (self._repeated or self._incomparable):
+            said = [f"{self._repeated:,} of its {counted(self._rows, 'row')} repeat collected ones"] * bool(
+                self._repeated
+            )
+            said += [f"up to {counted(self._incomparable, 'row')} repeat ones that have aged"] * bool(
+                self._incomparable
+            )
+            batches = ", ".join(map(str, sorted(self._repeated_batches | self._aged_batches)[:10]))
+            raise InputError(
+                f"It overlaps {f'batch {batches}' if batches else 'earlier files'}: {', and '.join(said)}.", _ADVICE
+            )
+
+    def _missed_a_move(self) -> bool:
+        """Rows that a cycle took meanwhile may have been compared neither as held nor as aged."""
+        if (state := self._ledger_state()) == self._state:
+            return False
+        return any(mark.instant < state[1] for mark in self._marks) and (self._compared or state[1] != self._state[1])
+
+    def wait(self, frames: tuple[pl.DataFrame, ...]) -> None:
+        for hashes in self._hashes or (row_hashes(rows, self._dataset) for rows in frames):
+            self._held.waiting.update(hashes.tolist())
+
+    def commit(self, batch: int) -> None:
+        save_marks(self._store, self._dataset, batch, self._marks)

@@ -1,0 +1,141 @@
+"""Accepting posts. Small ones that wait together become one batch, and each keeps a receipt of its own."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+import xxhash
+
+from lifecycle_pipeline.actions.collecting.batch import Sieve
+from lifecycle_pipeline.actions.collecting.deliveries import accept_all
+from lifecycle_pipeline.actions.collecting.reports import Report
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.sizes import counted
+from lifecycle_pipeline.reading.typed import Typed
+from lifecycle_pipeline.sources.base import Delivery, SourceError
+from lifecycle_pipeline.sources.stream import stream_of
+from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.source_states import note_caught_up, read_state
+
+_SMALL_BYTES = 1_000_000
+_BETWEEN_RECORDS = re.compile(rb"\}\s*,\s*\{")
+
+
+class PausedError(SourceError):
+    """The stream takes nothing for now."""
+
+
+@dataclass(frozen=True)
+class Post:
+    """One JSON record, an array of them, or lines. Equal bodies are one post, unless their keys differ."""
+
+    body: bytes
+    idempotency_key: str = ""
+
+    @cached_property
+    def content_hash(self) -> str:
+        key = self.idempotency_key.encode()
+        return xxhash.xxh3_128_hexdigest(b"%d:%b%b" % (len(key), key, self.body))
+
+    @cached_property
+    def lines(self) -> bytes:
+        """The records, one to a line. Empty unless it is small and plainly laid out.
+
+        A cut in the wrong place leaves lines that are no JSON, and then the post is read as it came.
+        """
+        text = self.body.strip() if len(self.body) <= _SMALL_BYTES else b""
+        if text.startswith(b"[") and text.endswith(b"]") and b"[" not in text[1:]:
+            text = _BETWEEN_RECORDS.sub(b"}\n{", text[1:-1].strip())
+        return text + b"\n" if text.startswith(b"{") and text.count(b"\n") == text.count(b"\n{") else b""
+
+    @cached_property
+    def rows(self) -> int:
+        return self.lines.count(b"\n")
+
+
+def accept_posts(store: Store, name: str, posts: Sequence[Post]) -> list[Report]:
+    """A report for each, once it is on disk. A refusal is in its report."""
+    dataset = load_dataset(store, name)
+    label = stream_of(dataset.definition).label
+    if (state := read_state(store, dataset, label)).paused:
+        raise PausedError(f"The stream of '{name}' is paused.", f"Send it again after 'lifecycle resume {name}'.")
+    # A post's receipt is in one of two tables, so two servers must not look for it at once.
+    with Lock(store, name, "stream").exclusive("accepting posts"):
+        reports: dict[str, Report] = {}
+        fresh = []
+        for post in {post.content_hash: post for post in posts}.values():
+            if batch := _earlier_batch(store, dataset, post):
+                reports[post.content_hash] = Report(label, batch, repeat=True)
+            else:
+                fresh.append(post)
+        reports |= zip((post.content_hash for post in fresh), _accept(store, dataset, label, fresh), strict=True)
+    if state.backlog is None:
+        note_caught_up(store, dataset, label)
+    answers = []
+    for post in posts:
+        answers.append(report := reports[post.content_hash])
+        if not report.refusal:
+            reports[post.content_hash] = Report(label, report.batch, repeat=True)
+    return answers
+
+
+def _earlier_batch(store: Store, dataset: Dataset, post: Post) -> int | None:
+    where = "WHERE dataset = ?1 AND content_hash = ?2"
+    query = f"SELECT batch FROM requests {where} UNION ALL SELECT id FROM batches {where}"
+    batch: int | None = store.value(query, dataset.id, post.content_hash)
+    return batch
+
+
+def _accept(store: Store, dataset: Dataset, label: str, posts: list[Post]) -> Iterator[Report]:
+    # Order matters only where a record may replace another.
+    order = sorted(range(len(posts)), key=lambda at: not dataset.definition.keys and bool(posts[at].lines))
+    reports: list[Report] = []
+    for is_small, run in groupby((posts[at] for at in order), lambda post: bool(post.lines)):
+        reports += (_gathered if is_small else _one_by_one)(store, dataset, label, list(run))
+    return (report for _, report in sorted(zip(order, reports, strict=True), key=lambda pair: pair[0]))
+
+
+def _one_by_one(store: Store, dataset: Dataset, label: str, posts: list[Post]) -> list[Report]:
+    return list(accept_all(store, dataset, [Delivery(label, post.body, post.content_hash) for post in posts]))
+
+
+def _gathered(store: Store, dataset: Dataset, label: str, posts: list[Post]) -> list[Report]:
+    """Reading takes as long for one row as for hundreds. If any row is not plainly good, each post is judged alone."""
+    if len(posts) > 1:
+        content_hash = xxhash.xxh3_128_hexdigest("".join(post.content_hash for post in posts).encode())
+        body = b"".join(post.lines for post in posts)
+        delivery = Delivery(f"{label}, {counted(len(posts), 'post')}", body, content_hash, tolerant=True)
+        with suppress(_NotAllGood):
+            [report] = accept_all(store, dataset, [delivery], sieves=[_Receipts(store, dataset, posts)])
+            if not report.refusal:
+                return [Report(label, report.batch, post.rows) for post in posts]
+    return _one_by_one(store, dataset, label, posts)
+
+
+class _NotAllGood(Exception):
+    pass
+
+
+class _Receipts(Sieve):
+    def __init__(self, store: Store, dataset: Dataset, posts: list[Post]) -> None:
+        self._store = store
+        self._dataset = dataset
+        self._posts = posts
+        self._good = 0
+
+    def sift(self, typed: Typed) -> Typed:
+        self._good += typed.rows.height
+        return typed
+
+    def finish(self) -> None:
+        if self._good != sum(post.rows for post in self._posts):
+            raise _NotAllGood
+
+    def commit(self, batch: int) -> None:
+        receipts = [(self._dataset.id, post.content_hash, batch) for post in self._posts]
+        self._store.catalog.executemany("INSERT INTO requests VALUES (?, ?, ?)", receipts)

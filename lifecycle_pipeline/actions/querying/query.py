@@ -1,0 +1,171 @@
+"""One question of the whole history, answered as the raw rows would have answered it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import date, datetime
+
+import polars as pl
+
+from lifecycle_pipeline.actions.querying.key_filter import KeyFilter, not_a_key
+from lifecycle_pipeline.actions.querying.merging import Merging
+from lifecycle_pipeline.actions.snapshot import Snapshot, snapshot
+from lifecycle_pipeline.model.calendar import Calendar
+from lifecycle_pipeline.model.dtypes import instants, times
+from lifecycle_pipeline.model.eras import Era, eras_of
+from lifecycle_pipeline.model.errors import InputError, suggest
+from lifecycle_pipeline.model.instants import EARLIEST, parse_range, to_text
+from lifecycle_pipeline.model.inventory import Holding
+from lifecycle_pipeline.model.layout import GRAIN, ROWS, Column, Layout, Resolution, Result
+from lifecycle_pipeline.model.periods import DAY, Grain
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.rollup.summaries import empty, finish
+from lifecycle_pipeline.store.home import Store
+
+Time = datetime | date | str | None
+
+
+def query(
+    store: Store,
+    dataset: str,
+    by: str,
+    *,
+    keys: Sequence[str] | str | None = None,
+    start: Time = None,
+    end: Time = None,
+    where: str | None = None,
+    columns: Sequence[str] | str | None = None,
+) -> pl.DataFrame:
+    """All tiers merged at the grain `by`, or 'all' for one total, or 'raw' for the finest that is left.
+
+    `keys` defaults to those that the whole range has. `start` is inclusive and `end` exclusive, and every bucket that
+    overlaps them comes whole. `where` is SQL over keys. `columns` names results or fields.
+    """
+    return pl.concat(query_batches(store, dataset, by, keys=keys, start=start, end=end, where=where, columns=columns))
+
+
+def query_batches(
+    store: Store,
+    dataset: str,
+    by: str,
+    *,
+    keys: Sequence[str] | str | None = None,
+    start: Time = None,
+    end: Time = None,
+    where: str | None = None,
+    columns: Sequence[str] | str | None = None,
+) -> Iterator[pl.DataFrame]:
+    """The same in pieces, at least one, ordered by time and keys. A refusal comes before the first."""
+    with snapshot(store, dataset) as moment:
+        resolved = moment.dataset
+        grain, asked = _resolution(resolved, by), parse_range(start, end, resolved.definition.timezone)
+        eras = eras_of(resolved, moment.held, grain, *asked)
+        key_filter = KeyFilter(resolved, where) if where and where.strip() else None
+        layout = replace(
+            resolved.layout(grain),
+            keys=_keys(moment, eras, grain, _names(keys, resolved), key_filter),
+            results=_results(resolved, _names(columns, resolved)),
+            whole_weeks=True,
+        )
+        if grain == "all":
+            eras = [Era(eras[0].start, eras[-1].end, grain)]
+            if eras[0].start != asked[0]:
+                store.notify(f"The total starts at {to_text(eras[0].start)}, where its first stored bucket does.")
+            if eras[0].end != asked[1]:
+                store.notify(f"The total ends at {to_text(eras[0].end)}, where its last stored bucket does.")
+        yield from results_over(moment, layout, eras, key_filter)
+
+
+def results_over(
+    moment: Snapshot, layout: Layout, eras: list[Era], key_filter: KeyFilter | None = None
+) -> Iterator[pl.DataFrame]:
+    nothing = True
+    for era in eras:
+        for states in Merging(moment, replace(layout, grain=era.grain), era.start, era.end, key_filter).states():
+            if not states.is_empty():
+                nothing = False
+                yield _shown(states, layout, era)
+    if nothing:
+        yield _shown(empty(layout), layout, eras[-1])
+
+
+def _shown(states: pl.DataFrame, layout: Layout, era: Era) -> pl.DataFrame:
+    # A week whose first days are in a stored month starts where that month ends.
+    start = times(instants(layout.time).clip(lower_bound=era.start), layout.time)
+    ordered = states.with_columns(start).sort(layout.group_ids, nulls_last=True)
+    shown = finish(ordered, layout).with_columns(pl.lit(str(era.grain)).alias(GRAIN))
+    return shown[shown.columns[1:]] if era.grain == "all" else shown
+
+
+def _resolution(dataset: Dataset, by: str) -> Resolution:
+    if (word := by.strip().lower()) in ("all", "raw"):
+        return "all" if word == "all" else "raw"
+    try:
+        grain = Grain.parse(by)
+    except ValueError as error:
+        raise InputError(f"{str(error).rstrip('.')}.".replace("?.", "?"), "Give a grain, 'all' or 'raw'.") from None
+    if dataset.time.type == "date" and grain.length < DAY:
+        raise InputError(f"'{dataset.time.name}' is a date, which has no grain of {grain}.", "The nearest is '1 day'.")
+    return grain
+
+
+def _names(given: Sequence[str] | str | None, dataset: Dataset) -> list[str] | None:
+    """Text is a list with commas, unless it is one field's own name."""
+    if not isinstance(given, str):
+        return None if given is None else list(given)
+    return [given] if given in dataset.columns else [name.strip() for name in given.split(",") if name.strip()]
+
+
+def _keys(
+    moment: Snapshot, eras: list[Era], grain: Resolution, names: list[str] | None, key_filter: KeyFilter | None
+) -> tuple[Column, ...]:
+    dataset = moment.dataset
+    known = {key.name.casefold(): key for key in dataset.layout(grain).keys}
+    for name in names or ():
+        if name.casefold() not in known:
+            raise not_a_key(dataset, name)
+    asked = list(dict.fromkeys(known[name.casefold()] for name in names or ()))
+    since = {key: _kept_since(moment, key, eras[0].start, eras[-1].end) for key in known.values()}
+    for key in [*asked, *(key_filter.keys if key_filter else ())]:
+        if (first := since[key]) is not None:
+            [era] = eras_of(dataset, moment.held, grain, first, first + 1)
+            usable = to_text(first if era.start == first else era.end)
+            raise InputError(
+                f"The key '{key.name}' was dropped from older rows, and exists from {usable} on.",
+                f"Add --from {usable}, or leave the key out.",
+            )
+    return tuple(asked if names is not None else [key for key in known.values() if since[key] is None])
+
+
+def _kept_since(moment: Snapshot, key: Column, start: int, end: int) -> int | None:
+    """None if the whole range has the key."""
+    dataset = moment.dataset
+    lost = moment.store.value("SELECT max(until) FROM lost_keys WHERE dataset = ? AND field = ?", dataset.id, key.id)
+    lacking, since = False, EARLIEST
+    for child in dataset.children:
+        held = moment.held.get(child.name, Holding())
+        if held.latest is None:
+            continue
+        until = Calendar(child.grain, child.layout.zone).end(held.latest)
+        if key in child.layout.keys:
+            until = EARLIEST if lost is None else min(until, lost)
+        lacking = lacking or (start < until and held.overlaps(start, min(end, until)))
+        since = max(since, until)
+    return since if lacking else None
+
+
+def _results(dataset: Dataset, names: list[str] | None) -> tuple[Result, ...]:
+    layout = dataset.layout("all")
+    if names is None:
+        return layout.results
+    always_there = {name.casefold() for name in (ROWS, GRAIN, layout.time.name, *(key.name for key in layout.keys))}
+    chosen: list[Result] = []
+    for name in names:
+        found = [
+            each for each in layout.results if name.casefold() in (each.name.casefold(), each.column.name.casefold())
+        ]
+        if not found and name.casefold() not in always_there:
+            raise InputError(
+                f"'{dataset.name}' has no column '{name}'.", suggest(name, (r.name for r in layout.results))
+            )
+        chosen += found
+    return tuple(dict.fromkeys(chosen))

@@ -1,0 +1,94 @@
+"""Users' own SQL: read-only, confined to one dataset, and limited in memory and time."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import polars as pl
+
+from lifecycle_pipeline.actions.querying.sandbox import DEFAULT_MEMORY, DEFAULT_SECONDS, confine, limited
+from lifecycle_pipeline.actions.querying.sql_views import collected_view, rejected_view, table_views
+from lifecycle_pipeline.actions.tables import conform_now
+from lifecycle_pipeline.model.errors import DamageError, InputError
+from lifecycle_pipeline.model.resolved import COLLECTED
+from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store.connections import to_frame
+from lifecycle_pipeline.store.database import Database, literal, open_for_reading, quoted
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.ledger import live_segments, segment_folder, stored_tables
+from lifecycle_pipeline.store.locks import Lock
+
+_ADVICE = "It must be one SELECT over collected, rule_1 ..., rejected or history_VIEW."
+_BATCH_ROWS = 250_000
+
+
+def sql(
+    store: Store, dataset: str, text: str, *, memory: str = DEFAULT_MEMORY, timeout: float = DEFAULT_SECONDS
+) -> pl.DataFrame:
+    """One SELECT over `collected`, `rule_1` ..., `rejected` and `history_VIEW`."""
+    return pl.concat(sql_batches(store, dataset, text, memory=memory, timeout=timeout))
+
+
+def sql_batches(
+    store: Store, dataset: str, text: str, *, memory: str = DEFAULT_MEMORY, timeout: float = DEFAULT_SECONDS
+) -> Iterator[pl.DataFrame]:
+    """The same in pieces, at least one. A large result waits on disk, so a slow consumer holds up no cycle."""
+    if not 0 < timeout <= 1e6:
+        raise InputError(f"{timeout:g} seconds is not a time limit.", "Give a number from 1 to 1000000.")
+    with tempfile.TemporaryDirectory(prefix="lifecycle-") as scratch:
+        waiting: list[Path] = []
+        with (
+            _confined(store, dataset, Path(scratch), memory) as connection,
+            limited(connection, timeout, memory, _ADVICE),
+        ):
+            # query() takes one SELECT and nothing else, however the text is dressed up.
+            reader = _printable(connection.sql(f"FROM query({literal(text)})")).to_arrow_reader(_BATCH_ROWS)
+            first = to_frame(next(reader, None) or reader.schema.empty_table())
+            for number, batch in enumerate(reader):
+                waiting.append(Path(scratch, f"{number}.arrow"))
+                to_frame(batch).write_ipc(waiting[-1], compression="lz4")
+        yield first
+        yield from (pl.read_ipc(path.read_bytes()) for path in waiting)
+
+
+def _printable(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    """Frames have no type for intervals and unions, so these become text."""
+    as_text = [bool(re.search("INTERVAL|UNION", str(kind))) for kind in result.types]
+    if not any(as_text):
+        return result
+    columns = zip(map(quoted, result.columns), as_text, strict=True)
+    return result.select(", ".join(f"{name}::VARCHAR AS {name}" if cast else name for name, cast in columns))
+
+
+@contextmanager
+def _confined(store: Store, name: str, scratch: Path, memory: str) -> Iterator[duckdb.DuckDBPyConnection]:
+    load_dataset(store, name)
+    with Lock(store, name, "reading").shared():
+        while True:
+            with open_for_reading(store, load_dataset(store, name), own_settings=True) as database:
+                dataset = database.dataset = load_dataset(store, name)
+                if set(stored_tables(store, dataset).values()) == set(dataset.tables):
+                    _create_views_and_lock(database, scratch, memory)
+                    yield database.connection
+                    return
+            conform_now(store, name)
+
+
+def _create_views_and_lock(database: Database, scratch: Path, memory: str) -> None:
+    store, dataset, connection = database.store, database.dataset, database.connection
+    # DuckDB reads a path as a pattern. A link gives the store one without * or [ in it.
+    folder = scratch / "dataset"
+    folder.symlink_to(store.folder_of(dataset.name))
+    segments, collected = live_segments(store, dataset), folder / segment_folder(store, dataset).name
+    rejected, paths = rejected_view(store, dataset, folder)
+    views = {COLLECTED: collected_view(dataset, collected, segments), "rejected": rejected} | table_views(dataset)
+    paths += [collected / segment.file for segment in segments]
+    confine(connection, memory, paths)
+    try:
+        for view, select in views.items():
+            connection.execute(f"CREATE VIEW {quoted(view)} AS {select}")
+    except (duckdb.IOException, duckdb.InvalidInputException) as error:
+        raise DamageError(f"A file of '{dataset.name}' cannot be read: {error}", "Run 'lifecycle verify'.") from None

@@ -1,0 +1,93 @@
+"""Whether datasets are healthy, from the catalog alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lifecycle_pipeline.actions.watching.status import DatasetStatus, rested_at, status
+from lifecycle_pipeline.model.calendar import before
+from lifecycle_pipeline.model.instants import EARLIEST, to_text
+from lifecycle_pipeline.model.periods import DAY, MINUTE
+from lifecycle_pipeline.model.plan import plan_cycle
+from lifecycle_pipeline.store.home import Store
+
+# What a sensor may need to notice due rows and move them.
+_GRACE = 30 * MINUTE
+
+Verdict = tuple[bool, str]
+
+
+@dataclass(frozen=True)
+class Check:
+    dataset: str
+    name: str
+    passed: bool
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.dataset}, {self.name} {'passed' if self.passed else 'FAILED'}: {self.message}"
+
+
+def checks(store: Store, dataset: str | None = None, *, tag: str | None = None) -> list[Check]:
+    """Every check of one dataset, of those with a tag, or of all."""
+    return [check for each in status(store, dataset, tag=tag) for check in checks_of(store, each)]
+
+
+def checks_of(store: Store, found: DatasetStatus) -> list[Check]:
+    return [Check(found.dataset.name, name, *judge(store, found)) for name, (judge, _) in _CHECKS.items()]
+
+
+def _law_holds(_: Store, found: DatasetStatus) -> Verdict:
+    held = sum(tier.held.raw_rows for tier in found.tiers)
+    counts = f"Of {found.accepted:,} accepted rows, {held:,} are held and {found.deleted:,} were deleted."
+    if found.accepted == held + found.deleted:
+        return True, counts
+    return False, f"{counts} That does not add up: run 'lifecycle verify {found.dataset.name}'."
+
+
+def _nothing_overdue(_: Store, found: DatasetStatus) -> Verdict:
+    dataset, waited = found.dataset, found.at - _GRACE
+    if not dataset.active:
+        return True, f"It {'is inactive' if dataset.rules else 'has no strategy'}, so no rows are due."
+    for step, source, tier in zip(plan_cycle(dataset, {}, waited), found.tiers, found.tiers[1:], strict=False):
+        if tier.error:
+            return False, f"Rule {step.number} is in error, and holds up its rows: {tier.error}"
+        idle = tier.state != "running" and rested_at(step.rule, tier.ran_at, found.at) <= waited
+        if idle and source.held.overlaps(EARLIEST, step.cutoff):
+            return False, (
+                f"{source.name} holds rows from {to_text(source.held.earliest or 0)}, which rule {step.number} should "
+                f"have moved. Start 'lifecycle up', or run 'lifecycle run {dataset.name}'."
+            )
+    return True, "No rule is behind."
+
+
+def _few_rejected(store: Store, found: DatasetStatus) -> Verdict:
+    [(rows, rejected)] = store.rows(
+        "SELECT coalesce(sum(rows), 0), coalesce(sum(rejected), 0) FROM inflow WHERE dataset = ? AND hour >= ?",
+        *(found.dataset.id, found.at - DAY),
+    )
+    share = found.dataset.definition.input.max_rejected
+    counts = f"{rejected:,} of {rows + rejected:,} rows were rejected in the last 24 hours"
+    if rejected <= max(1, share * (rows + rejected)):
+        return True, f"{counts}."
+    return False, f"{counts}, which is over {share * 100:g}%. The table 'rejected' gives the reasons."
+
+
+def _data_arrives(store: Store, found: DatasetStatus) -> Verdict:
+    if not (every := found.dataset.definition.expect_every):
+        return True, "It has no 'expect_every'."
+    last = store.value(
+        "SELECT at FROM batches WHERE dataset = ? AND rows > 0 ORDER BY at DESC LIMIT 1", found.dataset.id
+    )
+    if last is None:
+        return False, f"No rows have arrived yet, and they are expected every {every}."
+    in_time = last >= before(found.at, every)
+    return in_time, f"Rows last arrived at {to_text(last)}, {'and' if in_time else 'but'} are expected every {every}."
+
+
+_CHECKS: dict[str, tuple[Callable[[Store, DatasetStatus], Verdict], str]] = {
+    "law_holds": (_law_holds, "Every accepted row is in exactly one tier, or was counted as deleted."),
+    "nothing_overdue": (_nothing_overdue, "No rule is in error, or has left rows past its cutoff."),
+    "few_rejected": (_few_rejected, "The rows rejected in the last 24 hours are within input.max_rejected."),
+    "data_arrives": (_data_arrives, "Rows have arrived within expect_every."),
+}
+CHECKS = {name: description for name, (_, description) in _CHECKS.items()}

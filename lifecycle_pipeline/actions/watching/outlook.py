@@ -1,0 +1,97 @@
+"""The size at which a dataset levels off, if rows keep coming as they do today."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from lifecycle_pipeline.actions.ageing.sizing import bytes_per_row, sample_groups
+from lifecycle_pipeline.actions.watching.status import DatasetStatus
+from lifecycle_pipeline.model.errors import DamageError
+from lifecycle_pipeline.model.inventory import Holding
+from lifecycle_pipeline.model.layout import Table
+from lifecycle_pipeline.model.periods import DAY
+from lifecycle_pipeline.model.resolved import COLLECTED
+from lifecycle_pipeline.model.sizes import size_text
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.ledger import live_segments, segment_folder
+from lifecycle_pipeline.store.locks import Lock
+
+_RECENT = 7 * DAY
+# Stands in until rows have been stored raw, and for an archive.
+_RAW_BYTES_PER_FIELD = 4
+
+
+@dataclass(frozen=True)
+class Outlook:
+    rows_per_day: float
+    saved_bytes: int  # against keeping every accepted row raw
+    level_off_bytes: int | None  # None where nothing is deleted or nothing comes in
+    yearly_bytes: int  # the growth that remains once all rules are at work
+
+    def __str__(self) -> str:
+        if not self.rows_per_day:
+            return "There are too few rows to tell how it will grow."
+        inflow = f"At {self.rows_per_day:,.0f} rows a day" if self.rows_per_day >= 1 else "At under a row a day"
+        if self.level_off_bytes is None:
+            return f"{inflow} it keeps growing, by {size_text(self.yearly_bytes)} a year: no rule deletes."
+        return f"{inflow} it levels off at about {size_text(self.level_off_bytes)}."
+
+
+def outlook_of(store: Store, found: DatasetStatus) -> Outlook:
+    dataset, held = found.dataset, found.held
+    inflow, raw_size = _rows_per_day(store, found), _raw_bytes_per_row(store, found)
+    daily = [inflow * raw_size]
+    rows = inflow
+    for child in dataset.children if dataset.rules and inflow else ():
+        rows = min(rows, _rows_per_bucket(store, found, child) * DAY / child.grain.length)
+        daily.append(rows * bytes_per_row(child.layout, held[child.name]))
+    saved = max(0, round(found.accepted * raw_size) - found.bytes)
+    if not (inflow and dataset.rules and dataset.rules[-1].delete):
+        return Outlook(inflow, saved, None, round(daily[-1] * 365))
+    ages = [0, *(rule.older_than.length / DAY for rule in dataset.rules)]
+    level = sum(size * (leaves - enters) for size, enters, leaves in zip(daily, ages, ages[1:], strict=False))
+    return Outlook(inflow, saved, round(level), 0)
+
+
+def _raw_bytes_per_row(store: Store, found: DatasetStatus) -> float:
+    stored = store.value("SELECT total(bytes) / total(rows) FROM segments WHERE dataset = ?", found.dataset.id)
+    return float(stored or _RAW_BYTES_PER_FIELD * len(found.dataset.columns))
+
+
+def _rows_per_day(store: Store, found: DatasetStatus) -> float:
+    """By the rows' own times, so that a year's backlog collected today is not taken for a day's inflow."""
+    collected = found.held[COLLECTED]
+    if collected.earliest is not None and collected.latest is not None and collected.earliest < collected.latest:
+        start = max(collected.earliest, collected.latest - _RECENT)
+        rows = store.value(
+            "SELECT total(live_rows * (latest - max(live_from, ?2) + 1.0) / (latest - live_from + 1)) "
+            "FROM segments WHERE dataset = ?1 AND live_rows > 0 AND latest >= ?2",
+            *(found.dataset.id, start),
+        )
+        return float(rows * DAY / (collected.latest - start))
+    for child in found.dataset.children if found.dataset.rules else ():
+        if (held := found.held[child.name]).rows:
+            return held.raw_rows * DAY / _span(child, held)
+    return 0
+
+
+def _rows_per_bucket(store: Store, found: DatasetStatus, child: Table) -> float:
+    dataset, children = found.dataset, found.dataset.children
+    if not child.layout.keys:
+        return 1
+    nearest_first = sorted(children, key=lambda each: abs(children.index(each) - children.index(child)))
+    holding = [each for each in nearest_first if found.held[each.name].rows]
+    # Another child with the same keys has about as many rows in a bucket.
+    alike = [each for each in holding if each.layout.keys == child.layout.keys]
+    if not alike:
+        # Statistics are wanted most when something is broken.
+        with suppress(DamageError), Lock(store, dataset.name, "reading").shared():
+            groups = sample_groups(segment_folder(store, dataset), live_segments(store, dataset), child.layout)
+            if groups.height:
+                return groups.height / groups[dataset.time.id].n_unique()
+    if (like := next(iter(alike or holding), None)) is None:
+        return float("inf")
+    return found.held[like.name].rows * like.grain.length / _span(like, found.held[like.name])
+
+
+def _span(child: Table, held: Holding) -> int:
+    return (held.latest or 0) - (held.earliest or 0) + child.grain.length

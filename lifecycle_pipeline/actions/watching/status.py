@@ -1,0 +1,235 @@
+"""The state of datasets and what they hold, from the catalog alone."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Literal, get_args
+
+from lifecycle_pipeline.actions.crash_recovery import recover
+from lifecycle_pipeline.model.errors import LifecycleError, NotFoundError, suggest
+from lifecycle_pipeline.model.field import GROUPBY
+from lifecycle_pipeline.model.instants import EARLIEST, LATEST
+from lifecycle_pipeline.model.inventory import Holding
+from lifecycle_pipeline.model.periods import DAY, MINUTE
+from lifecycle_pipeline.model.plan import plan_cycle
+from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
+from lifecycle_pipeline.model.strategy import Rule
+from lifecycle_pipeline.store.catalog import load_dataset, load_datasets, rule_errors
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.ledger import deleted_rows, inventory
+from lifecycle_pipeline.store.locks import Lock
+
+State = Literal["error", "archiving", "running", "ready", "inactive", "orphan"]
+WORST_FIRST: tuple[State, ...] = get_args(State)
+ARCHIVING = "archiving"
+# An archive appears with its source's last commit, so that is settled too.
+_UNSETTLED = """
+    SELECT name FROM datasets JOIN definitions USING (name) WHERE kind = 'datasets' AND committing
+    AND (name = coalesce(?1, name)
+         OR name IN (SELECT source FROM archives JOIN datasets ON id = archive WHERE name = ?1))
+"""
+
+
+@dataclass(frozen=True)
+class TierStatus:
+    name: str
+    held: Holding
+    rule: Rule | None = None
+    state: State | None = None
+    error: str | None = None
+    ran_at: int | None = None  # when the rule last moved rows
+
+
+@dataclass(frozen=True)
+class DatasetStatus:
+    dataset: Dataset
+    state: State
+    accepted: int
+    deleted: int
+    tiers: tuple[TierStatus, ...]
+    author: str
+    assigned_at: int | None
+    at: int
+
+    @property
+    def rows(self) -> int:
+        return sum(tier.held.rows for tier in self.tiers)
+
+    @property
+    def bytes(self) -> int:
+        return sum(tier.held.bytes for tier in self.tiers)
+
+    @property
+    def held(self) -> dict[str, Holding]:
+        return {tier.name: tier.held for tier in self.tiers}
+
+    @property
+    def category(self) -> str:
+        definition = self.dataset.definition
+        if definition.structure:
+            return f"built-in: {definition.structure}"
+        return "archive" if definition.archived_at_grain else "custom"
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self.dataset.definition.tags
+
+    @property
+    def api_path(self) -> str:
+        return f"/datasets/{self.dataset.name}/query"
+
+    @property
+    def collected_by(self) -> tuple[str, ...]:
+        sources = (
+            f"{source['kind']} source" + "".join(f", {key} {value}" for key, value in source.items() if key != "kind")
+            for source in self.dataset.definition.sources
+        )
+        return tuple(sources) or (f"on request: lifecycle collect {self.dataset.name} FILE",)
+
+    @cached_property
+    def next_cycle(self) -> int | None:
+        """When an automatic cycle will next find work in the rows held now. `at` itself if it is due."""
+        soonest = LATEST
+        for number, (source, tier) in enumerate(pairwise(self.tiers), start=1):
+            if not self.dataset.active or tier.error or not tier.rule:
+                break
+            if source.held.earliest is not None:
+                rested = max(self.at, rested_at(tier.rule, tier.ran_at, self.at))
+                up_to_it = replace(self.dataset, rules=self.dataset.rules[:number])
+                soonest = _passes_cutoff(up_to_it, source.held.earliest, rested, soonest)
+        return None if soonest == LATEST else soonest
+
+
+@dataclass(frozen=True)
+class TierField:
+    name: str
+    type: str
+    operations: tuple[str, ...]
+    columns: tuple[str, ...]
+    description: str
+    unit: str
+    indexed: bool
+
+
+def status(store: Store, dataset: str | None = None, *, tag: str | None = None) -> list[DatasetStatus]:
+    """One dataset, those with a tag, or all; worst state first."""
+    for (name,) in store.rows(_UNSETTLED, dataset):
+        try:
+            recover(store, load_dataset(store, name), wait=False)
+        except LifecycleError as error:
+            store.notify(f"'{name}' is shown as of its last finished change. {error.problem}")
+    with store.transaction(read_only=True):
+        found = [_status(store, each) for each in selected(store, dataset, tag)]
+    return sorted(found, key=lambda each: WORST_FIRST.index(each.state))
+
+
+def status_of(store: Store, name: str) -> DatasetStatus:
+    return status(store, name)[0]
+
+
+def selected(store: Store, dataset: str | None = None, tag: str | None = None) -> list[Dataset]:
+    """The named dataset or all, narrowed to those with the tag."""
+    found = load_datasets(store) if dataset is None else [load_dataset(store, dataset)]
+    if tag is None:
+        return found
+    if tagged := [each for each in found if tag in each.definition.tags]:
+        return tagged
+    tags = sorted({name for each in found for name in each.definition.tags})
+    problem = f"'{dataset}' has no tag '{tag}'." if dataset else f"No dataset has the tag '{tag}'."
+    raise NotFoundError(problem, suggest(tag, tags))
+
+
+def _status(store: Store, dataset: Dataset) -> DatasetStatus:
+    held, errors, ran_at = inventory(store, dataset), rule_errors(store, dataset), _ran_at(store, dataset)
+    activity = Lock(store, dataset.name, "work").activity() or ""
+    running = re.match(r"a cycle, at rule (\d)", activity)
+    tiers = [TierStatus(COLLECTED, held[COLLECTED])]
+    for number, rule in enumerate(dataset.rules, start=1):
+        state: State = "archiving" if activity.startswith(ARCHIVING) else "ready" if dataset.active else "inactive"
+        state = "error" if number in errors else "running" if running and int(running[1]) == number else state
+        name = child_name(number)
+        tiers.append(TierStatus(name, held.get(name, Holding()), rule, state, errors.get(number), ran_at.get(number)))
+    if not dataset.rules:
+        tiers += [TierStatus(child.name, held.get(child.name, Holding())) for child in dataset.children]
+    states: list[State] = [tier.state for tier in tiers if tier.state]
+    [(accepted, author, assigned_at)] = store.rows(
+        "SELECT accepted, author, assigned_at FROM datasets WHERE id = ?", dataset.id
+    )
+    return DatasetStatus(
+        dataset=dataset,
+        state=min(states, key=WORST_FIRST.index, default="orphan"),
+        accepted=accepted,
+        deleted=deleted_rows(store, dataset),
+        tiers=tuple(tiers),
+        author=author,
+        assigned_at=assigned_at if dataset.rules else None,
+        at=store.now(),
+    )
+
+
+def tier_fields(dataset: Dataset, tier: str) -> list[TierField]:
+    """The fields that a tier holds. A delete rule's child has none."""
+    definition = dataset.definition
+    layouts = {child.name: child.layout for child in dataset.children}
+    uses: dict[str, dict[str, str]] = {name: {} for name in definition.fields}
+    if layout := layouts.get(tier):
+        for key in (layout.time, *layout.keys):
+            uses[key.name][GROUPBY] = key.name
+        for result in layout.results:
+            uses[result.column.name][result.operation] = result.name
+    return [
+        TierField(
+            *(name, field.type, tuple(uses[name]), tuple(uses[name].values()) or (name,)),
+            *(field.description, field.unit, tier == COLLECTED and name in definition.indexed_fields),
+        )
+        for name, field in definition.fields.items()
+        if tier == COLLECTED or uses[name]
+    ]
+
+
+def due_rules(store: Store, dataset: Dataset) -> list[int]:
+    """The rules that an automatic cycle should run now: rows have passed their cutoff, and `every` allows it."""
+    if not dataset.active:
+        return []
+    now, held, errors = store.now(), inventory(store, dataset), rule_errors(store, dataset)
+    ran_at = _ran_at(store, dataset)
+    due: list[int] = []
+    for step in plan_cycle(dataset, held, now):
+        if step.number in errors:
+            break
+        has_rows = held.get(step.source, Holding()).overlaps(EARLIEST, step.cutoff)
+        rested = rested_at(step.rule, ran_at.get(step.number), now) <= now
+        if rested and (has_rows or (step.due and step.number - 1 in due)):
+            due.append(step.number)
+    return due
+
+
+def rested_at(rule: Rule, ran_at: int | None, now: int) -> int:
+    """From when `every` lets the rule run again. A clock that was set back must not stop it."""
+    return EARLIEST if ran_at is None or ran_at > now else ran_at + rule.every.length
+
+
+def _ran_at(store: Store, dataset: Dataset) -> Mapping[int, int | None]:
+    return dict(map(tuple, store.rows("SELECT rule, ran_at FROM rule_states WHERE dataset = ?", dataset.id)))
+
+
+def _passes_cutoff(dataset: Dataset, row: int, not_before: int, at_latest: int) -> int:
+    """When the last rule's cutoff passes the row. It searches the plan by the minute, as calendars have no inverse."""
+
+    def has_passed(now: int) -> bool:
+        return plan_cycle(dataset, {}, now)[-1].cutoff > row
+
+    if has_passed(not_before):
+        return min(not_before, at_latest)
+    aged = row + dataset.rules[-1].older_than.length
+    bucket = max((rule.aggregate.length for rule in dataset.rules if rule.aggregate), default=0)
+    # Months and local days differ from their mean length by less than this.
+    slack = 7 * DAY
+    first = max(not_before, aged - slack) // MINUTE * MINUTE
+    if first >= at_latest or (at_latest < LATEST and not has_passed(at_latest)):
+        return at_latest
+    minutes = range(first, min(aged + bucket + slack, at_latest), MINUTE)
+    return min(first + MINUTE * bisect_left(minutes, True, key=has_passed), at_latest)
