@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from datetime import timedelta
 
 import polars as pl
 from polars.testing import assert_frame_equal
@@ -12,12 +13,16 @@ from benchmarks.harness import Timing, figure, heading, in_fresh_process, median
 from benchmarks.shapes import DESIGN, NOW, SET_ASIDE, SHAPES
 
 
+def size_of(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
 def _trial(contender, folder, shape, tiers, source, ages, answers):
     engine = contender(folder, shape, tiers)
 
     def work():
         load = timed(engine.load, source)
-        load.result = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+        load.result = size_of(folder)
         age = timed(engine.age) if ages else None
         for tier in range(tiers if answers else 0):
             engine.answer(tier).sort("t", *shape.keys).write_ipc(answers / f"{contender.name} {tier}")
@@ -67,6 +72,16 @@ def as_commands(folder, shape, source, repeats, tiers=1):
     return median(collects), median(floors), median(runs)
 
 
+def space_returned(folder, shape, source):
+    engine = Lifecycle(folder, shape, tiers=3)
+    engine.load(source)
+    engine.age()
+    sizes = [size_of(folder)]
+    engine.lp.run(engine.lp.Store(folder, clock=lambda: engine.store.clock() + timedelta(days=1)), "d", as_of=NOW)
+    sizes.append(size_of(folder))
+    print(f"  the store after three tiers: {sizes[0] / 1e6:.0f} MB, and {sizes[1] / 1e6:.0f} MB after the undo window")
+
+
 def decode(rows):
     for _ in rows.collect_batches():
         pass
@@ -96,9 +111,12 @@ def measure(shape, folder, options):
         compare("collect, then three tiers", both, Timing(collect.seconds + run.seconds))
     if shape.name == DESIGN.name:
         ours = ages[Lifecycle.name].seconds
+        space_returned(folder / "space", shape, parquet)
         if "zone" in options.works:
-            zoned = contest([Lifecycle], folder, replace(shape, zone="America/New_York"), parquet, repeats)[1]
-            target("a cycle in America/New_York, against UTC", zoned[Lifecycle.name].seconds / ours, at_most=1.1)
+            zones = (replace(shape, zone="America/New_York"), shape) * repeats
+            turns = [contest([Lifecycle], folder, each, parquet, 1)[1][Lifecycle.name] for each in zones]
+            ratio = median(turns[::2]).seconds / median(turns[1::2]).seconds
+            target("a cycle in America/New_York, against UTC", ratio, at_most=1.1)
         if "ttl" in options.works:
             ttl = contest([Lifecycle, ClickHouseTTL], folder, shape, parquet, 1)[1][ClickHouseTTL.name]
             figure(f"one cycle: {ClickHouseTTL.name} (one run)", ttl)

@@ -1,7 +1,6 @@
 """GROUP BY, arranged for speed."""
 
-from itertools import accumulate
-from operator import mul
+from typing import cast
 
 import polars as pl
 
@@ -20,11 +19,11 @@ def group(frame: pl.DataFrame, layout: Layout, aggregates: list[pl.Expr]) -> pl.
     """By the layout's keys and the column BUCKET, which holds each bucket's start."""
     keys = [BUCKET, *layout.group_ids[1:]]
     arranges = layout.keys and layout.grain != "raw" and frame.height >= _WORTH_ARRANGING
-    number = _as_one_number(frame, keys) if arranges else None
-    if number is None:
+    if (numbering := _as_one_number(frame, keys) if arranges else None) is None:
         return frame.lazy().group_by(keys).agg(aggregates).collect(engine="streaming")
-    grouped = frame.lazy().group_by(number.alias(_GROUP)).agg(pl.col(keys).first(), *aggregates)
-    return grouped.drop(_GROUP).collect(engine="streaming")
+    number, keys_again = numbering
+    grouped = frame.lazy().group_by(number.alias(_GROUP)).agg(aggregates).collect(engine="streaming")
+    return grouped.with_columns(keys_again).drop(_GROUP)
 
 
 def group_and_number(frame: pl.DataFrame, layout: Layout, aggregates: list[pl.Expr]) -> tuple[pl.DataFrame, pl.Series]:
@@ -38,19 +37,22 @@ def group_and_number(frame: pl.DataFrame, layout: Layout, aggregates: list[pl.Ex
     return grouped.drop(_MEMBERS), pl.Series(positions)
 
 
-def _as_one_number(frame: pl.DataFrame, keys: list[str]) -> pl.Expr | None:
-    """A number that is equal exactly where all keys are, if one fits. Polars groups by it four times faster."""
+def _as_one_number(frame: pl.DataFrame, keys: list[str]) -> tuple[pl.Expr, list[pl.Expr]] | None:
+    """All keys as the digits of one number, if it fits, and the way back. Polars groups by that four times faster."""
     bucket, *texts = keys
     if any(frame.schema[name] != pl.Categorical for name in texts):
         return None
-    least, greatest, *codes = frame.select(
-        pl.min(bucket).alias("least"), pl.max(bucket), pl.col(texts).to_physical().max().fill_null(0)
-    ).row(0)
-    sizes = list(accumulate((highest + 2 for highest in codes), mul, initial=(greatest - least) // _SECOND + 1))
-    if sizes.pop() >= 2**63:
-        return None
-    number: pl.Expr = (pl.col(bucket) - least) // _SECOND
-    for name, highest, size in zip(texts, codes, sizes, strict=True):
-        code = pl.col(name).to_physical()
-        number += (code.fill_null(highest + 1) if frame[name].has_nulls() else code).cast(pl.Int64) * size
-    return number
+    least, greatest = frame.select(least=pl.min(bucket), greatest=pl.max(bucket)).row(0)
+    size = (greatest - least) // _SECOND + 1
+    number, keys_again = (pl.col(bucket) - least) // _SECOND, [(pl.col(_GROUP) % size * _SECOND + least).alias(bucket)]
+    for name in texts:
+        missing = cast(int, frame[name].to_physical().max() or 0) + 1
+        if size * (missing + 1) >= 2**63:
+            return None
+        code, digit = pl.col(name).to_physical(), (pl.col(_GROUP) // size % (missing + 1)).cast(pl.UInt32)
+        if frame[name].has_nulls():
+            code, digit = code.fill_null(missing), pl.when(digit != missing).then(digit)
+        number += code.cast(pl.Int64) * size
+        keys_again.append(digit.cat.to(frame.schema[name]).alias(name))
+        size *= missing + 1
+    return number, keys_again

@@ -1,6 +1,6 @@
 """Each operation: the states it needs, and how its result follows from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import polars as pl
@@ -14,21 +14,24 @@ from lifecycle_pipeline.rollup.states import Count, Edge, Extreme, Spread, State
 @dataclass(frozen=True, eq=False)
 class Operation:
     states: tuple[State, ...]
-    stored_as: str  # the column of a table that holds the result
+    column: str  # of the result
     finish: pl.Expr | None = None  # None where a state is the result already
     dtype: pl.DataType = pl.Float64()  # noqa: RUF009
+    # Where SQL can finish it, tables do not store the result. Averages would take half of their room.
+    in_sql: str | None = None
 
 
 def operation_of(result: Result, layout: Layout) -> Operation:
     column, name = result.column, result.operation
     count, least, greatest = Count(column), Extreme(column, "min"), Extreme(column, "max")
-    stored_as = f"{column.id}__{name.lower()}"
+    result_column = f"{column.id}__{name.lower()}"
 
     def computed(finish: pl.Expr, *states: State) -> Operation:
-        return Operation((count, *states), stored_as, finish.cast(pl.Float64))
+        return Operation((count, *states), result_column, finish.cast(pl.Float64))
 
     if name == "AVG":
-        return computed(Sum(column).value.cast(pl.Float64) / count.value, Sum(column))
+        average = computed(Sum(column).value.cast(pl.Float64) / count.value, Sum(column))
+        return replace(average, in_sql=f"{Sum(column).name} / {count.name}")
     if name in ("VARIANCE", "STDDEV"):
         variance = pl.when(count.value > 1).then(Spread(column).value / (count.value - 1))
         return computed(variance if name == "VARIANCE" else variance.sqrt(), least, Spread(column))
@@ -49,7 +52,7 @@ def operation_of(result: Result, layout: Layout) -> Operation:
         from lifecycle_pipeline.rollup.distinct import Distinct
 
         estimate = pl.when(count.value == 0).then(0).otherwise(Distinct(column).estimate()).cast(pl.Int64)
-        return Operation((count, Distinct(column)), stored_as, estimate, pl.Int64())
+        return Operation((count, Distinct(column)), result_column, estimate, pl.Int64())
     state = {
         "COUNT": count,
         "SUM": Sum(column),
@@ -78,13 +81,17 @@ def state_schema(layout: Layout) -> dict[str, pl.DataType]:
     return groups | {ROWS: pl.Int64()} | states
 
 
+def stored_results(layout: Layout) -> list[Operation]:
+    """Tables keep these finished, beside the states, so that SQL needs none of this logic."""
+    return [each for each in operations_of(layout).values() if each.finish is not None and not each.in_sql]
+
+
 def table_schema(layout: Layout) -> dict[str, pl.DataType]:
-    """Tables keep finished results beside the states, so that SQL needs none of this logic."""
-    return state_schema(layout) | {operation.stored_as: operation.dtype for operation in operations_of(layout).values()}
+    return state_schema(layout) | {operation.column: operation.dtype for operation in stored_results(layout)}
 
 
-def shown_columns(layout: Layout) -> dict[str, str]:
-    """Stored names by the names that users see."""
+def shown_columns(layout: Layout, *, in_sql: bool = False) -> dict[str, str]:
+    """By the names that users see: the columns of finished states, or the SQL that gives them from a table."""
     groups = {column.name: column.id for column in (layout.time, *layout.keys)}
-    results = {result.name: operation.stored_as for result, operation in operations_of(layout).items()}
+    results = {result.name: (in_sql and each.in_sql) or each.column for result, each in operations_of(layout).items()}
     return groups | results | {ROWS: ROWS}

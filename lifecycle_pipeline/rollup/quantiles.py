@@ -56,7 +56,8 @@ def _bins_of(values: pl.Series, places: int) -> NDArray[np.uint32]:
         least, greatest = int(whole.min()), int(whole.max())
         if greatest - least < len(whole):
             # A logarithm for each possible value is less work than one for each row.
-            return _bins((np.arange(greatest - least + 1) + least) / 10**places).take(np.subtract(whole, least))
+            possible = _bins((np.arange(greatest - least + 1) + least) / 10**places)
+            return possible.take(np.subtract(whole, least, dtype=np.int64))
     return _bins(values.cast(pl.Float64).to_numpy() / 10**places)
 
 

@@ -86,8 +86,8 @@ class Sum(_Linear):
         return {"sum": wide.get(self.column.type, dtype_of(self.column))}
 
     def from_rows(self, places: Places) -> list[pl.Expr]:
-        # Polars lets a grouped sum wrap round silently.
-        if self.column.id in places or self.column.type == "boolean":
+        # Polars lets a grouped sum wrap round silently. Packed floats come as Int16 or Int64, and sum in 64 bits.
+        if self.column.type == "boolean":
             return [self._stored(places).cast(pl.Int64).sum()]
         return [(self._stored(places).cast(pl.Int128) if self.column.type == "integer" else self._stored(places)).sum()]
 

@@ -1,6 +1,6 @@
 """The three steps that rules, load views, archives and queries share: from rows, merge, finish."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import polars as pl
 
@@ -9,7 +9,14 @@ from lifecycle_pipeline.model.layout import Layout
 from lifecycle_pipeline.model.raw_rows import RawRows
 from lifecycle_pipeline.rollup.buckets import bucket_starts
 from lifecycle_pipeline.rollup.grouping import BUCKET, group, group_and_number
-from lifecycle_pipeline.rollup.operations import operations_of, shown_columns, state_schema, states_of
+from lifecycle_pipeline.rollup.operations import (
+    Operation,
+    operations_of,
+    shown_columns,
+    state_schema,
+    states_of,
+    stored_results,
+)
 from lifecycle_pipeline.rollup.states import Count, Gathered
 from lifecycle_pipeline.rollup.steps import Steps, from_rows_steps, merge_steps
 
@@ -20,7 +27,7 @@ def summarise(rows: RawRows, layout: Layout) -> pl.DataFrame:
     # Text stays categorical and metrics stay packed while grouping, which is faster. Packed keys must not.
     keys = {key.id: rows.values(key) for key in layout.keys if key.id in rows.places}
     inputs = rows.frame.select(column.id for column in layout.inputs).with_columns(bucket, *keys.values())
-    frame = inputs.collect(engine="streaming")
+    frame = inputs.cast({pl.Int32: pl.Int64}).collect(engine="streaming")
     places = frozenset((name, count) for name, count in rows.places.items() if name not in keys)
     steps = from_rows_steps(layout, places, frozenset(values.name for values in frame if values.has_nulls()))
     if not (gathered := [state for state in states_of(layout) if isinstance(state, Gathered)]):
@@ -72,13 +79,17 @@ def adapt(states: pl.DataFrame, source: Layout, target: Layout) -> pl.DataFrame:
 
 
 def with_results(states: pl.DataFrame, layout: Layout) -> pl.DataFrame:
-    operations = operations_of(layout).values()
-    return states.with_columns(each.finish.alias(each.stored_as) for each in operations if each.finish is not None)
+    """States as a table stores them."""
+    return _finished(states, stored_results(layout))
+
+
+def _finished(states: pl.DataFrame, operations: Iterable[Operation]) -> pl.DataFrame:
+    return states.with_columns(each.finish.alias(each.column) for each in operations if each.finish is not None)
 
 
 def finish(states: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     """States to results, under users' names."""
-    finished = with_results(states, layout)
+    finished = _finished(states, operations_of(layout).values())
     return pl.DataFrame({name: finished[stored] for name, stored in shown_columns(layout).items()})
 
 

@@ -64,7 +64,8 @@ def _as_whole_numbers(values: pl.Series) -> tuple[pl.Series, int] | None:
     blocks = [chunk[start : start + _BLOCK] for chunk in chunks for start in range(0, len(chunk), _BLOCK)]
     for places in range(_MOST_PLACES + 1):
         if _scaled([blocks[0][:_SAMPLE_ROWS]], places) is not None and (whole := _scaled(blocks, places)) is not None:
-            stored = pl.Series(values.name, whole)
+            is_narrow = whole.min() >= -(2**15) and whole.max() < 2**15
+            stored = pl.Series(values.name, whole.astype("int16") if is_narrow else whole)
             return (stored.set(values.is_null(), None) if values.has_nulls() else stored), places
     return None
 

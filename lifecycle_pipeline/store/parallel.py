@@ -10,7 +10,7 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 # Polars spreads each piece over the cores too. These threads only fill the gaps between its parallel stretches.
-WORKERS = max(2, min(4, os.cpu_count() or 1))
+WORKERS = min(4, (os.cpu_count() or 1) + 1)
 
 
 def in_parallel(

@@ -1,5 +1,6 @@
 """Each operation after three tiers of merging, with late rows, against the oracle."""
 
+import itertools
 import math
 import random
 from datetime import timedelta
@@ -25,6 +26,7 @@ KINDS = {
     "constant": ("float", lambda chance: 7.25),
     "offset": ("float", lambda chance: 1e9 + chance.choice([0.1, 0.2, 0.3])),
     "cents": ("float", lambda chance: 2e7 + chance.randrange(9) / 100),
+    "narrow": ("float", lambda chance: chance.choice([-327.68, 327.67, 327.66])),
     "sparse": ("float", lambda chance: chance.choice([None, chance.randrange(999) / 10])),
     "huge": ("integer", lambda chance: 2**63 - 1 - chance.randrange(5)),
     "money": ("decimal", lambda chance: Decimal(10**15) + Decimal(chance.randrange(999)) / 100),
@@ -111,6 +113,28 @@ def test_stored_hashes_are_the_published_ones(store, kind, value, stored):
     lp.run(store, "d")
     with open_for_reading(store, lp.status(store)[0].dataset) as database:
         assert database.row(f"SELECT f2_hashes_{kind} FROM data.rule_1") == ([stored - 2**64],)
+
+
+def test_large_segments_keep_missing_and_empty_keys_apart(store):
+    """These are grouped by one number made of all keys, which small ones are not."""
+    define(store, fields={"a": {"type": "text"}, "b": {"type": "text"}, "v": {"type": "float", "operations": ["SUM"]}})
+    hours = ["1969-12-31 23:59", "01-01 10:00", "01-01 11:00"]
+    keys = list(itertools.product(map(at, hours), ["x", "", None], ["x", "y", None]))
+    rows = [{"t": t, "a": a, "b": b, "v": number / 4} for number, (t, a, b) in enumerate(keys)]
+    lp.collect(store, "d", pl.concat([pl.DataFrame(rows)] * 2000))
+    lp.run(store, "d")
+    expected = oracle.aggregate(rows, "1 hour", {"v": ("v", "SUM")}, ["a", "b"])
+    repeated = {group: {name: value * 2000 for name, value in values.items()} for group, values in expected.items()}
+    oracle.assert_rows(lp.sql(store, "d", "FROM rule_1"), repeated, ["a", "b"])
+
+
+@pytest.mark.parametrize("value", [32767.0, 2.0**31 - 1])
+def test_packed_floats_do_not_wrap_round(store, value):
+    define(store, fields={"v": {"type": "float", "operations": ["SUM", "P1", "P99"]}})
+    lp.collect(store, "d", pl.DataFrame({"t": at("01-01"), "v": np.repeat([-value, value], [2000, 98_000])}))
+    lp.run(store, "d")
+    [(total, *ends)] = lp.sql(store, "d", "SELECT v_SUM, v_P1, v_P99 FROM rule_1").rows()
+    assert (total, ends) == (96_000 * value, pytest.approx([-value, value], rel=0.01))
 
 
 def test_very_full_bins_keep_their_exact_counts(store):

@@ -30,7 +30,9 @@ def table_views(dataset: Dataset) -> dict[str, str]:
 
 
 def _select(table: Table) -> str:
-    columns = ", ".join(f"{stored} AS {quoted(name)}" for name, stored in shown_columns(table.layout).items())
+    columns = ", ".join(
+        f"{stored} AS {quoted(name)}" for name, stored in shown_columns(table.layout, in_sql=True).items()
+    )
     return f"SELECT {columns} FROM {table_sql(table)} WHERE {LIVE}"
 
 
