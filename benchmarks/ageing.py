@@ -102,7 +102,9 @@ def measure(shape, folder, options):
         csv = folder / "rows.csv"
         pl.scan_parquet(parquet).head(shape.rows // 4).sink_csv(csv, datetime_format="%F %T")
         timings, _ = contest(contenders, folder, shape, csv, repeats, ages=False)
-        floor = timed(decode, pl.scan_csv(csv, schema=pl.scan_parquet(parquet).collect_schema()))
+        floor = timed(
+            decode, pl.scan_csv(csv, schema=dict(pl.scan_parquet(parquet).collect_schema()) | {"t": pl.String})
+        )
         compare("collect a quarter as CSV", timings, as_commands(folder, shape, csv, repeats)[0], floor)
     if "tiers" in options.works:
         loads, tiers = contest(contenders, folder, shape, parquet, repeats, tiers=3)

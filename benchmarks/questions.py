@@ -11,7 +11,7 @@ import lifecycle_pipeline as lp
 from benchmarks import harness
 from benchmarks.contenders import ClickHouse, DuckDB, Lifecycle, UnsortedClickHouse
 from benchmarks.harness import figure, heading, in_fresh_process, median, target, timed
-from benchmarks.shapes import DESIGN, NOW
+from benchmarks.shapes import DAY, DESIGN, NOW
 
 
 def queries(shape, folder, source, repeats):
@@ -75,6 +75,17 @@ def indexes(shape, folder, source, repeats):
 
 class DuckDBPercentiles(DuckDB):
     name = "DuckDB approx_quantile"
+
+    def age(self):
+        """A day at a time: in one statement it runs out of memory."""
+        shape = self.shape
+        results = ", ".join(f"{value} AS {name}" for name, value in self.aggregates(0).items())
+        select = f"SELECT date_trunc('hour', t) AS t, {', '.join(shape.keys)}, {results} FROM tier_0"
+        self.db.execute(f"BEGIN; CREATE TABLE tier_1 AS {select} WHERE false GROUP BY ALL")
+        for start in range(int(NOW.timestamp()) - shape.span, shape.cutoff(0), DAY):
+            day = f"t >= make_timestamp({start * 10**6}) AND t < make_timestamp({(start + DAY) * 10**6})"
+            self.db.execute(f"INSERT INTO tier_1 {select} WHERE {day} GROUP BY ALL")
+        self.db.execute(f"DELETE FROM tier_0 WHERE t < make_timestamp({shape.cutoff(0) * 10**6}); COMMIT; CHECKPOINT")
 
     def aggregates(self, tier):
         return {"_rows": "count(*)"} | {f"{n}_P95": f"approx_quantile({n}, 0.95)" for n in self.shape.metric_names}

@@ -12,6 +12,7 @@ from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.layout import Layout
 from lifecycle_pipeline.model.periods import Grain
 from lifecycle_pipeline.model.raw_rows import RawRows
+from lifecycle_pipeline.rollup.operations import state_schema
 from lifecycle_pipeline.rollup.summaries import combine, summarise
 from lifecycle_pipeline.store.ledger import Segment
 from lifecycle_pipeline.store.parallel import in_parallel
@@ -19,8 +20,9 @@ from lifecycle_pipeline.store.segments import read_segment
 
 SLICE_BYTES = 160_000_000
 _BUNDLE_SEGMENTS = 500
-_SMALL_BUNDLE_CELLS = 4_000_000
+_SMALL_BUNDLE_CELLS = 14_000_000
 _BUNDLE_CELLS = 16_000_000
+_LARGE_BUNDLE_ROWS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -71,11 +73,14 @@ def _bundles(tasks: Iterable[Task]) -> Iterator[list[Task]]:
         yield bundle
 
 
+def _cells(rows: int, layout: Layout) -> int:
+    """A measure of memory. Sketches grow with their rows, and take the room of several numbers."""
+    sketches = sum(isinstance(dtype, pl.List) for dtype in state_schema(layout).values())
+    return rows * (len(layout.inputs) + 3 * sketches)
+
+
 def _is_large(bundle: list[Task]) -> bool:
-    return (
-        len(bundle) > 1
-        and sum(task.segment.rows for task in bundle) * len(bundle[0].layout.inputs) > _SMALL_BUNDLE_CELLS
-    )
+    return len(bundle) > 1 and sum(task.segment.rows for task in bundle) > _LARGE_BUNDLE_ROWS
 
 
 def _belongs(task: Task, bundle: list[Task], rows: int) -> bool:
@@ -83,8 +88,8 @@ def _belongs(task: Task, bundle: list[Task], rows: int) -> bool:
     first, layout = bundle[0].segment, task.layout
     if task.segment.columns != first.columns or layout != bundle[0].layout or len(bundle) >= _BUNDLE_SEGMENTS:
         return False
-    cells = rows * len(layout.inputs)
-    if cells <= _SMALL_BUNDLE_CELLS:
+    cells = _cells(rows, layout)
+    if cells <= _SMALL_BUNDLE_CELLS and rows <= _LARGE_BUNDLE_ROWS:
         return True
     if cells > _BUNDLE_CELLS or not isinstance(layout.grain, Grain):
         return False

@@ -29,6 +29,8 @@ from lifecycle_pipeline.store.locks import Lock
 LIVE = "_died IS NULL"
 # With DuckDB's usual 256 kB, a small dataset would take more room aged than raw.
 _BLOCK_BYTES = 65_536
+# A quarter of the usual size: a commit rewrites less, and a large one spreads better over the cores.
+ROW_GROUPS = "ROW_GROUP_SIZE 32768"
 
 
 def quoted(name: str) -> str:
@@ -149,7 +151,7 @@ def open_for_writing(store: Store, dataset: Dataset, activity: str) -> Iterator[
         # In order, DuckDB would insert on one core. Trying run lengths costs a tenth of the time and saves nothing.
         connection.execute("SET preserve_insertion_order = false; SET disabled_compression_methods = 'rle'")
         connection.execute(f"SET temp_directory = {spill}")
-        database = _attach(store, dataset, connection)
+        database = _attach(store, dataset, connection, f"({ROW_GROUPS})")
         if is_committing(store, dataset):
             database.catch_up()
         database.check_in_step(database.row("SELECT id FROM data.last_commit")[0])

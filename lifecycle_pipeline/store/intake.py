@@ -14,11 +14,11 @@ from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.files import make_folder, sync_folder, unique_name, write_synced
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import SegmentFile, add_segment, segment_folder
+from lifecycle_pipeline.store.ledger import SegmentFile, add_segment, rows_per_segment, segment_folder
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.parallel import in_parallel
 from lifecycle_pipeline.store.rejected import rejected_folder
-from lifecycle_pipeline.store.segments import rows_per_segment, write_segment
+from lifecycle_pipeline.store.segments import write_segment
 
 
 @dataclass(frozen=True)

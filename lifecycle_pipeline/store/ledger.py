@@ -46,8 +46,16 @@ class Segment(SegmentFile):
     trimmed_at: int | None
 
 
+_CELLS_PER_SEGMENT = 7_000_000
 _FILE_COLUMNS = [field.name for field in fields(SegmentFile)]
 _SEGMENT_COLUMNS = ", ".join(field.name for field in fields(Segment))
+
+
+def rows_per_segment(dataset: Dataset) -> int:
+    keys = dataset.layout("all").keys
+    # Free text takes the room of several numbers.
+    width = sum(8 if column.type == "text" and column not in keys else 1 for column in dataset.columns.values())
+    return max(10_000, min(1_000_000, _CELLS_PER_SEGMENT // width))
 
 
 def segment_folder(store: Store, dataset: Dataset) -> Path:

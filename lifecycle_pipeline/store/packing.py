@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _SAMPLE_ROWS = 512
 _MOST_PLACES = 6
-_BLOCK = 32_768
+_BLOCK = 131_072
 _MOST_LISTED_VALUES = 1000
 # Below this, arranging rows costs more than it saves.
 SMALL_SEGMENT = 2000

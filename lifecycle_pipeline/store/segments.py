@@ -19,14 +19,6 @@ from lifecycle_pipeline.store.ledger import Segment, SegmentFile
 from lifecycle_pipeline.store.packing import index_of, pack
 
 BATCH = "_batch"
-_CELLS_PER_SEGMENT = 7_000_000
-
-
-def rows_per_segment(dataset: Dataset) -> int:
-    keys = dataset.layout("all").keys
-    # Free text takes the room of several numbers.
-    width = sum(8 if column.type == "text" and column not in keys else 1 for column in dataset.columns.values())
-    return max(10_000, min(1_000_000, _CELLS_PER_SEGMENT // width))
 
 
 def write_segment(folder: Path, dataset: Dataset, rows: pl.DataFrame) -> SegmentFile:

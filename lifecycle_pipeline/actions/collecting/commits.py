@@ -14,9 +14,10 @@ from lifecycle_pipeline.actions.collecting.reports import Report
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.intake import Intake, find_receipt, intake
+from lifecycle_pipeline.store.ledger import rows_per_segment
 from lifecycle_pipeline.store.log import log
 from lifecycle_pipeline.store.positions import Position, advance
-from lifecycle_pipeline.store.segments import BATCH, rows_per_segment
+from lifecycle_pipeline.store.segments import BATCH
 
 _MOST_WAITING = 1000
 _LONGEST_WAIT_SECONDS = 2

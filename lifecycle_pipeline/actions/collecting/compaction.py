@@ -6,7 +6,7 @@ from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.sources.stream import stream_of
 from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import Segment, add_segment, segment_folder, segments_where
+from lifecycle_pipeline.store.ledger import Segment, add_segment, rows_per_segment, segment_folder, segments_where
 from lifecycle_pipeline.store.locks import Lock
 
 _CROWD = 16
@@ -29,8 +29,6 @@ def crowded(store: Store, dataset: Dataset) -> list[Segment]:
 
 def _limits(dataset: Dataset) -> tuple[int, int]:
     """The most rows and bytes of a merged segment. Only a stream is packed up to a full one."""
-    from lifecycle_pipeline.store.segments import rows_per_segment
-
     streams = any(source.get("kind") == "stream" for source in dataset.definition.sources)
     return rows_per_segment(dataset) // (1 if streams else 4), stream_of(dataset.definition).log_file_size * 10**6
 

@@ -13,9 +13,16 @@ from lifecycle_pipeline.reading.frames import as_json
 from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.intake import Intake, intake
-from lifecycle_pipeline.store.ledger import Segment, SegmentFile, live_segments, replace_file, segment_folder
+from lifecycle_pipeline.store.ledger import (
+    Segment,
+    SegmentFile,
+    live_segments,
+    replace_file,
+    rows_per_segment,
+    segment_folder,
+)
 from lifecycle_pipeline.store.log import log
-from lifecycle_pipeline.store.segments import BATCH, plain_rows, rows_per_segment, write_segment
+from lifecycle_pipeline.store.segments import BATCH, plain_rows, write_segment
 
 TOO_LATE = "a record with these keys and this time has already aged out of collected, and cannot be replaced"
 _REASON = "replaced by a changed record with the same keys and time"

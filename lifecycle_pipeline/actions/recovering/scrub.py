@@ -5,7 +5,7 @@ import shutil
 from lifecycle_pipeline.actions.ageing.tidy import remove_unlisted_files
 from lifecycle_pipeline.actions.querying.republish import republish
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.database import literal, open_for_writing
+from lifecycle_pipeline.store.database import ROW_GROUPS, literal, open_for_writing
 from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import database_path
@@ -36,7 +36,7 @@ def rewrite_database(store: Store, dataset: Dataset) -> None:
             # The checkpoints empty both logs. The old file's must not be replayed into the new one.
             database.connection.execute(
                 "SET preserve_insertion_order = true; CHECKPOINT data; "
-                f"ATTACH {literal(fresh)} AS fresh (BLOCK_SIZE {block_bytes}); "
+                f"ATTACH {literal(fresh)} AS fresh (BLOCK_SIZE {block_bytes}, {ROW_GROUPS}); "
                 "COPY FROM DATABASE data TO fresh; CHECKPOINT fresh; DETACH fresh; DETACH data"
             )
             shutil.copymode(path, fresh)
