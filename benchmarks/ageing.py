@@ -54,7 +54,7 @@ def compare(work, timings, whole_command, floor=None):
         figure(f"{work}: {name}", timing)
     figure(f"{work}: lifecycle, as a command", whole_command)
     if floor:
-        figure(f"{work}: only decoding the input", floor)
+        figure(f"{work}: only decoding the input", Timing(floor.seconds))
     fastest = min(timing.seconds for name, timing in timings.items() if name != Lifecycle.name)
     target(f"{work}, against the faster peer", fastest / timings[Lifecycle.name].seconds, at_least=2)
     target(f"{work} as a command, against the faster peer", fastest / whole_command.seconds, at_least=2)
@@ -102,9 +102,8 @@ def measure(shape, folder, options):
         csv = folder / "rows.csv"
         pl.scan_parquet(parquet).head(shape.rows // 4).sink_csv(csv, datetime_format="%F %T")
         timings, _ = contest(contenders, folder, shape, csv, repeats, ages=False)
-        floor = timed(
-            decode, pl.scan_csv(csv, schema=dict(pl.scan_parquet(parquet).collect_schema()) | {"t": pl.String})
-        )
+        types = dict(pl.scan_parquet(parquet).collect_schema()) | {"t": pl.String}
+        floor = timed(decode, pl.scan_csv(csv, schema=types))
         compare("collect a quarter as CSV", timings, as_commands(folder, shape, csv, repeats)[0], floor)
     if "tiers" in options.works:
         loads, tiers = contest(contenders, folder, shape, parquet, repeats, tiers=3)
