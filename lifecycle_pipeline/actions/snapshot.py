@@ -1,18 +1,15 @@
 """All tiers of a dataset at one moment, for as long as a reader likes. It holds up no cycle and no collector."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-import polars as pl
 
 from lifecycle_pipeline.actions.crash_recovery import recover
 from lifecycle_pipeline.actions.tables import conform_now, in_shape
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.inventory import Holding
-from lifecycle_pipeline.model.layout import Table
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.database import Database, as_of, between, open_for_reading
@@ -26,7 +23,6 @@ class Snapshot:
     store: Store
     dataset: Dataset
     commit: int
-    last_batch: int
     held: Mapping[str, Holding]
     segments: list[Segment]
 
@@ -46,10 +42,6 @@ class Snapshot:
                 raise RefusedError(f"The stored rows of '{self.dataset.name}' were rewritten meanwhile.", "Ask again.")
             yield database
 
-    def read(self, table: Table, columns: Sequence[str], start: int = EARLIEST, end: int = LATEST) -> pl.DataFrame:
-        with self.database() as database:
-            return database.read(table, columns, self.rows_between(start, end))
-
 
 @contextmanager
 def snapshot(store: Store, name: str) -> Iterator[Snapshot]:
@@ -66,5 +58,4 @@ def _take(store: Store, name: str) -> Snapshot | None:
         if not in_shape(store, dataset):
             return None
         commit = store.value("SELECT last_commit FROM datasets WHERE id = ?", dataset.id)
-        last_batch = store.value("SELECT coalesce(max(id), 0) FROM batches")
-        return Snapshot(store, dataset, commit, last_batch, inventory(store, dataset), live_segments(store, dataset))
+        return Snapshot(store, dataset, commit, inventory(store, dataset), live_segments(store, dataset))

@@ -30,10 +30,6 @@ class Removal:
     stages: list[_Stage]
 
     @property
-    def live_rows_removed(self) -> int:
-        return self.stages[-1].removed
-
-    @property
     def retired_rows_removed(self) -> dict[int, int]:
         """By the commit that retired them."""
         return {stage.until or 0: stage.removed - later.removed for stage, later in pairwise(self.stages)}

@@ -1,8 +1,7 @@
 """Building a dataset's indexes over the rows that it already holds. New rows are indexed as they are collected."""
 
-from lifecycle_pipeline.actions.crash_recovery import recover
+from lifecycle_pipeline.actions.crash_recovery import working_on
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import Segment, live_segments, replace_file, segment_folder
@@ -16,9 +15,7 @@ def build_indexes(store: Store, dataset: Dataset) -> int:
     """Rewrites the segments that were written for other indexes, and returns how many those were."""
     if not _outdated(store, dataset):
         return 0
-    with Lock(store, dataset.name, "work").exclusive("building indexes"), Lock(store, dataset.name, "writing").shared():
-        dataset = load_dataset(store, dataset.name)
-        recover(store, dataset)
+    with working_on(store, dataset.name, "building indexes") as dataset, Lock(store, dataset.name, "writing").shared():
         folder, segments = segment_folder(store, dataset), _outdated(store, dataset)
         store.notify(f"Building the indexes of '{dataset.name}' over {sum(each.rows for each in segments):,} rows.")
         files = in_parallel(lambda each: write_segment(folder, dataset, plain_rows(folder, dataset, each)), segments)
