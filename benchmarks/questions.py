@@ -48,17 +48,6 @@ def queries(shape, folder, source, repeats):
     }.items():
         timing = median(harness.command(ours.store.home, *line) for _ in range(repeats))
         target(f"{work}, as a command", timing.seconds, at_most=0.3, unit=" s")
-    for work, line in {
-        "plan": ["plan", "d"],
-        "sql, an average of collected by host": ["sql", "d", "SELECT host, avg(m0) FROM collected GROUP BY 1"],
-        "publish": ["publish", "d", folder / "published"],
-        "publish again": ["publish", "d", folder / "published"],
-        "verify": ["verify"],
-        "backup": ["backup", folder / "backup"],
-        "erase one host": ["erase", "d", "--where", where, "--yes"],
-        "undo": ["undo", "d", "--yes"],
-    }.items():
-        figure(f"{work}, as a command (one run)", harness.command(ours.store.home, *line))
 
 
 def indexes(shape, folder, source, repeats):
