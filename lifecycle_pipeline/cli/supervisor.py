@@ -18,6 +18,7 @@ import psutil
 
 import lifecycle_pipeline
 from lifecycle_pipeline.cli.terminal import say
+from lifecycle_pipeline.cli.watchdog import kill_with_descendants
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.locks import Lock
@@ -26,11 +27,12 @@ HOST = "127.0.0.1"
 API_PORT = 7003
 _SETTINGS = Path(lifecycle_pipeline.__file__).with_name("orchestration") / "dagster.yaml"
 _WORKSPACE = "load_from:\n  - python_module: {module_name: lifecycle_pipeline.definitions, location_name: lifecycle}\n"
+_WATCHDOG = "lifecycle_pipeline.cli.watchdog"
 _STOP_SECONDS = 15
 
 
 def serve(store: Store, port: int, api_port: int | None) -> None:
-    """Runs until Ctrl-C or SIGTERM, and leaves no process behind."""
+    """Runs until Ctrl-C or SIGTERM. However it ends, it leaves no process behind."""
     url, lock = f"http://{HOST}:{port}", Lock(store, "store", "dagster")
     if running := lock.activity():
         raise RefusedError(f"Dagster is running on this store already: {running}.", "Use that one, or stop it first.")
@@ -90,6 +92,7 @@ def _supervise(
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: stopping.set())
     log = folder / "server.log"
+    watchdog = subprocess.Popen([sys.executable, "-m", _WATCHDOG], stdin=subprocess.PIPE, bufsize=0, cwd=folder)
     with _rotating(log) as output:
         processes = [
             subprocess.Popen(
@@ -105,15 +108,16 @@ def _supervise(
     family: set[psutil.Process] = set()
     announced = False
     try:
-        while not stopping.wait(0.5 if not announced else 2):
-            # Remembered, because a process whose parent has died can no longer be found from here.
-            family = {each for each in family if each.is_running()} | _descendants()
+        while not stopping.is_set():
+            family = _followed(family, watchdog)
             if any(process.poll() is not None for process in processes) and not stopping.is_set():
                 raise RefusedError("A server stopped by itself.", f"{log} says why.", changed="No row is lost.")
             if not announced and (announced := _is_listening(port)):
                 say(greeting)
+            stopping.wait(2 if announced else 0.5)
     finally:
-        _stop(family | _descendants())
+        _stop(_followed(family, watchdog))
+        watchdog.communicate()
 
 
 def _rotating(path: Path) -> BinaryIO:
@@ -130,8 +134,13 @@ def _rotating(path: Path) -> BinaryIO:
     return os.fdopen(writing, "wb")
 
 
-def _descendants() -> set[psutil.Process]:
-    return set(psutil.Process().children(recursive=True))
+def _followed(family: set[psutil.Process], watchdog: subprocess.Popen[bytes]) -> set[psutil.Process]:
+    """Remembered, because a process whose parent has died can no longer be found from here."""
+    new = {each for each in psutil.Process().children(recursive=True) if each.pid != watchdog.pid} - family
+    assert watchdog.stdin
+    with suppress(BrokenPipeError):
+        watchdog.stdin.writelines(b"%d\n" % each.pid for each in new)
+    return new | {each for each in family if each.is_running()}
 
 
 def _is_listening(port: int) -> bool:
@@ -146,6 +155,4 @@ def _stop(family: set[psutil.Process]) -> None:
         with suppress(psutil.NoSuchProcess):
             process.send_signal(signal.SIGINT)
     _, remaining = psutil.wait_procs(family, timeout=_STOP_SECONDS)
-    for process in {*remaining, *_descendants()}:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
+    kill_with_descendants(remaining)

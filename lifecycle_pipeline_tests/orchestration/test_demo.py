@@ -24,6 +24,19 @@ def listening(processes):
             yield from (tuple(each.laddr) for each in process.net_connections() if each.status == psutil.CONN_LISTEN)
 
 
+def living(processes):
+    return [each for each in processes if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.mark.server
+def test_the_servers_do_not_outlive_a_killed_command(store):
+    with serving(store.home, "up") as server:
+        eventually(lambda: len(set(listening(server.family()))) == 2)
+        family = server.family()
+        server.process.kill()
+        eventually(lambda: not living(family), seconds=30)
+
+
 @pytest.mark.server
 def test_the_demo_ages_by_itself_on_loopback_and_stops_cleanly(tmp_path):
     with serving(tmp_path / "mine", "demo", cwd=tmp_path) as server:
@@ -44,7 +57,7 @@ def test_the_demo_ages_by_itself_on_loopback_and_stops_cleanly(tmp_path):
         server.process.stderr.close()  # as when the terminal is closed
         server.process.send_signal(signal.SIGTERM)
         server.process.wait(60)
-    assert [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE] == []
+    assert living(family) == []
     assert not (tmp_path / "mine").exists()
     assert lp.status(store, "web_requests")[0].tiers[1].held.rows == 0
     for name in ("servers", "meters"):
