@@ -8,6 +8,7 @@ from lifecycle_pipeline.actions.ageing.tidy import is_untidy, tidy
 from lifecycle_pipeline.model.errors import LifecycleError, RefusedError
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.dead_runs import free_dead_runs
+from lifecycle_pipeline.orchestration.erase_filters import forget_filters
 from lifecycle_pipeline.orchestration.pruning import prune
 from lifecycle_pipeline.orchestration.sensing import UNFINISHED, current_datasets, running_sensor, sparing_others
 from lifecycle_pipeline.orchestration.use_cases import use_case_job
@@ -58,6 +59,7 @@ def build(blueprint: Blueprint) -> dg.Definitions:
     @running_sensor(seconds=600)
     def prune_history(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         """Deletes old runs with their files. The store's own log and statistics stay."""
+        forget_filters(context.instance)  # of runs that were cancelled before they began
         return dg.SkipReason(f"Runs pruned: {prune(context.instance, datetime.now(UTC))}.")
 
     return dg.Definitions(jobs=[job], sensors=[give_space_back, fail_dead_runs, prune_history])

@@ -2,9 +2,8 @@
 
 import os
 import shutil
-import sqlite3
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable as 
 from dagster._core.storage.event_log.schema import AssetEventTagsTable as EVENT_TAGS
 from dagster._core.storage.event_log.schema import SqlEventLogStorageTable as EVENTS
 from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
-from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
+from dagster._core.storage.event_log.sqlite.sqlite_event_log import SqliteEventLogStorage
 
 from lifecycle_pipeline.orchestration.tiers import DETAILS, OVERVIEW
 from lifecycle_pipeline.store.home import default_home
@@ -75,7 +74,8 @@ def forget(instance: dg.DagsterInstance, keys: Sequence[dg.AssetKey]) -> None:
         _delete_events(index, theirs)
     instance.wipe_assets(keys)
     _drop_runless_copies(events)
-    _scrub(events)
+    scrub(events.index_connection())
+    scrub(events.run_connection(RUNLESS_RUN_ID))
 
 
 def _own_events(instance: dg.DagsterInstance) -> SqlEventLogStorage | None:
@@ -107,9 +107,9 @@ def _delete_runs(instance: dg.DagsterInstance, events: SqlEventLogStorage, run_i
                 file.unlink(missing_ok=True)
 
 
-def _scrub(events: SqlEventLogStorage) -> None:
-    """Deleted text stays readable in SQLite's free pages."""
-    if isinstance(events, SqliteEventLogStorage):
-        for shard in (INDEX_SHARD_NAME, RUNLESS_RUN_ID):
-            with closing(sqlite3.connect(events.path_for_shard(shard), timeout=30)) as connection:
-                connection.execute("VACUUM")
+def scrub(connecting: AbstractContextManager[db.Connection]) -> None:
+    """Deleted text stays readable in SQLite's free pages and its log."""
+    with connecting as connection:
+        if connection.dialect.name == "sqlite":
+            for statement in ("PRAGMA busy_timeout = 30000", "VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"):
+                connection.exec_driver_sql(statement).close()

@@ -1,12 +1,17 @@
 """The ways back, as jobs."""
 
+from contextlib import suppress
+
 import dagster as dg
 import pydantic
 
-from lifecycle_pipeline.model.errors import UnconfirmedError
+from lifecycle_pipeline.model.errors import InputError, UnconfirmedError
+from lifecycle_pipeline.model.instants import parse_range
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
+from lifecycle_pipeline.orchestration.erase_filters import forget_filters
 from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, DatasetConfig, use_case_job
+from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.home import Store
 
 
@@ -51,7 +56,7 @@ def retract(store: Store, config: RetractConfig) -> object:
 
 
 class EraseConfig(DatasetConfig, ConfirmConfig):
-    where: str | None = pydantic.Field(None, description="A SQL condition over keys. Dagster keeps it with the run.")
+    where: str | None = pydantic.Field(None, description="A SQL condition over keys. The run does not keep it.")
     start: str | None = pydantic.Field(None, description="The first time to erase.")
     end: str | None = pydantic.Field(None, description="The first time to keep.")
 
@@ -60,7 +65,18 @@ def erase(store: Store, config: EraseConfig) -> object:
     """Removes rows for good, from every tier, history, published copy, rejected and the undo files."""
     from lifecycle_pipeline.actions.recovering.erase import erase
 
-    return erase(store, config.dataset, where=config.where, start=config.start, end=config.end, yes=config.confirm)
+    if config.where is None:
+        return erase(store, **config.arguments())
+    dataset = load_dataset(store, config.dataset)
+    parse_range(config.start, config.end, dataset.definition.timezone)
+    # Any other fault of input is the filter's, and quotes it. Dagster would log it even as another error's context.
+    with suppress(InputError):
+        return erase(store, **config.arguments())
+    keys = ", ".join(key.name for key in dataset.layout("all").keys) or "it has none"
+    raise InputError(
+        f"'where' is not a SQL condition over the keys of '{dataset.name}' ({keys}).",
+        "Text goes in single quotes. 'lifecycle erase' names the fault, which here would put the filter in the log.",
+    )
 
 
 class BackupConfig(dg.Config):
@@ -102,5 +118,5 @@ def verify(store: Store, config: VerifyConfig) -> str:
 
 
 def build(blueprint: Blueprint) -> dg.Definitions:
-    use_cases = (undo, batches, retract, erase, backup, restore, verify)
-    return dg.Definitions(jobs=[use_case_job(use_case, blueprint) for use_case in use_cases])
+    jobs = [use_case_job(use_case, blueprint) for use_case in (undo, batches, retract, backup, restore, verify)]
+    return dg.Definitions(jobs=[*jobs, use_case_job(erase, blueprint, first=forget_filters)])

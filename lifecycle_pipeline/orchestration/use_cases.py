@@ -37,6 +37,7 @@ def use_case_job(
     *,
     choices: Mapping[str, Collection[str]] | None = None,
     creates_store: bool = False,
+    first: Callable[[dg.DagsterInstance, str], None] = lambda instance, run_id: None,
 ) -> dg.JobDefinition:
     """A job with the name and docstring of `use_case(store, config)`, which logs what that returns.
 
@@ -48,6 +49,7 @@ def use_case_job(
 
     @dg.op(name=f"{name}_step", description=description, config_schema=fields, out=dg.Out(dg.Nothing))
     def step(context: dg.OpExecutionContext) -> None:
+        first(context.instance, context.run.run_id)
         config = config_type(**context.op_config)
         if dataset := context.op_config.get("dataset"):
             context.instance.add_run_tags(context.run.run_id, {DATASET_TAG: dataset})

@@ -5,8 +5,9 @@ import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.watching.statistics import stats
+from lifecycle_pipeline.orchestration.factory import build_definitions
 from lifecycle_pipeline.orchestration.pruning import prune
-from lifecycle_pipeline_tests.orchestration.driving import materialize, tick
+from lifecycle_pipeline_tests.orchestration.driving import launch, logged, materialize, tick
 from lifecycle_pipeline_tests.support import add, define
 
 KEY = dg.AssetKey(["d", "rule_1"])
@@ -56,10 +57,7 @@ def test_another_dagster_home_is_left_alone(store, tmp_path):
 
 
 @pytest.mark.parametrize("removal", ["delete", "erase"])
-def test_sample_rows_leave_dagster_with_the_rows(store, removal):
-    from lifecycle_pipeline.actions.defining.unassigning import unassign
-    from lifecycle_pipeline.actions.recovering.erase import erase
-
+def test_sample_rows_and_the_filter_leave_dagster_with_the_rows(store, removal, capfd):
     def traces():
         return [file.name for file in (store.home / "dagster").rglob("*.db*") if b"Marguerite" in file.read_bytes()]
 
@@ -70,9 +68,15 @@ def test_sample_rows_leave_dagster_with_the_rows(store, removal):
         materialize(instance, "d/rule_1")
         assert traces()
         if removal == "erase":
-            erase(store, "d", where="who = 'Marguerite'", yes=True)
+            defs, config = build_definitions(), {"dataset": "d", "where": "who = 'Marguerite'", "confirm": True}
+            mistyped = launch(instance, "erase", config | {"where": "who = Marguerite"}, defs=defs)
+            assert "single quotes" in logged(instance, mistyped)
+            erased = launch(instance, "erase", config, defs=defs)
+            assert "Erased 1 accepted row" in logged(instance, erased)
+            assert not launch(instance, "erase", instance.get_run_by_id(erased.run_id).run_config, defs=defs).success
         else:
             lp.deactivate(store, "d")
-            unassign(store, "d", delete=True, yes=True)
+            lp.unassign(store, "d", delete=True, yes=True)
         tick(instance, "report_changes")
         assert traces() == []
+    assert "Marguerite" not in str(capfd.readouterr())
