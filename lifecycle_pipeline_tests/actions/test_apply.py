@@ -218,7 +218,19 @@ def test_key_that_comes_back_exists_only_from_then_on(store):
 def test_time_zone_is_fixed_once_rows_have_aged(store):
     define(store)
     add(store, [("01-01", 1)])
-    define(store, timezone="Europe/Oslo")
+    lp.apply(store, definitions(timezone="Asia/Kolkata"))
     lp.run(store, "d")
+    assert select(store, "SELECT minute(t) FROM rule_1") == [(30,)]
     with pytest.raises(lp.LifecycleError, match="time zone of 'd' cannot change"):
-        define(store, timezone="UTC")
+        lp.apply(store, definitions(timezone="UTC"))
+
+
+def test_active_dataset_asks_before_a_type_turns_a_key_into_a_metric(store):
+    define(store, fields={"v": {"type": "text"}})
+    add(store, [("01-01", "200"), ("01-01", "404")])
+    as_number = definitions(fields={"v": {"type": "integer"}})
+    with pytest.raises(lp.UnconfirmedError, match="new operations of 'v'"):
+        lp.apply(store, as_number)
+    lp.apply(store, as_number, yes=True)
+    lp.run(store, "d")
+    assert select(store, "SELECT v FROM rule_1") == [(302,)]

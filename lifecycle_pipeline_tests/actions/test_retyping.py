@@ -81,7 +81,7 @@ def test_aged_rows_allow_only_a_widening_that_keeps_them(store):
     store.execute("DELETE FROM segments")  # as after the undo window
     with pytest.raises(lp.LifecycleError, match="'9007199254740993' would not stay the same"):
         define(store, fields=typed("float"))
-    define(store, fields=typed(2))
+    lp.apply(store, definitions(fields=typed(2)))  # while it is active
     assert select(store, "SELECT max(v) FROM rule_1") == [(2**53 + 1,)]
 
 
@@ -90,10 +90,9 @@ def test_new_time_field_leaves_deleted_rows_deleted(store):
     times = [("01-01", "2025-05-01"), ("2025-05-01", "01-05"), ("2025-05-02", "2025-05-03")]
     add(store, [{"t": at(t), "u": at(u), "v": 10**n} for n, (t, u) in enumerate(times)])
     lp.run(store, "d")
-    lp.deactivate(store, "d")
-    with pytest.raises(lp.UnconfirmedError, match="can no longer be undone"):
+    with pytest.raises(lp.UnconfirmedError, match=r"(?s)by the new time field.*can no longer be undone"):
         lp.apply(store, definitions(["1 year: delete"], TWO_TIMES, time_field="u"))
-    define(store, ["1 year: delete"], TWO_TIMES, time_field="u")
+    lp.apply(store, definitions(["1 year: delete"], TWO_TIMES, time_field="u"), yes=True)
     assert select(store, "SELECT sum(v) FROM collected") == [(110,)]
     lp.run(store, "d")
     assert select(store, "SELECT v FROM collected") == [(100,)]

@@ -16,8 +16,8 @@ from lifecycle_pipeline.actions.defining.change_rules import (
     destination,
     keeps_groups,
     losses,
-    needing_inactivity,
     reinterpreted,
+    reshapes,
     retyped,
 )
 from lifecycle_pipeline.actions.defining.change_text import Change, changes_between
@@ -61,9 +61,7 @@ class ChangePlan:
     @property
     def reshaping(self) -> dict[str, Dataset]:
         """The datasets on which no cycle or load may run meanwhile, as they were."""
-        changed = [
-            old for old, new in self.datasets if old and (needing_inactivity(old, new) or old.views != new.views)
-        ]
+        changed = [old for old, new in self.datasets if old and reshapes(old, new)]
         return {old.name: old for old in (*changed, *self.removed)}
 
     @property

@@ -9,10 +9,7 @@ from lifecycle_pipeline.model.layout import Column, Table
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset
 from lifecycle_pipeline.model.sizes import counted
 
-_WHILE_INACTIVE = (
-    *("strategy", "retention", "archived_at_grain"),
-    *("time_field", "timezone", "weight_field", "indexes", "keys"),
-)
+_WHILE_INACTIVE = ("strategy", "retention", "archived_at_grain", "weight_field", "indexes", "keys")
 
 
 def destination(table: Table, dataset: Dataset) -> Table | None:
@@ -24,25 +21,34 @@ def destination(table: Table, dataset: Dataset) -> Table | None:
     return next((child for child in children if table.grain.fits_in(child.grain)), None)
 
 
-def needing_inactivity(old: Dataset, new: Dataset) -> list[str]:
-    """The parts of the change that touch stored rows or what a cycle does to them."""
+def reshapes(old: Dataset, new: Dataset) -> bool:
+    """Whether the change touches stored rows, or what a cycle or a load does with them."""
+    return bool(_needing_inactivity(old, new) or retyped(old, new) or _time_changes(old, new) or old.views != new.views)
+
+
+def _time_changes(old: Dataset, new: Dataset) -> list[str]:
+    zones = old.definition.timezone, new.definition.timezone
+    return ["time field"] * (old.time.id != new.time.id) + ["time zone"] * (zones[0] != zones[1])
+
+
+def _needing_inactivity(old: Dataset, new: Dataset) -> list[str]:
     parts = [key for key in _WHILE_INACTIVE if getattr(old.definition, key) != getattr(new.definition, key)]
     if [str(rule) for rule in old.rules] != [str(rule) for rule in new.rules]:
         parts.append("the rules")
     for was, now in paired_columns(old, new):
-        if now != was or _treatment(old, was) != _treatment(new, now):
+        if now is None or now.name != was.name or _is_treated_otherwise(old, new, was.name):
             parts.append(f"the field '{was.name}'{'' if now else ' (by leaving it out)'}")
     return parts
 
 
 def check_change(old: Dataset, new: Dataset, held: Mapping[str, Holding]) -> None:
-    if old.active and (parts := needing_inactivity(old, new)):
+    if old.active and (parts := _needing_inactivity(old, new)):
         raise RefusedError(
             f"'{old.name}' is active, and this changes {', '.join(parts)}.",
             f"Run 'lifecycle deactivate {old.name}' first, and activate it again afterwards.",
         )
     holding = [name for name, holds in held.items() if holds.rows]
-    parts = reinterpreted(old, new) + ["time zone"] * (old.definition.timezone != new.definition.timezone)
+    parts = list(dict.fromkeys(_time_changes(old, new) + reinterpreted(old, new)))
     aged = [name for name in holding if name != COLLECTED]
     for fixed, holders in ((parts, aged), (_identity_changes(old, new), holding)):
         if fixed and holders:
@@ -63,6 +69,8 @@ def losses(old: Dataset, new: Dataset, held: Mapping[str, Holding]) -> Iterator[
     """The stored detail that the change gives up, for good."""
     if held[COLLECTED].rows:
         yield from (f"{COLLECTED} loses the column {was.name}" for was, now in paired_columns(old, new) if now is None)
+        if old.active and (parts := _ageing_otherwise(old, new)):
+            yield f"it is active, so its next cycle ages collected by the new {', '.join(parts)}, without asking again"
     for table in old.tables:
         if not (rows := held.get(table.name, Holding()).rows):
             continue
@@ -87,9 +95,22 @@ def paired_columns(old: Dataset, new: Dataset) -> list[tuple[Column, Column | No
     return [(column, by_id.get(column.id)) for column in old.columns.values()]
 
 
-def _treatment(dataset: Dataset, column: Column) -> tuple[set[str], int | None]:
-    definition = dataset.definition
-    return set(definition.operations_of(column.name)), definition.fields[column.name].drop_at_rule
+def _is_treated_otherwise(old: Dataset, new: Dataset, name: str) -> bool:
+    """By the field's own keys, and not as the mere effect of another type or time field."""
+    was, now = old.definition.fields[name], new.definition.fields[name]
+    redeclared = was.operations != now.operations
+    return was.drop_at_rule != now.drop_at_rule or (redeclared and _has_other_operations(old, new, name))
+
+
+def _has_other_operations(old: Dataset, new: Dataset, name: str) -> bool:
+    return set(old.definition.operations_of(name)) != set(new.definition.operations_of(name))
+
+
+def _ageing_otherwise(old: Dataset, new: Dataset) -> list[str]:
+    """What makes the plan that was confirmed at activation untrue."""
+    if old.time.id != new.time.id:
+        return ["time field"]
+    return [f"operations of '{now.name}'" for _, now in retyped(old, new) if _has_other_operations(old, new, now.name)]
 
 
 def _kind(column: Column) -> tuple[str, int]:
