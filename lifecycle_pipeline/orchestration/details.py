@@ -67,7 +67,7 @@ def _statistics(store: Store, found: DatasetStatus) -> Metadata:
     except LifecycleError as error:  # the rest of the page matters most when files are damaged
         return {"statistics": prose(error.problem)}
     return {
-        "space_saved": size_text(figures.saved_bytes),
+        "space_saved": prose(figures.saving),
         "outlook": prose(figures.outlook),
         "statistics": wide(statistics_table(figures.of(ALL))),
         **{f"statistics_{tier.name}": wide(statistics_table(figures.of(tier.name))) for tier in found.tiers},

@@ -121,6 +121,18 @@ def test_level_off_size_is_about_what_the_dataset_comes_to_hold(store, clock):
     assert stats(store, "d").level_off_bytes is None
 
 
+def test_space_saved_is_known_before_the_undo_window_has_passed(store, clock):
+    define(store, ["1 day: 1 minute", "2 days: 1 day"])
+    lp.collect(store, "d", minutes(clock.now - 200 * DAY, clock.now))
+    raw = lp.status(store)[0].bytes
+    assert stats(store, "d").saving == "none yet"
+    lp.run(store, "d")
+    assert lp.status(store)[0].bytes > raw
+    found = stats(store, "d")
+    assert raw * 0.8 < found.saved_bytes < raw and "once the undo window has passed" in found.summary
+    assert {each.previous for each in found.measures} == {0}
+
+
 def test_logs_by_time_level_and_rule(store, clock):
     define(store)
     clock.now += 2 * DAY

@@ -1,4 +1,4 @@
-"""The size at which a dataset levels off, if rows keep coming as they do today."""
+"""The space that a dataset saves, and the size at which it levels off if rows keep coming as they do today."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from lifecycle_pipeline.model.errors import DamageError
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import Table
 from lifecycle_pipeline.model.periods import DAY
-from lifecycle_pipeline.model.resolved import COLLECTED
+from lifecycle_pipeline.model.resolved import COLLECTED, child_name
 from lifecycle_pipeline.model.sizes import size_text
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import live_segments, segment_folder
@@ -23,9 +23,23 @@ _RAW_BYTES_PER_FIELD = 4
 @dataclass(frozen=True)
 class Outlook:
     rows_per_day: float
-    saved_bytes: int  # against keeping every accepted row raw
+    raw_bytes: int  # what every accepted row would take raw
+    used_bytes: int
+    retired_bytes: int  # the part of that which holds rows only for undo
     level_off_bytes: int | None  # None where nothing is deleted or nothing comes in
     yearly_bytes: int  # the growth that remains once all rules are at work
+
+    @property
+    def saved_bytes(self) -> int:
+        return max(0, self.raw_bytes - self.used_bytes + self.retired_bytes)
+
+    @property
+    def saving(self) -> str:
+        raw, kept = size_text(self.raw_bytes), size_text(self.used_bytes - self.retired_bytes)
+        if self.saved_bytes:
+            later = " once the undo window has passed" * bool(self.retired_bytes)
+            return f"about {size_text(self.saved_bytes)} of {raw}{later}"
+        return "none yet" + f", as the tiers take {kept} and the raw rows only {raw}" * (raw != kept)
 
     def __str__(self) -> str:
         if not self.rows_per_day:
@@ -44,12 +58,26 @@ def outlook_of(store: Store, found: DatasetStatus) -> Outlook:
     for child in dataset.children if dataset.rules and inflow else ():
         rows = min(rows, _rows_per_bucket(store, found, child) * DAY / child.grain.length)
         daily.append(rows * bytes_per_row(child.layout, held[child.name]))
-    saved = max(0, round(found.accepted * raw_size) - found.bytes)
+    sizes = round(found.accepted * raw_size), found.bytes, _retired_bytes(store, found)
     if not (inflow and dataset.rules and dataset.rules[-1].delete):
-        return Outlook(inflow, saved, None, round(daily[-1] * 365))
+        return Outlook(inflow, *sizes, None, round(daily[-1] * 365))
     ages = [0, *(rule.older_than.length / DAY for rule in dataset.rules)]
     level = sum(size * (leaves - enters) for size, enters, leaves in zip(daily, ages, ages[1:], strict=False))
-    return Outlook(inflow, saved, round(level), 0)
+    return Outlook(inflow, *sizes, round(level), 0)
+
+
+def _retired_bytes(store: Store, found: DatasetStatus) -> int:
+    """The children's space, shared by cells between their rows and those that later rules took from them."""
+    dataset, held = found.dataset, found.held
+    taken = store.rows(
+        "SELECT rule - 1, sum(rows_in) FROM rule_runs WHERE dataset = ?1 AND cycle IN (SELECT cycle FROM commits "
+        "WHERE dataset = ?1 AND id > (SELECT purged_commit FROM datasets WHERE id = ?1)) GROUP BY rule",
+        dataset.id,
+    )
+    widths = {child.name: len(child.layout.group_ids) + len(child.layout.results) for child in dataset.children}
+    retired = sum(rows * widths.get(child_name(source), 0) for source, rows in taken)
+    live = store.value("SELECT total(cells) FROM tables WHERE dataset = ?", dataset.id)
+    return round(sum(held[name].bytes for name in widths) * retired / (retired + live or 1))
 
 
 def _raw_bytes_per_row(store: Store, found: DatasetStatus) -> float:

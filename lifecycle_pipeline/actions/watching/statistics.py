@@ -68,6 +68,7 @@ class Statistics:
     step: int
     measures: tuple[Measure, ...]
     saved_bytes: int
+    saving: str
     rows_per_day: float
     level_off_bytes: int | None
     outlook: str
@@ -77,7 +78,7 @@ class Statistics:
 
     @property
     def summary(self) -> str:
-        return f"Space saved: {size_text(self.saved_bytes)}. {self.outlook}"
+        return f"Space saved: {self.saving}. {self.outlook}"
 
     def __str__(self) -> str:
         heading = f"'{self.dataset}' from {to_text(self.start)} to {to_text(self.end)}:"
@@ -95,7 +96,7 @@ def stats(store: Store, dataset: str, *, period: str = "1 week") -> Statistics:
     outlook = outlook_of(store, found)
     return Statistics(
         *(dataset, history.end - hours * HOUR, history.end, history.step, (*_totals(of_tiers), *of_tiers)),
-        *(outlook.saved_bytes, outlook.rows_per_day, outlook.level_off_bytes, str(outlook)),
+        *(outlook.saved_bytes, outlook.saving, outlook.rows_per_day, outlook.level_off_bytes, str(outlook)),
     )
 
 
@@ -141,8 +142,11 @@ class _History:
             name, now = tier.name, held.get(tier.name, tier.held)
             if not (tier.rule and tier.rule.delete):
                 sizes = [size * (1 if name == COLLECTED else per_cell) for size in size_gained[name]]
-                yield self._measure(name, "rows held", "rows", _levels(now.rows, rows_gained[name]), is_level=True)
-                yield self._measure(name, "space used", "bytes", _levels(now.bytes, sizes), is_level=True)
+                rows = _levels(now.rows, rows_gained[name])
+                # Counting back in fractions of bytes must not leave a remainder where there were no rows.
+                space = [size if count else 0 for count, size in zip(rows, _levels(now.bytes, sizes), strict=True)]
+                yield self._measure(name, "rows held", "rows", rows, is_level=True)
+                yield self._measure(name, "space used", "bytes", space, is_level=True)
             if name == COLLECTED:
                 yield self._measure(name, "rows collected", "rows", collected[dataset.id])
             elif name == child_name(number):
