@@ -4,7 +4,7 @@ import ssl
 import subprocess
 import sys
 
-import httpx
+import httpx2
 import pytest
 
 from lifecycle_pipeline.api.server import serve
@@ -41,7 +41,7 @@ def test_the_command_serves_over_tls_and_stops_on_sigterm(store, tmp_path):
         try:
             url = server.stderr.readline().split()[5].rstrip(",")
             trusting = ssl.create_default_context(cafile=certificate)
-            with httpx.Client(base_url=url, verify=trusting, trust_env=False, timeout=60) as client:
+            with httpx2.Client(base_url=url, verify=trusting, trust_env=False, timeout=60) as client:
                 assert client.get("/datasets", auth=("ana", "secret")).json() == []
         finally:
             server.terminate()
