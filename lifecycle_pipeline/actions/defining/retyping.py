@@ -177,5 +177,5 @@ def _reading_only(dataset: Dataset, columns: dict[str, Column]) -> Dataset:
     definition, unbound = dataset.definition, dict.fromkeys(("source", "min", "max", "allowed"))
     fields = {name: definition.fields[name].model_copy(update=unbound) for name in columns}
     options = definition.input.model_copy(update={"missing": (), "skip": ()})
-    narrowed = definition.model_copy(update={"fields": fields, "input": options, "layout": "horizontal"})
-    return replace(dataset, definition=narrowed)
+    plain = {"fields": fields, "input": options, "layout": "horizontal", "structure": None}
+    return replace(dataset, definition=definition.model_copy(update=plain))
