@@ -1,10 +1,8 @@
 """A delivered file as plain bytes: unpacked, and in UTF-8 if it is text."""
 
-import codecs
 import gzip
 import io
 import os
-import re
 import sys
 import tempfile
 import zlib
@@ -18,6 +16,7 @@ import xxhash
 
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading.chunk import IncompleteError
+from lifecycle_pipeline.reading.encoding import encoding_of
 from lifecycle_pipeline.reading.limits import check_unpacked
 
 if sys.version_info >= (3, 14):
@@ -30,8 +29,7 @@ Kind = Literal["text", "parquet", "workbook"]
 _PIECE = 1 << 18
 _KINDS: dict[bytes, Kind] = {b"PAR1": "parquet", b"PK\x03\x04": "workbook", b"\xd0\xcf\x11\xe0": "workbook"}
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
-# What other code pages turn into as Windows-1252, which the library lets pass: Ìîñêâà, Wroc³aw, úètu, pøíjem.
-_GARBLED = r"[¡-ÿ]{5}|(?<=[A-LN-Za-ln-z])[¥¯³¹¾¿][a-z]|[áíúý][a-z]{0,5}[èìùø]|[ÈØèìùø][a-z]{0,5}[áíúý]"
+_PIECES_SAMPLED = 4
 
 
 @dataclass
@@ -65,16 +63,15 @@ class Content:
             hashes[done := size] = digest.hexdigest()
         return hashes
 
-    def first_piece_beyond_ascii(self) -> bytes:
-        """Most files have none, and are then hashed in the same pass."""
-        digest = xxhash.xxh3_128()
+    def beyond_ascii(self) -> bytes:
+        """The first pieces that hold anything else. The file is hashed in the same pass."""
+        digest, found = xxhash.xxh3_128(), list[bytes]()
         for number, piece in enumerate(self.pieces()):
-            if not piece.isascii() or (not number and b"\0" in piece[:4]):
-                # A character may go on in the next piece.
-                return piece + self.file.read(4)
+            if len(found) < _PIECES_SAMPLED and (not piece.isascii() or (not number and b"\0" in piece[:4])):
+                found.append(piece)
             digest.update(piece)
         self.known = {self.size: digest.hexdigest()}
-        return b""
+        return b"".join(found)
 
 
 def modification_time(file: IO[bytes]) -> int | None:
@@ -102,7 +99,7 @@ def open_content(file: IO[bytes], name: str, encoding: str | None, stack: ExitSt
         content, _ = described(spooled(_unpacked(content.file, magic)))
     if content.kind == "text":
         head = next(content.pieces(), b"")
-        encoding = encoding or _encoding(content)
+        encoding = encoding or (encoding_of(sample) if (sample := content.beyond_ascii()) else "utf-8")
         old_mac = b"\r" in head.rstrip() and b"\n" not in head.rstrip()
         if encoding not in ("utf-8", "utf-8-sig") or old_mac:
             content, _ = described(spooled(_as_utf8(content.file, encoding, None if old_mac else "")))
@@ -120,26 +117,6 @@ def _unpacked(file: IO[bytes], magic: bytes) -> Iterator[bytes]:
                 yield piece
     except (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
         raise IncompleteError(f"It cannot be unpacked: {error}.") from None
-
-
-def _encoding(content: Content) -> str:
-    # ASCII says nothing about an encoding, so the sample is the first piece that holds anything else.
-    sample = content.first_piece_beyond_ascii()
-    is_wide = b"\0" in sample[:4] or sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if not sample or not (is_wide or sample.decode(errors="ignore").isascii()):
-        return "utf-8"
-    from charset_normalizer import from_bytes
-
-    # Code pages cannot be told apart for sure, so only the usual one is offered.
-    offered = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"] if is_wide else ["cp1252"]
-    best = from_bytes(sample, cp_isolation=offered, threshold=10).best()
-    if best and (is_wide or not re.search(_GARBLED, str(best))):
-        return best.encoding
-    raise InputError(
-        "It is not Parquet or a workbook, and does not look like text in UTF-8, UTF-16 or Windows-1252.",
-        "If it is text, name its encoding in input.encoding, such as cp1250 (Central European), cp1251 (Cyrillic), "
-        "cp1252 (Western) or shift_jis.",
-    )
 
 
 def _as_utf8(file: IO[bytes], encoding: str, newline: str | None) -> Iterator[bytes]:

@@ -1,20 +1,25 @@
 """What one value leaves open and the rest of its batch may settle. What nothing settles is refused, never guessed."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import polars as pl
 
 from lifecycle_pipeline.model.errors import InputError
-from lifecycle_pipeline.reading.cells import shown
+from lifecycle_pipeline.reading.cells import shown, tidy_values
 from lifecycle_pipeline.reading.chunk import Reader
+from lifecycle_pipeline.reading.frames import as_text
 from lifecycle_pipeline.reading.numbers import readable_either_way, votes_for_mark, with_marks
-from lifecycle_pipeline.reading.time_patterns import as_strptime
+from lifecycle_pipeline.reading.time_patterns import MONTH_FIRST, ONE_WAY, as_strptime
 from lifecycle_pipeline.reading.times import votes_for_order
 
 UNSETTLED = "unsettled"
 _CLEAR_LEAD = 100
+# Its first and last number, if it can be a day, a month and a year.
+_SHORT_DATE = r"(?:^|[^0-9:])(0?[1-9]|[12][0-9]|3[01])[/.](?:0?[1-9]|1[0-2])[/.]([0-9]{2})(?:$|[^0-9])"
 
 
 class AmbiguousError(InputError):
@@ -146,6 +151,7 @@ class DateOrders:
         self._survey = survey
         self.settled: dict[str, str] = {}
         self.patterns: dict[str, str] = {}
+        self._year_last: set[str] = set()
 
     def choose(self, field: str, cells: Cells, patterns: dict[str, str], readings: dict[str, pl.Series]) -> str:
         """Without readings, it only says what is known."""
@@ -153,14 +159,15 @@ class DateOrders:
             return self.settled.get(field, UNSETTLED)
         first, *others = readings.values()
         if all(first.equals(other) for other in others):
-            return next(iter(readings))
+            self._rule_out_year_first(field, cells, patterns, any_order := next(iter(readings)))
+            return any_order
         order = _winner(+Counter({order: values.count() for order, values in readings.items()}))
         # A stray date of the other order must not decide for a whole file, so few votes call for all of them.
         counts = sorted(values.count() for values in readings.values())
         if not order or counts[-1] - counts[-2] < _CLEAR_LEAD:
             order = self._by_survey(field)
         if order in patterns:
-            _check_not_year_first(field, cells, as_strptime(patterns[order]))
+            self._rule_out_year_first(field, cells, patterns, order)
             self.settled[field] = order
             self.patterns[field] = as_strptime(patterns[order])
             return order
@@ -183,16 +190,30 @@ class DateOrders:
                 break
         return _winner(votes[field]) or _winner(sum(votes.values(), Counter()))
 
-
-def _check_not_year_first(field: str, cells: Cells, pattern: str) -> None:
-    """24/03/15 mostly starts with the day, but hardly where the last number changes more often than the first."""
-    if "%d/%m/%y" not in pattern:
-        return
-    ends = cells.of[field].cast(pl.String).str.extract_groups(r"([0-9]{2})/[0-9]{1,2}/([0-9]{2})").struct.unnest()
-    if ends["2"].n_unique() > ends["1"].n_unique():
+    def _rule_out_year_first(self, field: str, cells: Cells, patterns: dict[str, str], order: str) -> None:
+        if field in self._year_last or not re.search("%d[/.]%m[/.]%y", pattern := as_strptime(patterns[order])):
+            return
+        if not (doubtful := tidy_values(as_text(cells.of[field]), ()).str.contains(_SHORT_DATE)).any():
+            return
+        ends: set[tuple[str, str]] = set()
+        for texts in (each.of[field] for each in chain([cells], self._survey()) if field in each.of):
+            found = tidy_values(as_text(texts).unique(), ()).str.extract_groups(_SHORT_DATE)
+            ends.update(found.struct.unnest().drop_nulls().unique().rows())
+            if _end_with_years(ends):
+                break
+        if _end_with_years(ends) or (MONTH_FIRST in patterns and self._by_survey(field) == MONTH_FIRST):
+            self._year_last.add(field)
+            self.patterns |= {field: pattern} if order == ONE_WAY else {}
+            return
         raise cells.ambiguous(
             field,
-            ends["1"].is_not_null(),
+            doubtful,
             f"The dates in {field} are ambiguous: the year or the day may come first.",
-            [f"fields.{field}.format={each}" for each in (pattern.replace("%d/%m/%y", "%y/%m/%d"), pattern)],
+            [f"fields.{field}.format={each}" for each in (pattern, re.sub("%d(.%m.)%y", r"%y\1%d", pattern))],
         )
+
+
+def _end_with_years(ends: set[tuple[str, str]]) -> bool:
+    """24/03/15 starts with the day if the first number changes more often than the last, as days do."""
+    firsts, lasts = ({pair[at] for pair in ends} for at in (0, 1))
+    return len(firsts) > len(lasts) or any(len(first) == 1 or not "01" <= last <= "31" for first, last in ends)

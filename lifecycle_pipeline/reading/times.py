@@ -169,7 +169,7 @@ def _same_shape(text: pl.Series) -> Iterator[pl.Series]:
 def _by_example(text: pl.Series, example: str, choose: ChooseOrder) -> Readings | None:
     if patterns := patterns_of(example):
         readings = {order: _in_range(_parse(text, pattern)) for order, pattern in _worth_trying(patterns, choose)}
-        order = next(iter(readings)) if len(readings) == 1 else choose(patterns, readings)
+        order = choose(patterns, readings)
         return Readings(readings[order], not has_offset(patterns[order]))
     if re.fullmatch(r"[0-9]{9,19}(\.[0-9]*)?", example) and (unit := epoch_unit(text)):
         counted = _from_count(text, unit, ()).values

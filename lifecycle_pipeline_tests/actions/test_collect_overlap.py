@@ -30,6 +30,16 @@ def test_an_overlap_is_refused_with_its_count_unless_it_is_skipped_or_kept(store
     assert add(store, days(1, 7)[::-1])[0].rows == 7
 
 
+def test_an_hour_from_the_middle_of_an_aged_file_is_noticed_and_late_rows_for_that_hour_are_not(store):
+    define(store)
+    rows = [(f"01-01 {hour:02}:{n // 2:02}:{n % 2 * 30:02}", n) for hour in range(24) for n in range(120)]
+    add(store, rows)
+    lp.run(store, "d")
+    with pytest.raises(InputError, match="up to 120 rows repeat ones that have aged"):
+        add(store, hour := rows[7 * 120 : 8 * 120])
+    assert add(store, [(time, value + 1000) for time, value in hour])[0].rows == 120
+
+
 def test_a_row_that_two_overlapping_files_had_rejected_comes_in_once(store):
     define(store, fields={"v": {"type": "float", "max": 2}}, input={"overlap": "skip"})
     add(store, days(1, 3))

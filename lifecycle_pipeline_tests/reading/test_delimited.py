@@ -101,15 +101,21 @@ def test_an_allowed_value_is_never_taken_for_missing():
     assert found.rejected == [(3, "k: 'XX' is not one of the allowed values")]
 
 
-@pytest.mark.parametrize("word", ["Wrocław", "Částka", "Příjem"])
-def test_central_european_words_are_not_read_as_western_ones(word):
-    content = f"t,v\n2024-01-01,{word}\n".encode("cp1250")
-    with pytest.raises(InputError, match="cp1250"):
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [
+        *((word, "cp1250") for word in ("Wrocław", "Gdańsk", "Částka", "Plzeň", "Győr", "Hőmérséklet")),
+        *(("Eskişehir", "cp1254"), ("Sıcaklık", "cp1254"), ("Rīga", "cp1257"), ("Klaipėda", "cp1257")),  # noqa: RUF001
+    ],
+)
+def test_other_latin_code_pages_are_not_read_as_the_western_one(word, encoding):
+    content = ("t,v\n" + "2024-01-01,20 °C\n" * 100 + f"2024-01-01,{word}\n").encode(encoding)
+    with pytest.raises(InputError, match=r"(?s)encoding is ambiguous.*input\.encoding"):
         read(content, {"v": "text"})
-    assert read(content, {"v": "text"}, encoding="cp1250").rows[0][1] == word
+    assert read(content, {"v": "text"}, encoding=encoding).rows[-1][1] == word
 
 
-@pytest.mark.parametrize("word", ["Nm³h", "Tromsø", "élève", "¿Qué día?", "Forlì", "València"])
+@pytest.mark.parametrize("word", ["°", "µ", "é", "µg/m³", "£", "Malmö", "élève", "¿Qué día?", "São Paulo", "Forlì"])
 def test_western_words_need_no_encoding(word):
     assert read(f"t,v\n2024-01-01,{word}\n".encode("cp1252"), {"v": "text"}).rows[0][1] == word
 

@@ -109,7 +109,14 @@ def test_the_hour_that_autumn_repeats(rule, rows, hours):
     assert [row[0].hour for row in read(content, {"k": "text"}, repeated_hour=rule, **BRUSSELS).rows] == hours
 
 
-def test_days_of_one_year_are_not_read_as_years_of_one_day():
-    with pytest.raises(InputError, match=r"(?s)year or the day.*'%y/%m/%d'"):
-        column(["24/03/15", "24/03/16"], "date")
+@pytest.mark.parametrize("dates", ["24/03/15 24/03/16", "24/03/15", "24.03.15", "11/11/15", "23/12/31 24/01/01"])
+def test_dates_that_may_start_with_the_year_are_ambiguous(dates):
+    with pytest.raises(InputError, match=r"(?s)year or the day.*'%y.%m.%d'"):
+        column(dates.split(), "date")
+
+
+def test_a_later_day_shows_that_the_year_comes_last(monkeypatch):
+    monkeypatch.setattr(text, "_FIRST_BLOCK_BYTES", 30)
+    assert column(["24.03.15"] * 3 + ["25.03.15"], "date")[0][0] == date(2015, 3, 24)
+    assert column(["24/03/99"], "date")[0] == [date(1999, 3, 24)]
     assert column(["24/03/15", "25/03/15"], "date")[0] == [date(2015, 3, 24), date(2015, 3, 25)]

@@ -14,6 +14,7 @@ from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.model.dtypes import dtype_of
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
+from lifecycle_pipeline.model.periods import HOUR
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.reading.typed import Typed
@@ -25,6 +26,7 @@ from lifecycle_pipeline.store.segments import BATCH, read_segment
 
 NOT_COMPARABLE = "it may repeat a row of an earlier file, whose rows have aged"
 _MARKS_PER_CHUNK = 8
+_ROWS_PER_HOURLY_MARK = 64
 _HASHES_IN_MEMORY = 8_000_000
 _ADVICE = "Set input.overlap to skip to take only the new rows, or to keep if the equal rows are real."
 
@@ -68,7 +70,7 @@ class Held:
         """Without the rows of the batches in `but`."""
         if not live_segments(self._store, dataset, earliest, latest + 1):
             return
-        with Lock(self._store, dataset.name, "reading").shared():
+        with Lock(self._store, dataset.name, "writing").shared():
             for segment in live_segments(self._store, dataset, earliest, latest + 1):
                 left_out = sorted(batch for batch in but if segment.first_batch <= batch <= segment.last_batch)
                 if len(left_out) > segment.last_batch - segment.first_batch:
@@ -133,6 +135,7 @@ class Overlap(Sieve):
         self._found: set[int] = set()
         self._used: dict[tuple[int, int], _Used] = {}
         self._marks: list[Mark] = []
+        self._marked_hours = np.empty(0, np.int64)
         self._hashes: list[Hashes] = []
         self._repeated = self._incomparable = self._rows = 0
         self._repeated_batches: set[int] = set()
@@ -157,8 +160,8 @@ class Overlap(Sieve):
 
     def sift(self, typed: Typed) -> Typed:
         times = instants_in(typed.rows, self._dataset)
-        marked = [times.argmin(), times.argmax(), *range(0, len(times), len(times) // _MARKS_PER_CHUNK + 1)]
-        self._marks += marks_of(typed.rows[np.array(marked)], times[marked].tolist(), self._key_ids)
+        marked = self._to_mark(times)
+        self._marks += marks_of(typed.rows[marked], times[marked].tolist(), self._key_ids)
         self._rows += len(times)
         if self._policy == "keep":
             return typed
@@ -172,6 +175,17 @@ class Overlap(Sieve):
         if repeated.any() or old.any():
             return typed.without(pl.Series(repeated)).rejecting(pl.Series(old[~repeated]), NOT_COMPARABLE)
         return typed
+
+    def _to_mark(self, times: NDArray[np.int64]) -> NDArray[np.int64]:
+        """An excerpt is a stretch of lines or of time. Sparse rows get fewer marks, as these outlast the rows."""
+        hours = times // HOUR
+        starts = np.flatnonzero(np.diff(hours, prepend=hours[0] - 1))
+        starts = starts[~np.isin(hours[starts], self._marked_hours)]
+        hourly = starts[np.unique(hours[starts], return_index=True)[1]]
+        hourly = hourly[:: len(hourly) * _ROWS_PER_HOURLY_MARK // len(times) + 1]
+        self._marked_hours = np.append(self._marked_hours, hours[hourly])
+        evenly = np.arange(0, len(times), len(times) // _MARKS_PER_CHUNK + 1)
+        return np.unique(np.concatenate([[times.argmin(), times.argmax()], evenly, hourly]))
 
     def _still_held(self, rows: pl.DataFrame, times: NDArray[np.int64]) -> NDArray[np.bool_]:
         repeated, hashes, order = np.zeros(rows.height, bool), None, None

@@ -44,7 +44,7 @@ def retrying(store: Store, dataset: Dataset, batch: int | None = None, *, dry_ru
         "WHERE batches.dataset = ?1 AND (?2 IS NULL OR batch = ?2) ORDER BY batch, rejected_files.rowid",
         *(dataset.id, batch),
     ):
-        with Lock(store, dataset.name, "reading").shared():
+        with Lock(store, dataset.name, "writing").shared():
             if not _is_listed(store, name):
                 continue
             rows = pl.read_parquet((rejected_folder(store, dataset) / name).read_bytes())

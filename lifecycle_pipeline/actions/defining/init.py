@@ -26,6 +26,7 @@ from lifecycle_pipeline.model.structures import DURATION, STRUCTURES, TIME
 from lifecycle_pipeline.reading.columns import METRIC_COLUMNS, Columns, folded
 from lifecycle_pipeline.reading.content import Content
 from lifecycle_pipeline.reading.conversion import Conversion
+from lifecycle_pipeline.reading.encoding import WESTERN
 from lifecycle_pipeline.reading.formats import decoding, reader_for
 from lifecycle_pipeline.reading.inference import (
     NUMBER_OPERATIONS,
@@ -169,7 +170,7 @@ def _inferred(content: Content, columns: Columns, name: str, given: dict[str, An
         for each in trial.conversion.orders.patterns:
             del fields[each]["format"]
     rules = next(rules for below, rules in _RULES if (DAY if is_date else trial.step or 0) < below)
-    assumed = [_ASSUMED_ENCODING] if content.delivered_encoding == "cp1252" and "encoding" not in options else []
+    assumed = [_ASSUMED_ENCODING] if content.delivered_encoding == WESTERN and "encoding" not in options else []
     return "\n".join([*assumed, *_lines(name, written, rules, proposal.remarks, trial)]) + "\n"
 
 

@@ -50,7 +50,7 @@ CREATE TABLE text_files (
 );
 CREATE INDEX text_files_by_head ON text_files (head, size);
 
--- Hashes of a few rows of each file, its earliest and latest among them. They show an overlap after the rows have aged.
+-- Hashes of some rows of each file, its earliest and latest among them. They show an overlap after the rows have aged.
 CREATE TABLE row_marks (
     batch INTEGER NOT NULL REFERENCES batches ON DELETE CASCADE,
     instant INTEGER NOT NULL,
