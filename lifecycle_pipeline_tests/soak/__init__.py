@@ -1,14 +1,15 @@
 """Proof that nothing is lost. Each test has a quick, seeded form, and a long one under `make soak`."""
 
+import json
 import os
 import random
 
 LONG = os.environ.get("HYPOTHESIS_PROFILE") == "soak"
-SEED = int(os.environ.get("SOAK_SEED") or (random.randrange(2**32) if LONG else 1))
+# Processes that are started from here take the same seed.
+SEED = int(os.environ.setdefault("SOAK_SEED", str(random.randrange(2**32) if LONG else 1)))
+TALLY = "tally: "
 
 
-def tally(**counts):
-    """`pytest -s` shows it."""
-    print(  # noqa: T201
-        "\nsoak:", ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in counts.items()), f"(seed {SEED})"
-    )
+def tally(title, **counts):
+    """The run ends with the sums of these, from all tests and their processes."""
+    print(f"\n{TALLY}{json.dumps([title, counts])}", flush=True)  # noqa: T201

@@ -1,17 +1,15 @@
-"""A dataset's life on a small disk of its own, which fills up or turns read-only. Runs in a private mount namespace."""
+"""A life on a small disk of its own, which fills up or turns read-only. Runs in a private mount namespace."""
 
-import json
 import os
 import random
 import subprocess
-import sys
 from collections import Counter
 from contextlib import contextmanager
-from pathlib import Path
 
-from lifecycle_pipeline.actions.ageing.tidy import tidy
 from lifecycle_pipeline.cli.main import is_about_the_disk
-from lifecycle_pipeline_tests.soak import LONG, SEED, life, tally
+from lifecycle_pipeline_tests.soak import LONG, SEED, tally
+from lifecycle_pipeline_tests.soak.life import Life
+from lifecycle_pipeline_tests.soak.stories.steps import clean_up
 from lifecycle_pipeline_tests.support import command
 
 ROOM = [0, 20_000, 45_000, 70_000, 100_000, 150_000, 300_000, 600_000, 1_200_000]
@@ -37,12 +35,12 @@ def read_only(folder):
     subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-def fails(world, number, trouble):
+def fails(life, number, trouble):
     with trouble:
         try:
-            life.take(world, number)
+            life.take(number)
         except Exception as error:
-            assert is_about_the_disk(error), f"{life.STEPS[number].name}: {error!r} does not name the cause"
+            assert is_about_the_disk(error), f"{life.steps[number].name}: {error!r} does not name the cause"
             return True
     return False
 
@@ -53,34 +51,33 @@ def check_command(store, trouble):
     assert said.returncode == 1 and "Traceback" not in said.stderr and "disk" in said.stderr, said
 
 
-def main(disk, states):
+def main(life):
+    world, disk, chance, failures = life.world, life.world.parent, random.Random(SEED), Counter()
     mount("-t", "tmpfs", "-o", "size=64m", "tmpfs", disk)
-    world, chance, failures = disk / "world", random.Random(SEED), Counter()
-    life.begin(world)
-    for number, step in enumerate(life.STEPS):
+    life.begin()
+    for number, step in enumerate(life.steps):
         if step.name == "first cycle":
             check_command(world / "store", read_only(world))
             check_command(world / "store", full(disk))
         folders = [folder for folder in (world, world / "store" / "datasets") if folder.exists()]
         troubles = [("read_only", read_only(folder)) for folder in folders]
-        troubles += [("full_disk", full(disk, room)) for room in ROOM]
+        troubles += [("full", full(disk, room)) for room in ROOM]
         for kind, trouble in troubles if LONG else chance.sample(troubles, number % 2):
-            if not fails(world, number, trouble):
+            if not fails(life, number, trouble):
                 break
             failures[kind] += 1
-            if life.check_interrupted(world, number, states):
+            if life.check_interrupted(number):
                 break
         else:
-            life.take(world, number)
-        if step.name == "replace it":
-            # A changed record is acknowledged once the catalog has it, and clean-up may have to put it in place.
-            with life.opened(world, number) as store:
-                tidy(store, "keyed")
+            life.take(number)
+        if step.deferring:
+            with life.opened(number) as store:
+                clean_up(store)
         if LONG or number % 2:
-            assert life.observe(world, number) == states[number + 1], step.name
-    assert failures["full_disk"]
-    tally(**failures)
+            life.check_done(number)
+    assert failures["full"]
+    tally("steps that failed on a disk", **failures)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), json.load(sys.stdin))
+    main(Life.from_arguments())

@@ -176,4 +176,4 @@ def test_nobody_meets_a_lock_error_or_sees_a_row_twice_or_not_at_all(store):
         history = lp.sql(store, "d", f"SELECT k, sum(v) AS v FROM history_h WHERE scope = '{scope}' GROUP BY k")
         shared.check(history.to_dicts)
     assert verify(store)[0].held == len(AGES) * sum(counts[name].value for name in SENDERS)
-    tally(processes=len(names) + 1, **{name: count.value for name, count in counts.items()})
+    tally("all at once", processes=len(names) + 1, **{name: count.value for name, count in counts.items()})

@@ -33,7 +33,7 @@ def offer_all(home, paths):
         with pytest.raises(lp.LifecycleError, match=r"limit|aliases|depth"):
             lp.apply(store, path) if path.suffix == ".yaml" else lp.collect(store, "d", path)
         spent[f"{path.name} CPU ms"] = round(1000 * (time.process_time() - began))
-    tally(**spent)
+    tally("files past a limit, refused", **spent)
 
 
 @pytest.mark.server

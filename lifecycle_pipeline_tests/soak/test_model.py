@@ -205,7 +205,7 @@ def test_the_store_agrees_with_a_list_of_rows():
     size = {"max_examples": 25, "stateful_step_count": 25} if LONG else {"max_examples": 2, "stateful_step_count": 12}
     done.clear()
     run_state_machine_as_test(Lifecycle, settings=settings(**size))
-    tally(steps=done.total(), **done)
+    tally("model, by Hypothesis", steps=done.total(), **done)
 
 
 def test_undo_after_erasures_and_retractions():
@@ -223,4 +223,4 @@ def test_undo_after_erasures_and_retractions():
         machine.retract(chance.randint(1, 4))
         machine.every_row_is_where_it_belongs()
     machine.teardown()
-    tally(steps=done.total(), **done)
+    tally("model, on a walk", steps=done.total(), **done)

@@ -1,10 +1,10 @@
 """A full disk, a read-only one, a clock set back, and all of Dagster killed."""
 
-import json
 import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 
 import psutil
@@ -18,18 +18,21 @@ from lifecycle_pipeline.actions.watching.status import due_rules
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline_tests.orchestration.serving import eventually, serving
-from lifecycle_pipeline_tests.soak import LONG
+from lifecycle_pipeline_tests.soak import LONG, tally
+from lifecycle_pipeline_tests.soak.stories import STORIES
 from lifecycle_pipeline_tests.support import Clock, add, at, define, select
 
 PRIVATELY = ["unshare", "--user", "--map-root-user", "--mount"]
 
 
 @pytest.mark.server
-def test_a_full_or_read_only_disk_loses_nothing(tmp_path, states):
+@pytest.mark.parametrize("story", STORIES if LONG else ["ageing"])
+def test_a_full_or_read_only_disk_loses_nothing(tmp_path, life_of, story):
     if not shutil.which("unshare") or subprocess.run([*PRIVATELY, "true"]).returncode:
         pytest.skip("this system gives no private mount namespace")
-    line = [*PRIVATELY, sys.executable, "-m", "lifecycle_pipeline_tests.soak.disks", tmp_path]
-    assert subprocess.run(line, input=json.dumps(states), text=True).returncode == 0
+    arguments = replace(life_of(story), world=tmp_path / "world").as_arguments(tmp_path / "life")
+    line = [*PRIVATELY, sys.executable, "-m", "lifecycle_pipeline_tests.soak.disks", *arguments]
+    assert subprocess.run(line).returncode == 0
 
 
 def test_a_clock_set_back_moves_nothing_young_and_stops_nothing(store, clock):
@@ -74,3 +77,4 @@ def test_all_of_dagster_is_killed_in_a_cycle_and_carries_on(tmp_path):
         lp.run(store, "d")
     assert select(store, "SELECT v_SUM, _rows FROM rule_2") == [(7, 3)]
     assert verify(store)[0].held == 3
+    tally("all of Dagster killed", times=1)

@@ -13,6 +13,8 @@ from pathlib import Path
 _DURABLE = "fsync,fdatasync,?rename,renameat,renameat2,?unlink,unlinkat,?rmdir,?mkdir,mkdirat,ftruncate"
 _WRITING = "openat,write,pwrite64,writev,pwritev,sendfile,copy_file_range"
 _ACKNOWLEDGED = "acknowledged"
+_LOGS = ("catalog.sqlite-wal", "data.duckdb.wal")
+_BYTES_SHOWN = "8192"  # of each write: enough to see which files a commit names
 
 
 def _matters(path):
@@ -46,17 +48,16 @@ class Trace:
             os.utime(path, (1e9, 1e9))
 
 
-def traced(world, arguments, chosen):
-    """Runs a module. `chosen()` says at each durable step whether to keep the state of the world."""
+def traced(world, arguments):
+    """Runs a module, and keeps the state of the world at each durable step."""
     trace, folder = Trace(world), world.parent
-    strace = ["strace", "-Dfyqqz", "-s", "16", "-e", "signal=none", "-o", folder / "calls"]
+    strace = ["strace", "-Dfyqqz", "-s", _BYTES_SHOWN, "-e", "signal=none", "-o", folder / "calls"]
     strace += ["-e", f"trace={_DURABLE},{_WRITING}", "-e", f"inject={_DURABLE}:signal=STOP"]
     with (folder / "said").open("w") as said:
         process = subprocess.Popen([*strace, sys.executable, "-m", *arguments], stdout=said)
     try:
         while os.waitid(os.P_PID, process.pid, os.WEXITED | os.WSTOPPED | os.WNOWAIT).si_code == os.CLD_STOPPED:
-            if chosen():
-                trace.keep((folder / "said").read_text().count(_ACKNOWLEDGED))
+            trace.keep((folder / "said").read_text().count(_ACKNOWLEDGED))
             process.send_signal(signal.SIGCONT)
         assert process.wait() == 0
     finally:
@@ -67,10 +68,10 @@ def traced(world, arguments, chosen):
 
 def unsynced(calls, world):
     """Replays the calls, and yields each moment at which something relied on what a power cut could still take."""
-    existing, contents, entries = set(), set(), set()
+    existing, contents, entries, named = set(), set(), set(), set()
     for call in calls:
         name, arguments = re.match(r"\d+ +(?:<\.\.\. )?(\w+)(.*)", call).groups()
-        if name == "write" and _ACKNOWLEDGED in arguments:
+        if name == "write" and f'"{_ACKNOWLEDGED}' in arguments:
             yield from (f"acknowledged before {path} was synced" for path in contents | entries)
         paths = [path for path in _paths(name, arguments) if path.is_relative_to(world) and _matters(path)]
         if not paths:
@@ -79,8 +80,8 @@ def unsynced(calls, world):
         if name in ("fsync", "fdatasync"):
             contents.discard(path)
             entries -= {entry for entry in entries if entry.parent == path}
-            if path.name in ("catalog.sqlite-wal", "data.duckdb.wal"):
-                listed = (each for each in contents | entries if each.name.endswith((".parquet", ".duckdb.wal")))
+            if path.name in _LOGS:
+                listed = (each for each in contents | entries if each in named or each.name.endswith(".duckdb.wal"))
                 yield from (f"{path.name} committed before {each} was synced" for each in listed if each != path)
         elif name.startswith("mkdir") or (name == "openat" and "O_CREAT" in arguments and path not in existing):
             existing.add(path)
@@ -97,6 +98,8 @@ def unsynced(calls, world):
                 known.discard(path)
         elif name not in ("openat", "ftruncate"):
             contents.add(path)
+            if path.name in _LOGS:
+                named |= {each for each in existing if each.suffix == ".parquet" and each.name in arguments}
 
 
 def _paths(name, arguments):

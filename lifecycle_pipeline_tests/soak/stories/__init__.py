@@ -1,0 +1,13 @@
+"""Between them, these stories hold every use case that changes a store."""
+
+from lifecycle_pipeline_tests.soak.stories import ageing, databases, kafka, managing, records, stream
+
+STORIES = {
+    "ageing": ageing.STORY,
+    "managing": managing.STORY,
+    "records": records.STORY,
+    "stream": stream.STORY,
+    "kafka": kafka.STORY,
+    "sqlite": databases.SQLITE,
+    "postgresql": databases.POSTGRESQL,
+}

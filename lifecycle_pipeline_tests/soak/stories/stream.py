@@ -1,0 +1,40 @@
+"""Posts, whose senders repeat whatever got no answer. Their small segments are merged as they come."""
+
+import json
+
+import lifecycle_pipeline as lp
+from lifecycle_pipeline.actions.collecting.stream import Post, accept_posts
+from lifecycle_pipeline.store.ledger import live_segments
+from lifecycle_pipeline_tests.soak.stories.steps import FIELDS, Midway, Step, Story, activate, clean_up, cycle, rows
+from lifecycle_pipeline_tests.support import definitions
+
+
+def _post(*values, key=""):
+    def act(store):
+        posts = [Post(json.dumps(rows(("04-01", "a", value))).encode(), key) for value in values]
+        for report in accept_posts(store, "d", posts):
+            if report.refusal:
+                raise report.refusal
+
+    return act
+
+
+def _is_merged(store):
+    clean_up(store)
+    assert len(live_segments(store, lp.status(store, "d")[0].dataset)) == 1
+
+
+STORY = Story(
+    [
+        Step("create", lambda store: lp.apply(store, definitions(fields=FIELDS, sources=[{"kind": "stream"}])), 0),
+        Step("post", _post(1), 1),
+        Step("posts that share a batch", _post(2, 4, 1), 7, check=_is_merged),
+        Step("posts judged one by one", _post(8, "unreadable", 16, 2), 31, Midway.SOME_ROWS),
+        Step("pause", lambda store: lp.pause(store, "d")),
+        Step("resume", lambda store: lp.resume(store, "d")),
+        Step("activate", activate),
+        Step("cycle", cycle),
+        Step("posts again after ageing", _post(4, 32, 8), 63),
+        Step("an equal post with a key", _post(32, key="another"), 95),
+    ]
+)

@@ -1,0 +1,91 @@
+"""The HTTP server is killed at random moments while senders post, and they send again what got no answer."""
+
+import itertools
+import json
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
+
+import pytest
+
+import lifecycle_pipeline as lp
+from lifecycle_pipeline.api.server import serve
+from lifecycle_pipeline_tests.soak import LONG, SEED, tally
+from lifecycle_pipeline_tests.soak.forking import forking
+from lifecycle_pipeline_tests.soak.stories.steps import FIELDS, rows
+from lifecycle_pipeline_tests.sources.servers import free_port
+from lifecycle_pipeline_tests.support import define, select
+
+KILLS, SENDERS, ROWS_IN_A_POST = 40 if LONG else 3, 6, 3
+
+
+def run_server(home, port):
+    serve(lp.Store(home), "127.0.0.1", port, None, None, False)
+
+
+@contextmanager
+def killed_afterwards(home, port):
+    server = forking().Process(target=run_server, args=(home, port))
+    server.start()
+    try:
+        yield server
+    finally:
+        server.kill()
+        server.join()
+
+
+class Sender:
+    def __init__(self, name):
+        self.name, self.answered, self.found_stored = name, 0, 0
+
+    def keys(self, count):
+        return {f"{self.name}-{number}" for number in range(count)}
+
+    def send(self, port, posts):
+        """Begins with the post that got no answer, and ends when the server is gone."""
+        with closing(HTTPConnection("127.0.0.1", port)) as connection, suppress(ConnectionError, HTTPException):
+            for _ in posts:
+                body = rows(*[("04-01", f"{self.name}-{self.answered}", 1)] * ROWS_IN_A_POST)
+                connection.request("POST", "/stream/d", json.dumps(body))
+                answer = json.load(response := connection.getresponse())
+                assert response.status == 200, answer
+                self.answered += 1
+                self.found_stored += answer["repeat"]
+
+
+def wait_for_an_answer(server, sender, port):
+    before = sender.answered
+    while sender.answered == before:
+        assert server.is_alive()
+        time.sleep(0.02)
+        sender.send(port, range(1))
+
+
+@pytest.mark.server
+def test_an_answered_post_is_never_missing_or_doubled(store):
+    define(store, fields=FIELDS, sources=[{"kind": "stream", "authentication": False}])
+    chance, senders = random.Random(SEED), [Sender(name) for name in range(SENDERS)]
+
+    def check(unanswered):
+        lp.verify(store)
+        held = dict(select(store, "SELECT k, count(*) FROM collected GROUP BY k"))
+        surely, possibly = (set().union(*(s.keys(s.answered + more) for s in senders)) for more in (0, unanswered))
+        assert surely <= held.keys() <= possibly and set(held.values()) == {ROWS_IN_A_POST}
+
+    with ThreadPoolExecutor(SENDERS) as threads:
+        for _ in range(KILLS):
+            with killed_afterwards(store.home, port := free_port()) as server:
+                wait_for_an_answer(server, senders[0], port)
+                sending = [threads.submit(sender.send, port, itertools.count()) for sender in senders]
+                time.sleep(chance.uniform(0, 0.4))
+            for each in sending:
+                each.result()
+            check(unanswered=1)
+    with killed_afterwards(store.home, port := free_port()) as server:
+        for sender in senders:
+            wait_for_an_answer(server, sender, port)
+    check(unanswered=0)
+    posts, stored = sum(each.answered for each in senders), sum(each.found_stored for each in senders)
+    tally("kills of the HTTP server", kills=KILLS, posts=posts, stored_but_not_answered=stored)
