@@ -11,7 +11,7 @@ import polars as pl
 
 from lifecycle_pipeline.actions.querying.sandbox import DEFAULT_MEMORY, DEFAULT_SECONDS, confine, limited
 from lifecycle_pipeline.actions.querying.sql_views import collected_view, rejected_view, table_views
-from lifecycle_pipeline.actions.tables import conform_now
+from lifecycle_pipeline.actions.tables import conform_now, in_shape
 from lifecycle_pipeline.model.errors import DamageError, InputError
 from lifecycle_pipeline.model.resolved import COLLECTED
 from lifecycle_pipeline.store.catalog import load_dataset
@@ -70,7 +70,7 @@ def _confined(store: Store, name: str, scratch: Path, memory: str) -> Iterator[d
         while True:
             with open_for_reading(store, load_dataset(store, name), own_settings=True) as database:
                 dataset = database.dataset = load_dataset(store, name)
-                if set(stored_tables(store, dataset).values()) == set(dataset.tables):
+                if in_shape(store, dataset):
                     _create_views_and_lock(database, scratch, memory)
                     yield database.connection
                     return
@@ -84,7 +84,7 @@ def _create_views_and_lock(database: Database, scratch: Path, memory: str) -> No
     folder.symlink_to(store.folder_of(dataset.name))
     segments, collected = live_segments(store, dataset), folder / segment_folder(store, dataset).name
     rejected, paths = rejected_view(store, dataset, folder)
-    views = {COLLECTED: collected_view(dataset, collected, segments), "rejected": rejected} | table_views(dataset)
+    views = {COLLECTED: collected_view(dataset, collected, segments), "rejected": rejected} | table_views(dataset, stored_tables(store, dataset))
     paths += [collected / segment.file for segment in segments]
     confine(connection, memory, paths)
     try:

@@ -1,20 +1,21 @@
 """The tables that users' SQL sees, as views under their own names."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 
 from lifecycle_pipeline.model.dtypes import dtype_of, sql_type
 from lifecycle_pipeline.model.layout import Column, Table
 from lifecycle_pipeline.model.resolved import ARCHIVE, COLLECTED, Dataset, child_name
-from lifecycle_pipeline.rollup.operations import shown_columns
+from lifecycle_pipeline.rollup.operations import shown_columns, table_schema
 from lifecycle_pipeline.store.database import LIVE, between, literal, quoted, table_sql
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import Segment
 from lifecycle_pipeline.store.rejected import rejected_folder
 
 
-def table_views(dataset: Dataset) -> dict[str, str]:
-    views = {child.name: _select(child) for child in dataset.children}
+def table_views(dataset: Dataset, created: Collection[str]) -> dict[str, str]:
+    views = {child.name: _select(child, created) for child in dataset.children}
     if ARCHIVE in views:
         # So that SQL written for a child reads an archive too.
         views[child_name(1)] = views[ARCHIVE]
@@ -24,16 +25,20 @@ def table_views(dataset: Dataset) -> dict[str, str]:
         if before == COLLECTED:
             views[child_name(1)] = f"SELECT *, 0::BIGINT AS _rows FROM {COLLECTED} LIMIT 0"
     for view, scopes in dataset.histories.items():
-        selects = [f"SELECT {literal(scope)} AS scope, * FROM ({_select(table)})" for scope, table in scopes.items()]
+        selects = [f"SELECT {literal(at)} AS scope, * FROM ({_select(table, created)})" for at, table in scopes.items()]
         views[f"history_{view}"] = " UNION ALL ".join(selects)
     return views
 
 
-def _select(table: Table) -> str:
+def _select(table: Table, created: Collection[str]) -> str:
     columns = ", ".join(
         f"{stored} AS {quoted(name)}" for name, stored in shown_columns(table.layout, in_sql=True).items()
     )
-    return f"SELECT {columns} FROM {table_sql(table)} WHERE {LIVE}"
+    if table.name in created:
+        return f"SELECT {columns} FROM {table_sql(table)} WHERE {LIVE}"
+    # Creating it would need a disk that can be written.
+    typed = ", ".join(f"NULL::{sql_type(dtype)} AS {name}" for name, dtype in table_schema(table.layout).items())
+    return f"SELECT {columns} FROM (SELECT {typed}) WHERE false"
 
 
 def collected_view(dataset: Dataset, folder: Path, segments: list[Segment]) -> str:
