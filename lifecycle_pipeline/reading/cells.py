@@ -1,6 +1,5 @@
 """Text as people type it and spreadsheets save it."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -26,7 +25,7 @@ _MISSING_VALUE = (
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "off", "0", "0.0"), False
 )
-_UNTIDY = r"^[\s=]|[\s\x00]$|[^\x00-\x7f]"
+_UNTIDY_ENDS = " \t\n\v\f\r\0="
 
 
 @dataclass(frozen=True)
@@ -66,10 +65,13 @@ def composed(text: pl.Series) -> pl.Series:
 
 def is_tidy(cells: pl.Series, missing: Collection[str]) -> bool:
     if len(cells) > 1000:
-        return not (cells.str.contains(_UNTIDY).any() or cells.is_in(list(missing)).any())
+        bare_ascii = cells.str.strip_chars(_UNTIDY_ENDS).str.len_chars().sum() == cells.str.len_bytes().sum()
+        return bare_ascii and not cells.is_in(list(missing)).any()
     # For a few values, Python is done before Polars has planned its query.
     distinct = set(cells.to_list()) - {None}
-    return distinct.isdisjoint(missing) and not re.search(_UNTIDY, "\n".join(distinct), re.MULTILINE)
+    return distinct.isdisjoint(missing) and all(
+        each.isascii() and each == each.strip(_UNTIDY_ENDS) for each in distinct
+    )
 
 
 def tidy_text(cells: pl.Series, missing: Collection[str]) -> pl.Series:

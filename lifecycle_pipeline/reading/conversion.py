@@ -185,7 +185,7 @@ class Conversion:
         if name in self._plain_keys and len(text) > 5000 and text.head(5000).n_unique() < 2500:
             # A segment stores these as categories anyway, and then the distinct ones are quick to look at.
             categories = text.cast(pl.Categorical)
-            if is_tidy(categories.unique().cast(pl.String), missing):
+            if is_tidy(categories.unique(maintain_order=True).cast(pl.String), missing):
                 return categories
         return tidy_text(text, missing)
 

@@ -1,20 +1,20 @@
 """CSV and its relatives."""
 
-import csv
-import re
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain, pairwise
 
 import polars as pl
 
 from lifecycle_pipeline.reading.chunk import Chunk, Reader, numbered, rejects
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.header import Header, find_header
-from lifecycle_pipeline.reading.limits import LINE_BYTES
-from lifecycle_pipeline.reading.text import NOT_UTF8, Block, Text, count, split_lines
+from lifecycle_pipeline.reading.odd_rows import OddRows
+from lifecycle_pipeline.reading.text import Block, Text, count, split_lines
 
-_MOST_LINES_IN_A_ROW = 1000
-csv.field_size_limit(max(csv.field_size_limit(), LINE_BYTES))
+# The columns that are tried as numbers, and whether with a decimal comma.
+_Numbers = tuple[dict[str, pl.DataType], bool]
 
 
 @dataclass
@@ -37,13 +37,31 @@ class DelimitedReader(Reader):
             return
         yield Chunk(pl.DataFrame(schema=dict.fromkeys(header.names, pl.String)), numbered(1, 0), lambda rows: rows)
         table, unfinished = _Table(header), None
-        for block in self.source.blocks(header.end, header.lines + 1, whole=whole):
+        for block, regular in _read_ahead(
+            self.source.blocks(header.end, header.lines + 1, whole=whole), table, columns
+        ):
             if unfinished:
                 block = Block(unfinished.content + block.content, unfinished.first_line, unfinished.lines + block.lines)
-            chunk, unfinished = table.read(block, columns, more=True)
+            chunk, unfinished = (
+                (regular, None) if regular and not unfinished else table.read_irregular(block, more=True)
+            )
             yield chunk
         if unfinished:
-            yield table.read(unfinished, columns, more=False)[0]
+            yield table.read_irregular(unfinished, more=False)[0]
+
+
+def _read_ahead(blocks: Iterator[Block], table: "_Table", columns: Columns) -> Iterator[tuple[Block, Chunk | None]]:
+    """Each block, with its chunk if it is regular. The next one is decoded while this one is converted."""
+    with ThreadPoolExecutor(1) as pool:
+        ahead: tuple[_Numbers, Future[Chunk | None]] | None = None
+        for block, following in pairwise(chain(blocks, [None])):
+            assert block
+            numbers = table.numbers_in(block, columns)
+            started, ahead = ahead, None
+            if following:
+                ahead = (expected := table.numbers_in(following, columns)), pool.submit(table.read, following, expected)
+            # The block before may have shown meanwhile that numbers are spelled otherwise.
+            yield block, started[1].result() if started and started[0] == numbers else table.read(block, numbers)
 
 
 class _Table:
@@ -55,23 +73,24 @@ class _Table:
         self._width = len(header.cells)
         self._texts = dict.fromkeys(header.names, pl.String())
 
-    def read(self, block: Block, columns: Columns, *, more: bool) -> tuple[Chunk, Block | None]:
-        """Also returns the last lines if they are a row that the next block goes on with."""
+    def numbers_in(self, block: Block, columns: Columns) -> _Numbers:
+        # Told of a decimal comma, Polars still reads 1.234 by its point.
+        commas = self._delimiter != "," and "," in columns.marks.values() and b"." not in block.content
+        return columns.plain_numbers(self._texts, "," if commas else "."), commas
+
+    def read(self, block: Block, numbers: _Numbers) -> Chunk | None:
+        """None unless the block is regular."""
         content, height = block.content, block.lines
         if content.endswith((b"\n\n", b"\n\r\n")):
             content = content.rstrip(b"\r\n") + b"\n"
             height = count(content, "\n")
-        # Told of a decimal comma, Polars still reads 1.234 by its point.
-        commas = self._delimiter != "," and "," in columns.marks.values() and b"." not in content
-        numbers = columns.plain_numbers(self._texts, "," if commas else ".")
-        padded_quotes = b'"' in content and f'{self._delimiter} "'.encode() in content
-        for types in () if padded_quotes else (numbers, {}) if numbers else ({},):
-            if (cells := self._decode(content, types, commas)) is not None:
-                if not self._is_regular(cells, content, height):
-                    break
-                lines = numbered(block.first_line, height)
-                return Chunk(cells, lines, lambda rows: self._rows_only(split_lines(content)[0].gather(rows))), None
-        return self._read_irregular(block, more)
+        cells = self._decode(content, *numbers)
+        if cells is None and numbers[0]:
+            cells = self._decode(content, {})
+        if cells is None or not self._is_regular(cells, content, height):
+            return None
+        lines = numbered(block.first_line, height)
+        return Chunk(cells, lines, lambda rows: self._rows_only(split_lines(content)[0].gather(rows)))
 
     def _decode(self, content: bytes, numbers: dict[str, pl.DataType], commas: bool = False) -> pl.DataFrame | None:
         # Polars would take a start that looks like a byte order mark or like compression for one.
@@ -92,16 +111,17 @@ class _Table:
         return cells
 
     def _is_regular(self, cells: pl.DataFrame, content: bytes, lines: int) -> bool:
-        """Polars refuses a line with too many cells, and fills up one with too few."""
+        """Polars refuses a line with too many cells, fills up one with too few, and misses a quote after a space."""
         if cells.height != lines:
+            return False
+        strings = (values.alias("cell") for values in cells.iter_columns() if values.dtype == pl.String)
+        maybe_quoted = list(strings) if b'"' in content else []
+        if any(values.str.starts_with(' "').any() for values in maybe_quoted):
             return False
         if not cells.to_series(self._width - 1).has_nulls():
             return True
-        surplus = count(content, self._delimiter) - lines * (self._width - 1)
-        if b'"' in content:
-            texts = (values.alias("cell") for values in cells.iter_columns() if values.dtype == pl.String)
-            surplus -= sum(int(values.str.count_matches(self._delimiter, literal=True).sum()) for values in texts)
-        return surplus == 0
+        inside = sum(int(values.str.count_matches(self._delimiter, literal=True).sum()) for values in maybe_quoted)
+        return count(content, self._delimiter) - inside == lines * (self._width - 1)
 
     def _rows_only(self, lines: pl.Series) -> pl.Series:
         no_row = lines.str.contains(rf'^[\s"\x00\x1a\x{{{ord(self._delimiter):x}}}]*$')
@@ -111,7 +131,8 @@ class _Table:
             no_row |= lines.str.strip_prefix("\ufeff") == self._header.text
         return lines.set(no_row, None)
 
-    def _read_irregular(self, block: Block, more: bool) -> tuple[Chunk, Block | None]:
+    def read_irregular(self, block: Block, *, more: bool) -> tuple[Chunk, Block | None]:
+        """Also returns the last lines if they are a row that the next block goes on with."""
         lines, invalid = split_lines(block.content)
         sign = rf"\x{{{ord(self._delimiter):x}}}"
         cell = rf'(?:"(?:[^"]|"")*"|="[^"{sign}]*"|[^"{sign}\r]*)'
@@ -119,7 +140,7 @@ class _Table:
         full = bare.str.count_matches(self._delimiter, literal=True) == self._width - 1
         regular = lines.str.contains(rf"^{cell}(?:{sign}{cell})*$") & full & ~invalid
         is_row = self._rows_only(lines).is_not_null()
-        odd = _OddRows(lines, invalid, self._header)
+        odd = OddRows(lines, invalid, self._header)
         end = odd.read((is_row & ~regular).arg_true().to_list(), more)
         table = pl.DataFrame({"at": numbered(0, len(lines)), "text": lines, "csv": lines})
         table = table.filter(regular & is_row, pl.col("at") < end, ~pl.col("at").is_in(odd.continued))
@@ -136,54 +157,3 @@ class _Table:
             return chunk, None
         rest = b"\n".join(block.content.rsplit(b"\n", len(lines) - end + 1)[-(len(lines) - end + 1) :])
         return chunk, Block(rest, block.first_line + end, len(lines) - end)
-
-
-class _OddRows:
-    """Rows with a line break or a stray quote in a cell, and lines that are no rows. One bad line costs only itself."""
-
-    def __init__(self, lines: pl.Series, invalid: pl.Series, header: Header) -> None:
-        self._lines = lines
-        self._invalid = set(invalid.arg_true())
-        self._delimiter = header.delimiter
-        self._width = len(header.cells)
-        # A delimiter at the end of the header makes no column that rows must have.
-        self._least_width = self._width - (not header.cells[-1].strip())
-        self.mended: list[tuple[int, str, str]] = []
-        self.wrong: list[tuple[int, str, str]] = []
-        self.continued: list[int] = []
-
-    def read(self, starts: list[int], more: bool) -> int:
-        """Returns the position up to which all lines are dealt with."""
-        after = 0
-        for start in starts:
-            if start < after:
-                continue
-            following = range(start, min(len(self._lines), start + _MOST_LINES_IN_A_ROW))
-            lines = (re.sub(r'(?<=") +$', "", self._lines[at]) + "\n" for at in following)
-            reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=self._delimiter != " ", strict=True)
-            try:
-                cells = next(reader)
-            except csv.Error as error:
-                if more and following.stop == len(self._lines) and "end of data" in str(error):
-                    return start
-                self._refuse(start, "has a quote that is not closed, or a stray line end")
-                continue
-            after = self._take(start, cells, reader.line_num)
-        return len(self._lines)
-
-    def _take(self, start: int, cells: list[str], length: int) -> int:
-        if self._invalid.intersection(range(start, start + length)):
-            self._refuse(start, NOT_UTF8)
-        elif len(cells) < self._least_width or any(map(str.strip, cells[self._width :])):
-            self._refuse(start, f"has {len(cells)} cell{'s' * (len(cells) != 1)} where {self._width} are expected")
-        else:
-            full = [*cells, ""][: self._width]
-            quoted = self._delimiter.join('"' + cell.replace('"', '""') + '"' for cell in full)
-            self.mended.append((start, "\n".join(self._lines.slice(start, length)), quoted))
-            self.continued += range(start + 1, start + length)
-            return start + length
-        return start + 1
-
-    def _refuse(self, start: int, cause: str) -> None:
-        if not re.match(r"#[ #]|#[A-Z]\w+: ", line := self._lines[start]):
-            self.wrong.append((start, cause, line))

@@ -27,6 +27,7 @@ from lifecycle_pipeline.store.segments import BATCH, read_segment
 NOT_COMPARABLE = "it may repeat a row of an earlier file, whose rows have aged"
 _MARKS_PER_CHUNK = 8
 _ROWS_PER_HOURLY_MARK = 64
+_SAMPLED_FOR_HOURS = 31
 _HASHES_IN_MEMORY = 8_000_000
 _ADVICE = "Set input.overlap to skip to take only the new rows, or to keep if the equal rows are real."
 
@@ -178,14 +179,15 @@ class Overlap(Sieve):
 
     def _to_mark(self, times: NDArray[np.int64]) -> NDArray[np.int64]:
         """An excerpt is a stretch of lines or of time. Sparse rows get fewer marks, as these outlast the rows."""
-        hours = times // HOUR
-        starts = np.flatnonzero(np.diff(hours, prepend=hours[0] - 1))
-        starts = starts[~np.isin(hours[starts], self._marked_hours)]
-        hourly = starts[np.unique(hours[starts], return_index=True)[1]]
-        hourly = hourly[:: len(hourly) * _ROWS_PER_HOURLY_MARK // len(times) + 1]
-        self._marked_hours = np.append(self._marked_hours, hours[hourly])
-        evenly = np.arange(0, len(times), len(times) // _MARKS_PER_CHUNK + 1)
-        return np.unique(np.concatenate([[times.argmin(), times.argmax()], evenly, hourly]))
+        step = len(times) // _MARKS_PER_CHUNK + 1
+        marked = {int(times.argmin()), int(times.argmax()), *range(0, len(times), step)}
+        if step > _ROWS_PER_HOURLY_MARK:
+            hours, firsts = np.unique(times[::_SAMPLED_FOR_HOURS] // HOUR, return_index=True)
+            new = np.flatnonzero(~np.isin(hours, self._marked_hours))
+            new = new[:: len(new) * _ROWS_PER_HOURLY_MARK // len(times) + 1]
+            self._marked_hours = np.append(self._marked_hours, hours[new])
+            marked.update((firsts[new] * _SAMPLED_FOR_HOURS).tolist())
+        return np.array(sorted(marked))
 
     def _still_held(self, rows: pl.DataFrame, times: NDArray[np.int64]) -> NDArray[np.bool_]:
         repeated, hashes, order = np.zeros(rows.height, bool), None, None
