@@ -1,9 +1,9 @@
 """What all definitions share."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
 
 Location = tuple[str | int, ...]
 
@@ -17,6 +17,15 @@ class Frozen(BaseModel):
         validate_by_name=True,
         serialize_by_alias=True,
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_out_empty_keys(cls, written: Any) -> Any:
+        """Such as 'sources:' with nothing after it. An unknown one stays, as a stray comma in {…} makes those."""
+        if not isinstance(written, dict) or None not in written.values():
+            return written
+        known = {field.alias or name for name, field in cls.model_fields.items()}
+        return {key: value for key, value in written.items() if value is not None or key not in known}
 
 
 class InvalidAt(ValueError):

@@ -28,7 +28,9 @@ DEFAULT_SCALE = 9
 def _known_operation(name: str) -> str:
     operation = name.upper().replace(".", "_")
     if operation not in OPERATIONS:
-        raise ValueError(f"'{name}' is not an operation. {suggest(name, OPERATIONS)}")
+        # By its letters, the nearest to 'mean' is MEDIAN.
+        hint = suggest("AVG" if operation in ("MEAN", "AVERAGE") else name, OPERATIONS)
+        raise ValueError(f"'{name}' is not an operation. {hint}")
     return operation
 
 

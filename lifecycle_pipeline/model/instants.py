@@ -2,13 +2,14 @@
 
 import re
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from difflib import get_close_matches
 from functools import cache
 from typing import Annotated
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import AfterValidator
 
-from lifecycle_pipeline.model.errors import InputError, suggest
+from lifecycle_pipeline.model.errors import InputError
 
 MICROSECOND = timedelta(microseconds=1)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -44,10 +45,10 @@ def zone_named(name: str) -> tzinfo:
             return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         pass
-    raise ValueError(
-        f"'{name}' is not an IANA time zone or an offset such as '+02:00'. "
-        + suggest(name, sorted(available_timezones() - {"localtime"}))
-    )
+    cities = {zone.rpartition("/")[2].casefold(): zone for zone in sorted(available_timezones()) if "/" in zone}
+    nearest = get_close_matches(name.rpartition("/")[2].casefold(), cities, n=1, cutoff=0.75)
+    hint = f" Did you mean '{cities[nearest[0]]}'?" if nearest else ""
+    raise ValueError(f"'{name}' is not a time zone such as 'Europe/Paris', or an offset such as '+02:00'.{hint}")
 
 
 def _check_zone(name: str) -> str:
@@ -58,9 +59,12 @@ ZoneName = Annotated[str, AfterValidator(_check_zone)]
 
 
 def parse_instant(value: date | str, zone: str = "UTC") -> int:
-    """A time given as an argument. Without an offset it is read in `zone`."""
+    """A time given as an argument. Without an offset it is read in `zone`. A year or a month stands for its start."""
+    text = str(value).strip()
+    if re.fullmatch(r"[0-9]{4}(-[0-9]{2})?", text):
+        text = f"{text}-01-01"[:10]
     try:
-        moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value).strip())
+        moment = value if isinstance(value, datetime) else datetime.fromisoformat(text)
     except ValueError:
         raise InputError(f"'{value}' is not a time.", "Write it as 2024-01-31 or 2024-01-31T12:00:00Z.") from None
     instant = to_instant(moment if moment.tzinfo else moment.replace(tzinfo=zone_named(zone)))

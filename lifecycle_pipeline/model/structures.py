@@ -159,12 +159,16 @@ def with_structure(written: dict[str, Any]) -> dict[str, Any]:
         return written | {"time_field": TIME}
     fields = structure.fields
     for name, field in own.items():
-        fields[name] = fields.get(name, _custom(structure, field)) | field
+        fields[name] = _completed(field, fields.get(name, _custom(structure, field)))
         if not structure.takes_performance and name != DURATION:
             _check_is_setting(structure, name, fields[name])
     given = {"layout": structure.layout, "time_field": TIME, "indexes": [structure.subject]}
     weight = {"weight_field": DURATION} if structure.takes_performance else {}
-    return given | weight | written | {"structure": structure.name, "fields": fields}
+    return _completed(written, given | weight) | {"structure": structure.name, "fields": fields}
+
+
+def _completed(written: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    return given | {key: value for key, value in written.items() if value is not None or key not in given}
 
 
 def _custom(structure: Structure, field: dict[str, Any]) -> dict[str, Any]:

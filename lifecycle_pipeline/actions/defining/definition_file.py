@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import ScalarNode
+from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.representer import SafeRepresenter
 from ruamel.yaml.resolver import VersionedResolver
 
@@ -28,6 +29,7 @@ MAX_FILE_BYTES = 4_000_000
 MAX_VALUES = 500_000
 MAX_DEPTH = 30
 _ADVICE = "Correct it and apply again."
+_WITHOUT_VALUE = "It has no value: between { and }, text with a comma needs quotes, and a list needs [ and ]."
 _EXPECTED = {"model_type": "keys and values", "dict_type": "keys and values", "tuple_type": "a list, such as [a, b]"}
 
 Problems = Iterable[tuple[Location, str]]
@@ -41,7 +43,7 @@ class Origin:
     tree: Any = None
 
     def error(self, problems: Problems) -> DefinitionError:
-        lines = [f"{self._place(at)}{'.'.join(map(str, at))}{': ' if at else ''}{text}" for at, text in problems]
+        lines = [f"{self._place(at)}{_path(at)}{': ' if at else ''}{text}" for at, text in problems]
         return DefinitionError("\n".join(lines[:50]), _ADVICE)
 
     def _place(self, location: Location) -> str:
@@ -57,6 +59,11 @@ class Origin:
             else:
                 break
         return f"{self.name}:{(line or 0) + 1}: " if self.name else ""
+
+
+def _path(location: Location) -> str:
+    """Items count from 1, as rules do."""
+    return ".".join(str(step + 1) if isinstance(step, int) else step for step in location)
 
 
 def read_file(path: Path) -> tuple[Definitions, Origin]:
@@ -78,7 +85,12 @@ def read_text(content: str | bytes, name: str, folder: Path) -> tuple[Definition
         origin = Origin(name, yaml.load(content))
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise DefinitionError(f"{name}:{line}: this is not valid YAML: {error.problem}", _ADVICE) from None
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        advice = "Indent with spaces, not tabs." if "'\\t'" in cause else _ADVICE
+        raise DefinitionError(f"{name}:{line}: this is not valid YAML: {cause}", advice) from None
+    except ReaderError as error:
+        problem = f"{name} is not UTF-8 text: character {error.position + 1:,} cannot be read."
+        raise DefinitionError(problem, "Save it as UTF-8.") from None
     except (YAMLError, ValueError, TypeError) as error:
         raise DefinitionError(f"{name}: this is not valid YAML: {error}", _ADVICE) from None
     if origin.tree is None:
@@ -124,12 +136,7 @@ def _plain(node: Any, budget: Iterator[int], depth: int = 0) -> Any:
     if next(budget, None) is None or depth > MAX_DEPTH:
         raise InvalidAt(f"with its aliases spelled out, it passes {MAX_VALUES:,} values or {MAX_DEPTH} levels")
     if isinstance(node, Mapping):
-        # A key with nothing after it, such as 'sources:', is a key left out.
-        return {
-            str(key): _plain(value, budget, depth + 1)
-            for key, value in node.items()
-            if value is not None or depth in (1, 3)
-        }
+        return {str(key): _plain(value, budget, depth + 1) for key, value in node.items()}
     if isinstance(node, list | tuple):
         return [_plain(value, budget, depth + 1) for value in node]
     return node.isoformat() if isinstance(node, date) else node
@@ -137,6 +144,8 @@ def _plain(node: Any, budget: Iterator[int], depth: int = 0) -> Any:
 
 def explain(error: ValidationError, root: type[BaseModel] = Definitions) -> Problems:
     for detail in error.errors():
+        if detail["type"] == "too_short" and detail["input"]:  # only because its items were refused
+            continue
         at: Location = tuple(step for step in detail["loc"] if step not in ("(rule)", "(name)", "[key]"))
         cause = detail.get("ctx", {}).get("error")
         yield (*at, *(cause.location if isinstance(cause, InvalidAt) else ())), _sentence(detail, at, root)
@@ -144,7 +153,10 @@ def explain(error: ValidationError, root: type[BaseModel] = Definitions) -> Prob
 
 def _sentence(detail: ErrorDetails, at: Location, root: type[BaseModel]) -> str:
     if detail["type"] == "extra_forbidden":
-        return f"unknown key '{at[-1]}'. {suggest(str(at[-1]), _keys_at(root, at[:-1]))}"
+        hint = _WITHOUT_VALUE if detail["input"] is None else suggest(str(at[-1]), _keys_at(root, at[:-1]))
+        return f"unknown key '{at[-1]}'. {hint}"
+    if detail["type"] == "too_short":
+        return "it cannot be empty"
     if detail["type"] == "missing":
         return f"the key '{at[-1]}' is required"
     if expected := _EXPECTED.get(detail["type"]):
