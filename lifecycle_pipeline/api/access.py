@@ -36,11 +36,11 @@ async def acting(connection: HTTPConnection, role: Role) -> Store:
 
 async def _user(connection: HTTPConnection) -> User:
     headers = connection.headers
-    if (token := headers.get("token")) is not None:
+    scheme, _, encoded = headers.get("authorization", "").partition(" ")
+    if (token := headers.get("token", encoded.strip() if scheme.lower() == "bearer" else None)) is not None:
         if user := token_holder(connection.app.state.store, token):
             return user
         raise unauthorised(f"The token is unknown or has expired. {LOGIN_PATH} gives a new one.")
-    scheme, _, encoded = headers.get("authorization", "").partition(" ")
     if scheme.lower() != "basic":
         raise unauthorised(f"Send a 'token' header from {LOGIN_PATH}, or use basic authentication.")
     try:

@@ -10,6 +10,7 @@ from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
 from lifecycle_pipeline.actions.querying.output import FileFormat, encode
+from lifecycle_pipeline.model.errors import InputError, suggest
 
 MEDIA_TYPES: dict[FileFormat, str] = {
     "json": "application/json",
@@ -18,6 +19,13 @@ MEDIA_TYPES: dict[FileFormat, str] = {
 }
 _PIECE_ROWS = 50_000
 _PIECE_BYTES = 1_000_000
+
+
+def refuse_unknown_options(request: Request) -> None:
+    """A misspelt filter must not quietly give more rows."""
+    known = [option.alias for option in request.scope["route"].dependant.query_params]
+    for name in request.query_params.keys() - known:
+        raise InputError(f"There is no option '{name}'.", suggest(name, known))
 
 
 def streamed(frames: Iterable[pl.DataFrame], file_format: FileFormat, offset: int = 0) -> Response:

@@ -34,10 +34,16 @@ def test_a_token_expires_and_is_not_stored(store, clock, client):
 
 @pytest.mark.parametrize("change", [remove_user, lambda store, name: add_user(store, name, "new", replace=True)])
 def test_a_change_of_the_user_counts_at_once(store, client, change):
-    ways = [{"headers": {"token": log_in(client).json()["token"]}}, {"auth": ("reader", "pässword")}]
-    assert [client.get("/datasets", **way).status_code for way in ways] == [200, 200]
-    change(store, "reader")
-    assert [client.get("/datasets", **way).status_code for way in ways] == [401, 401]
+    define(store, rules=())
+    token = log_in(client, "writer").json()["token"]
+    ways = [{"headers": {"token": token}}, {"headers": {"authorization": f"Bearer {token}"}}]
+    ways.append({"auth": ("writer", "pässword")})
+    assert [client.get("/datasets", **way).status_code for way in ways] == [200] * 3
+    with client.websocket_connect("/stream/d", **ways[0]) as socket:
+        change(store, "writer")
+        socket.send_json({"t": "2024-01-01"})
+        assert socket.receive()["code"] == 1008
+    assert [client.get("/datasets", **way).status_code for way in ways] == [401] * 3
 
 
 def test_a_right_password_is_hashed_once(client, monkeypatch):

@@ -7,12 +7,10 @@ from fastapi import APIRouter, Query, Request, Response
 from lifecycle_pipeline.actions.querying.output import FileFormat
 from lifecycle_pipeline.actions.querying.query import query_batches
 from lifecycle_pipeline.api.access import Reader
-from lifecycle_pipeline.api.tables import MEDIA_TYPES, page, streamed
-from lifecycle_pipeline.model.errors import InputError, suggest
+from lifecycle_pipeline.api.tables import MEDIA_TYPES, page, refuse_unknown_options, streamed
 
 router = APIRouter(tags=["Datasets"])
 _LARGEST_PAGE = 100_000
-_OPTIONS = ("by", "keys", "from", "to", "where", "columns", "format", "limit", "offset")
 
 
 @router.get(
@@ -35,8 +33,6 @@ def query(
     offset: Annotated[int, Query(ge=0, description="Rows to pass over.")] = 0,
 ) -> Response:
     """Merges all tiers, and gives the rows in order of time and keys. The `Link` header leads to the next page."""
-    # A misspelt filter must not quietly give more rows.
-    for name in request.query_params.keys() - _OPTIONS:
-        raise InputError(f"A query has no option '{name}'.", suggest(name, _OPTIONS))
+    refuse_unknown_options(request)
     frames = query_batches(store, dataset, by, keys=keys, start=start, end=end, where=where, columns=columns)
     return streamed(frames, file_format, offset) if limit is None else page(request, frames, file_format, offset, limit)

@@ -21,6 +21,7 @@ from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.home import Store
 
 _UNANSWERED_MESSAGES = 1000
+_NOT_ALLOWED = 1008
 _BODY = {"required": True, "content": {"application/json": {"schema": {"type": ["object", "array"]}}}}
 _KEY = {"name": "Idempotency-Key", "in": "header", "schema": {"type": "string"}}
 
@@ -65,8 +66,11 @@ async def socket_rows(socket: WebSocket, dataset: str) -> None:
     answering = asyncio.create_task(answer_in_order())
     try:
         while (message := await socket.receive())["type"] == "websocket.receive":
+            await _sender(socket, dataset)  # a socket must not outlast its user or token
             body = message.get("bytes") or (message.get("text") or "").encode()
             await answers.put(asyncio.create_task(_answer_message(queue, store, dataset, body)))
+    except HTTPException:
+        await socket.close(_NOT_ALLOWED, "The login no longer counts.")
     finally:
         answering.cancel()
 
