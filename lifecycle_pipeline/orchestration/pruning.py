@@ -26,11 +26,15 @@ _FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.Dagste
 _MATERIALIZATION = dg.DagsterEventType.ASSET_MATERIALIZATION.value
 
 
+def oldest_kept(now: datetime) -> datetime:
+    return now - timedelta(days=float(os.environ.get("LIFECYCLE_KEEP_RUNS_DAYS") or 14))
+
+
 def prune(instance: dg.DagsterInstance, now: datetime) -> int:
     """Returns how many runs went. What an asset or a check shows as its latest stays, however old."""
     if not (events := _own_events(instance)):
         return 0
-    oldest = now - timedelta(days=float(os.environ.get("LIFECYCLE_KEEP_RUNS_DAYS") or 14))
+    oldest = oldest_kept(now)
     latest = db.select(db.func.max(EVENTS.c.id)).where(EVENTS.c.asset_key.is_not(None))
     latest = latest.group_by(EVENTS.c.asset_key, EVENTS.c.dagster_event_type)
     latest_checks = db.select(db.func.max(CHECKS.c.id)).group_by(CHECKS.c.asset_key, CHECKS.c.check_name)

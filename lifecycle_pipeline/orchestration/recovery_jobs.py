@@ -1,6 +1,7 @@
 """The ways back, as jobs."""
 
 from contextlib import suppress
+from pathlib import Path
 
 import dagster as dg
 import pydantic
@@ -79,27 +80,32 @@ def erase(store: Store, config: EraseConfig) -> object:
     )
 
 
+def _beside(store: Store, path: str) -> Path:
+    """A run's own working folder is inside the store."""
+    return store.home.parent / Path(path).expanduser()
+
+
 class BackupConfig(dg.Config):
-    folder: str = pydantic.Field(description="A new or empty folder on the store's machine, as an absolute path.")
+    folder: str = pydantic.Field(description="A new or empty folder on the store's machine.")
 
 
 def backup(store: Store, config: BackupConfig) -> object:
     """Copies the whole store as it is at one moment, while everything runs, and verifies the copy."""
     from lifecycle_pipeline.actions.recovering.backup import backup
 
-    return backup(store, config.folder)
+    return backup(store, _beside(store, config.folder))
 
 
 class RestoreConfig(dg.Config):
     folder: str = pydantic.Field(description="What the job 'backup' wrote.")
-    home: str = pydantic.Field(description="A new or empty folder for the restored store, as an absolute path.")
+    home: str = pydantic.Field(description="A new or empty folder for the restored store.")
 
 
 def restore(store: Store, config: RestoreConfig) -> object:
     """Makes another store from a backup, and verifies it. This one is not touched."""
     from lifecycle_pipeline.actions.recovering.backup import restore
 
-    return restore(config.folder, config.home)
+    return restore(_beside(store, config.folder), _beside(store, config.home))
 
 
 class VerifyConfig(dg.Config):

@@ -17,13 +17,14 @@ from lifecycle_pipeline.orchestration.checks import evaluations
 from lifecycle_pipeline.orchestration.details import details_page, next_cycle_text
 from lifecycle_pipeline.orchestration.outside import aged_outside, collected_outside
 from lifecycle_pipeline.orchestration.overview import overview_page
-from lifecycle_pipeline.orchestration.pruning import forget
+from lifecycle_pipeline.orchestration.pruning import forget, oldest_kept
 from lifecycle_pipeline.orchestration.sensing import running_sensor, sparing_others
 from lifecycle_pipeline.orchestration.tiers import OVERVIEW, details_key, tier_key, tier_metadata
 from lifecycle_pipeline.store.catalog import unreadable_datasets
 from lifecycle_pipeline.store.home import Store
 
 _MARKS = "lifecycle/reported"
+_RENEWED = {"outcome": "No work was done. This takes the place of records whose sample rows may be gone."}
 _TICK_SECONDS = 5
 # Rows may stream in all the time. A change of state is shown at once, and a change of figures this often.
 _LEAST_BETWEEN = MINUTE // 3
@@ -104,16 +105,15 @@ def _report_dataset(instance: dg.DagsterInstance, store: Store, found: DatasetSt
     figures = _digest([tier.held for tier in found.tiers], found.accepted, last_entry, next_cycle_text(found))
     if not mark.is_stale(now, states, figures):
         return False
-    _forget_what_is_gone(instance, store, found, mark)
+    renewed = _forget_what_is_gone(instance, store, found, mark) + _with_old_samples(instance, store, found)
     with store.transaction(read_only=True):
         outside = collected_outside(store, dataset, mark.batch) | aged_outside(store, dataset, mark.rule_run)
         newest = [store.value(f"SELECT coalesce(max(id), 0) FROM {table}") for table in ("batches", "rule_runs")]
     for tier in found.tiers:
-        if work := outside.get(tier.name):
+        key = tier_key(dataset.name, tier.name)
+        if work := outside.get(tier.name, _RENEWED if key in renewed else None):
             metadata = work | tier_metadata(store, dataset, tier)
-            instance.report_runless_asset_event(
-                dg.AssetMaterialization(tier_key(dataset.name, tier.name), metadata=metadata)
-            )
+            instance.report_runless_asset_event(dg.AssetMaterialization(key, metadata=metadata))
     page = details_page(store, found)
     instance.report_runless_asset_event(dg.AssetMaterialization(details_key(dataset.name), metadata=page))
     mark.at, mark.states, mark.figures, (mark.batch, mark.rule_run) = now, states, figures, newest
@@ -139,8 +139,18 @@ def _report_checks(instance: dg.DagsterInstance, checks: list[dg.AssetCheckEvalu
             mark.checks[name] = finding
 
 
-def _forget_what_is_gone(instance: dg.DagsterInstance, store: Store, found: DatasetStatus, mark: Mark) -> None:
-    """Sample rows must not outlive their tier, their dataset or an erasure."""
+def _with_old_samples(instance: dg.DagsterInstance, store: Store, found: DatasetStatus) -> list[dg.AssetKey]:
+    """Pruning spares a tier's latest record, whose sample would outlive the rows for good."""
+    keys = [tier_key(found.dataset.name, tier.name) for tier in found.tiers]
+    oldest = oldest_kept(store.clock()).timestamp()
+    latest = instance.get_latest_materialization_events(keys)
+    return [key for key, event in latest.items() if event and event.timestamp < oldest]
+
+
+def _forget_what_is_gone(
+    instance: dg.DagsterInstance, store: Store, found: DatasetStatus, mark: Mark
+) -> list[dg.AssetKey]:
+    """Sample rows must not outlive their tier, their dataset or an erasure. Returns the assets that are now blank."""
     dataset, tiers = found.dataset, [tier.name for tier in found.tiers]
     erasures = store.value(
         "SELECT count(*) FROM deletions WHERE dataset = ? AND reason IN ('erased', 'unassigned')", dataset.id
@@ -153,6 +163,7 @@ def _forget_what_is_gone(instance: dg.DagsterInstance, store: Store, found: Data
         forget(instance, gone)
         mark.checks.clear()
     mark.dataset_id, mark.erasures, mark.tiers = dataset.id, erasures, tiers
+    return gone
 
 
 def _keys_of(instance: dg.DagsterInstance, dataset: str) -> list[dg.AssetKey]:

@@ -5,6 +5,7 @@ import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.watching.statistics import stats
+from lifecycle_pipeline.orchestration import reporting
 from lifecycle_pipeline.orchestration.factory import build_definitions
 from lifecycle_pipeline.orchestration.pruning import prune
 from lifecycle_pipeline_tests.orchestration.driving import launch, logged, materialize, tick
@@ -47,6 +48,24 @@ def test_old_runs_go_with_their_files_while_the_latest_and_our_statistics_stay(s
         assert not list(store.home.rglob(f"{first}*"))
         assert [each.run_id for each in instance.fetch_materializations(KEY, 9).records] == [last]
     assert {each.name: each.value for each in stats(store, "d").of("rule_1")}["rows moved"] == 2
+
+
+def test_a_tiers_latest_sample_does_not_stay_for_good(store, monkeypatch):
+    def samples():
+        records = instance.fetch_materializations(dg.AssetKey(["d", "collected"]), 9).records
+        return [each.asset_materialization.metadata["sample"].value for each in records]
+
+    with dagster_at(store.home / "dagster") as instance:
+        define(store, ["1 day: delete"])
+        add(store, [("01-01", 4711)])
+        tick(instance, "report_changes")
+        assert "4711" in samples()[0]
+        lp.run(store, "d")
+        monkeypatch.setenv("LIFECYCLE_KEEP_RUNS_DAYS", "0")
+        monkeypatch.setattr(reporting, "_LEAST_BETWEEN", 0)
+        tick(instance, "report_changes")
+        prune(instance, in_days(0))
+        assert samples() == ["no rows"]
 
 
 def test_another_dagster_home_is_left_alone(store, tmp_path):

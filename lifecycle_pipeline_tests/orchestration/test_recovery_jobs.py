@@ -23,7 +23,7 @@ def test_each_way_back_is_a_job_and_changes_nothing_unconfirmed(store, instance,
         assert select(store, "FROM collected") == before
         run(job, dataset="d", confirm=True, **config)
         assert select(store, "SELECT sum(v) FROM collected") == [(left,)]
-    run("backup", folder=str(tmp_path / "backup"))
+    run("backup", folder="backup")
     run("restore", folder=str(tmp_path / "backup"), home=str(tmp_path / "restored"))
     assert select(lp.Store(tmp_path / "restored"), "SELECT v FROM collected") == [(2,)]
     assert "2 rows accepted = 1 held + 1 deleted" in run("verify")
