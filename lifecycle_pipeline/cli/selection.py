@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from lifecycle_pipeline.model.resolved import Dataset
     from lifecycle_pipeline.store.home import Store
 
-SomeDataset = Annotated[str | None, typer.Argument(metavar="[DATASET]", help="The dataset's name.", show_default=False)]
+SomeDataset = Annotated[str | None, typer.Argument(metavar="DATASET", help="The dataset's name.", show_default=False)]
 Every = Annotated[bool, typer.Option("--all", help="Every dataset to which this applies.")]
 Tagged = Annotated[str | None, typer.Option("--tag", metavar="TAG", help="The datasets with this tag.")]
 

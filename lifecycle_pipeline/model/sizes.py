@@ -1,5 +1,8 @@
 """Counts and numbers of bytes, as people read them."""
 
+# The blocks that DuckDB takes for a table, however few its rows.
+LEAST_TABLE_BYTES = 150_000
+
 
 def size_text(size: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):

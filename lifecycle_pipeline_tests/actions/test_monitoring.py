@@ -129,7 +129,7 @@ def test_space_saved_is_known_before_the_undo_window_has_passed(store, clock):
     lp.run(store, "d")
     assert lp.status(store)[0].bytes > raw
     found = stats(store, "d")
-    assert raw * 0.8 < found.saved_bytes < raw and "once the undo window has passed" in found.summary
+    assert raw * 0.5 < found.saved_bytes < raw and "once the undo window has passed" in found.summary
     assert {each.previous for each in found.measures} == {0}
 
 

@@ -12,11 +12,9 @@ from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import ROWS, Table
 from lifecycle_pipeline.model.plan import Step
 from lifecycle_pipeline.model.resolved import COLLECTED, child_name
-from lifecycle_pipeline.model.sizes import size_text
+from lifecycle_pipeline.model.sizes import LEAST_TABLE_BYTES, size_text
 from lifecycle_pipeline.store.database import table_sql
 
-# The blocks that DuckDB takes for a table, however few its rows.
-_NEW_TABLE_BYTES = 150_000
 _TELLING_ROWS = 50
 _HARDLY_FEWER = 0.8
 
@@ -48,7 +46,7 @@ def forecast(moment: Snapshot, steps: Sequence[Step], leaving: int) -> Iterator[
 def _bytes_after(child: Table, held: Holding, rows: int) -> int:
     if rows <= held.rows:
         return held.bytes * rows // (held.rows or 1)
-    return (held.bytes or _NEW_TABLE_BYTES) + round((rows - held.rows) * bytes_per_row(child.layout, held))
+    return (held.bytes or LEAST_TABLE_BYTES) + round((rows - held.rows) * bytes_per_row(child.layout, held))
 
 
 def _rows_after(moment: Snapshot, child: Table, number: int, steps: Sequence[Step]) -> int:

@@ -53,7 +53,8 @@ def plan(store: Store, dataset: str, *, as_of: datetime | str | None = None) -> 
     with snapshot(store, dataset) as moment:
         resolved = moment.dataset
         if not resolved.rules:
-            raise RefusedError(f"'{dataset}' has no strategy, so there is nothing to plan.", "Give it one first.")
+            advice = f"Give it one: lifecycle assign {dataset} STRATEGY"
+            raise RefusedError(f"'{dataset}' has no strategy, so none of its rows can age.", advice)
         now = store.now() if as_of is None else parse_instant(as_of, resolved.definition.timezone)
         steps, errors = plan_cycle(resolved, moment.held, now), rule_errors(store, resolved)
         planned = []

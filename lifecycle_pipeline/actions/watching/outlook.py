@@ -10,7 +10,7 @@ from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import Table
 from lifecycle_pipeline.model.periods import DAY
 from lifecycle_pipeline.model.resolved import COLLECTED, child_name
-from lifecycle_pipeline.model.sizes import size_text
+from lifecycle_pipeline.model.sizes import LEAST_TABLE_BYTES, size_text
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import live_segments, segment_folder
 from lifecycle_pipeline.store.locks import Lock
@@ -77,7 +77,8 @@ def _retired_bytes(store: Store, found: DatasetStatus) -> int:
     widths = {child.name: len(child.layout.group_ids) + len(child.layout.results) for child in dataset.children}
     retired = sum(rows * widths.get(child_name(source), 0) for source, rows in taken)
     live = store.value("SELECT total(cells) FROM tables WHERE dataset = ?", dataset.id)
-    return round(sum(held[name].bytes for name in widths) * retired / (retired + live or 1))
+    of_rows = max(0, sum(held[name].bytes for name in widths) - LEAST_TABLE_BYTES * len(widths))
+    return round(of_rows * retired / (retired + live or 1))
 
 
 def _raw_bytes_per_row(store: Store, found: DatasetStatus) -> float:

@@ -13,7 +13,7 @@ _FILES_HELP = "Files, folders or patterns; - is standard input. Without any, the
 @app.command(rich_help_panel="Collect")
 def collect(
     dataset: DatasetName,
-    files: Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help=_FILES_HELP)] = None,
+    files: Annotated[list[str] | None, typer.Argument(metavar="FILE", help=_FILES_HELP)] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be accepted.")] = False,
     rejected: Annotated[bool, typer.Option("--rejected", help="Read the rejected rows again.")] = False,
 ) -> None:

@@ -101,7 +101,7 @@ def deactivate(dataset: SomeDataset = None, every: Every = False, tag: Tagged = 
 
 
 @app.command(rich_help_panel=_PANEL)
-def restart(dataset: DatasetName, rule: Annotated[str, typer.Argument(help="1 or rule_1.")]) -> None:
+def restart(dataset: DatasetName, rule: Annotated[str, typer.Argument(metavar="RULE", help="1 or rule_1.")]) -> None:
     """Take a rule from error to ready.
 
     Example: lifecycle restart weather 1

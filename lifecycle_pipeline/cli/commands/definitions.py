@@ -1,5 +1,6 @@
 """apply, export, remove and usages."""
 
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +17,7 @@ _PANEL = "Define"
 
 @app.command(rich_help_panel=_PANEL)
 def apply(
-    file: Annotated[Path, typer.Argument(metavar="FILE.yaml")],
+    file: Annotated[Path, typer.Argument(metavar="FILE.yaml", help="- is standard input.")],
     yes: Yes = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")] = False,
 ) -> None:
@@ -27,11 +28,14 @@ def apply(
     from tempfile import TemporaryDirectory
 
     from lifecycle_pipeline.actions.defining.apply import change
-    from lifecycle_pipeline.actions.defining.definition_file import read_file
+    from lifecycle_pipeline.actions.defining.definition_file import MAX_FILE_BYTES, read_file, read_text
     from lifecycle_pipeline.model.definitions import Definitions
     from lifecycle_pipeline.store.home import CATALOG, Store, default_home
 
-    written, origin = read_file(file)
+    if file == Path("-"):
+        written, origin = read_text(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "standard input", Path.cwd())
+    else:
+        written, origin = read_file(file)
     edit, is_first = partial(Definitions.overlaid, newer=written), not (default_home().expanduser() / CATALOG).exists()
     if dry_run or is_first:
         # Neither a trial nor a faulty file leaves an empty store behind.
@@ -39,7 +43,8 @@ def apply(
             plan = change(Store(scratch, create=True) if is_first else open_store(), edit, origin=origin, dry_run=True)
     if dry_run:
         typer.echo(printable(str(plan)))
-        say("Nothing was changed.")
+        if plan.changes:
+            say("Nothing was changed.")
     else:
         store = open_store(create=True)
         carry_out(store, lambda yes: change(store, edit, origin=origin, yes=yes), yes)
@@ -78,10 +83,8 @@ def remove(
 
 @app.command(rich_help_panel=_PANEL)
 def usages(
-    first: Annotated[
-        str | None, typer.Argument(metavar="[KIND]", help="tag, rule, strategy, dataset or field.")
-    ] = None,
-    second: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A field is DATASET.FIELD.")] = None,
+    first: Annotated[str | None, typer.Argument(metavar="KIND", help="tag, rule, strategy, dataset or field.")] = None,
+    second: Annotated[str | None, typer.Argument(metavar="NAME", help="A field is DATASET.FIELD.")] = None,
     field: Annotated[str | None, typer.Option(help="One field of the named dataset.")] = None,
     output: FormatOption = Format.table,
 ) -> None:

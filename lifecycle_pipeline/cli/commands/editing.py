@@ -51,7 +51,7 @@ def rule(
 def strategy(
     name: Name,
     rules: Annotated[
-        list[str] | None, typer.Argument(metavar="[RULE]...", help="A rule's name, 'AGE: GRAIN' or 'AGE: delete'.")
+        list[str] | None, typer.Argument(metavar="RULE", help="A rule's name, 'AGE: GRAIN' or 'AGE: delete'.")
     ] = None,
     description: Description = None,
     yes: Yes = False,
@@ -122,9 +122,7 @@ def assign(
 @app.command(rich_help_panel=_PANEL)
 def unassign(
     dataset: DatasetName,
-    name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="The archive's. Default: DATASET_archive.")
-    ] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="The archive's. Default: DATASET_archive.")] = None,
     delete: Annotated[bool, typer.Option("--delete", help="Delete all rows, and a custom dataset itself.")] = False,
     archive: Annotated[bool, typer.Option("--archive", help="Aggregate all rows into a new dataset.")] = False,
     yes: Yes = False,
@@ -150,7 +148,7 @@ def _chosen_or_reset(names: str | None, reset: bool) -> list[str] | None:
 @app.command(rich_help_panel=_PANEL)
 def fields(
     dataset: DatasetName,
-    rule: Annotated[str | None, typer.Argument(metavar="[RULE]", help="1 or rule_1. Default for --reset: all.")] = None,
+    rule: Annotated[str | None, typer.Argument(metavar="RULE", help="1 or rule_1. Default for --reset: all.")] = None,
     names: Names = None,
     reset: Reset = False,
     yes: Yes = False,

@@ -91,7 +91,7 @@ def rollback(name: ViewName, yes: Yes = False) -> None:
 
 @views.command()
 def status(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Default: all load views.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Default: all load views.")] = None,
     output: FormatOption = Format.table,
 ) -> None:
     """Show each view's state and task, and the counts of its latest run. For one view, its schedules and runs too.

@@ -12,7 +12,7 @@ from lifecycle_pipeline.cli.terminal import DatasetName, Yes, asking, open_store
 app = typer.Typer()
 _PANEL = "Recover"
 
-AnyDataset = Annotated[str | None, typer.Argument(metavar="[DATASET]", help="Without one, all datasets.")]
+AnyDataset = Annotated[str | None, typer.Argument(metavar="DATASET", help="Without one, all datasets.")]
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -62,7 +62,7 @@ def batches(
 @app.command(rich_help_panel=_PANEL)
 def retract(
     dataset: DatasetName,
-    batch: Annotated[int, typer.Argument(help="Its number, from 'lifecycle batches'.")],
+    batch: Annotated[int, typer.Argument(metavar="BATCH", help="Its number, from 'lifecycle batches'.")],
     yes: Yes = False,
 ) -> None:
     """Take back a batch whose rows are all still in collected, so that it can be collected again.

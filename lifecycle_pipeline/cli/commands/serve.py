@@ -34,7 +34,8 @@ def serve(
     given = {"host": host, "port": port, "tls-cert": tls_cert, "tls-key": tls_key}
     options = [f"--{name}={value}" for name, value in given.items() if value is not None]
     options += ["--behind-tls-proxy"] * behind_tls_proxy
-    os.execv(sys.executable, [sys.executable, "-m", "lifecycle_pipeline.api", *options])
+    # -P keeps the scripts of the current folder from standing in for modules.
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "lifecycle_pipeline.api", *options])
 
 
 @user.command()

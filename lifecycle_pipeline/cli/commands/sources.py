@@ -10,12 +10,12 @@ from lifecycle_pipeline.cli.terminal import DatasetName, Yes, asking, open_store
 app = typer.Typer()
 _PANEL = "Collect"
 _SOURCE_HELP = "A source's name or kind. Default: all."
-SourceName = Annotated[str | None, typer.Argument(metavar="[SOURCE]", help=_SOURCE_HELP)]
+SourceName = Annotated[str | None, typer.Argument(metavar="SOURCE", help=_SOURCE_HELP)]
 
 
 @app.command(rich_help_panel="Watch")
 def sources(
-    dataset: Annotated[str | None, typer.Argument(metavar="[DATASET]", help="Default: all.")] = None,
+    dataset: Annotated[str | None, typer.Argument(metavar="DATASET", help="Default: all.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Ask the sources now; exit with 1 if one fails.")] = False,
     output: FormatOption = Format.table,
 ) -> None:
