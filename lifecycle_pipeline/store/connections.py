@@ -1,7 +1,6 @@
 """DuckDB connections that load nothing from outside, and frames into and out of them."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,7 +23,8 @@ _idle: SimpleQueue[duckdb.DuckDBPyConnection] = SimpleQueue()
 
 def connect() -> duckdb.DuckDBPyConnection:
     """A DuckDB of its own, in memory. The folder that it may spill into is made only then."""
-    spill = f"{tempfile.gettempdir()}/lifecycle-{os.urandom(8).hex()}"
+    # tempfile would try a write, and fail on a full disk.
+    spill = f"{os.environ.get('TMPDIR') or '/tmp'}/lifecycle-{os.urandom(8).hex()}"
     connection = duckdb.connect(config=_SETTINGS | {"temp_directory": spill})
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
     return connection

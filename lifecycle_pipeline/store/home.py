@@ -4,20 +4,22 @@ import getpass
 import os
 import sqlite3
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from lifecycle_pipeline.model.errors import DamageError, NotFoundError, RefusedError
 from lifecycle_pipeline.model.instants import to_instant
+from lifecycle_pipeline.store.catalog_file import Catalog, opening, turn_to_write, unshared
+from lifecycle_pipeline.store.disk import if_writable, keep_reserve
 from lifecycle_pipeline.store.files import make_folder, sync_folder
 
 FORMAT_VERSION = 1
 CATALOG = "catalog.sqlite"
-_BUSY_SECONDS = 3600
 
 
 def default_home() -> Path:
@@ -31,14 +33,23 @@ def _login_name() -> str:
         return f"uid {os.getuid()}"
 
 
-class _ThreadsConnection:
+class _ThreadsCatalog:
     """Closed when its thread ends. A bare connection would wait for the garbage collector."""
 
     def __init__(self, path: Path) -> None:
-        self.connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-        weakref.finalize(self, self.connection.close).atexit = False
-        self.connection.row_factory = sqlite3.Row
-        self.connection.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")
+        self.connection = Catalog(path)
+        # At exit, other threads may still be using theirs.
+        weakref.finalize(self, self.connection.close).atexit = threading.current_thread() is threading.main_thread()
+
+
+class _Connections(threading.local):
+    own: _ThreadsCatalog | None = None
+    # For one reading, on a disk that takes no write.
+    unshared: sqlite3.Connection | None = None
+
+    @property
+    def current(self) -> sqlite3.Connection | None:
+        return self.own.connection if self.own and self.own.connection.is_open else self.unshared
 
 
 class Store:
@@ -63,13 +74,13 @@ class Store:
         self.who = who or _login_name()
         self.clock = clock
         self.notify = notify
-        self._local = threading.local()
+        self._path = self.home / CATALOG
+        self._connections = _Connections()
         if create:
             make_folder(self.home)
-            # It holds password hashes. Opening it while this process has it open would drop SQLite's locks.
-            if not (self.home / CATALOG).exists():
-                (self.home / CATALOG).touch(0o660)
-        elif not (self.home / CATALOG).is_file():
+            if not self._path.exists():
+                self._path.touch(0o660)  # it holds password hashes
+        elif not self._path.is_file():
             raise NotFoundError(
                 f"There is no store at {self.home}.",
                 "Create one with 'lifecycle apply FILE.yaml', or point LIFECYCLE_HOME at yours.",
@@ -84,13 +95,32 @@ class Store:
 
     @property
     def catalog(self) -> sqlite3.Connection:
-        if not hasattr(self._local, "own"):
-            self._local.own = _ThreadsConnection(self.home / CATALOG)
-        catalog: sqlite3.Connection = self._local.own.connection
-        return catalog
+        """This thread's connection. Use it within a `transaction`."""
+        if connection := self._connections.current:
+            return connection
+        with opening(self._path):
+            self._connections.own = _ThreadsCatalog(self._path)
+        return self._connections.own.connection
+
+    @contextmanager
+    def _readable(self) -> Iterator[sqlite3.Connection]:
+        connections = self._connections
+        if not connections.current:
+            with opening(self._path):
+                with if_writable():
+                    connections.own = _ThreadsCatalog(self._path)
+                if not connections.current:
+                    try:
+                        with unshared(self._path) as connections.unshared:
+                            yield self.catalog
+                    finally:
+                        connections.unshared = None
+                    return
+        yield self.catalog
 
     def rows(self, sql: str, *parameters: Any) -> Sequence[sqlite3.Row]:
-        return self.catalog.execute(sql, parameters).fetchall()
+        with self._readable() as catalog:
+            return catalog.execute(sql, parameters).fetchall()
 
     def value(self, sql: str, *parameters: Any) -> Any:
         found = self.rows(sql, *parameters)
@@ -98,17 +128,33 @@ class Store:
 
     def execute(self, sql: str, *parameters: Any) -> int:
         """Returns the id of the row inserted, if any."""
-        return self.catalog.execute(sql, parameters).lastrowid or 0
+        catalog = self.catalog
+        with nullcontext() if catalog.in_transaction else turn_to_write(self._path):
+            return catalog.execute(sql, parameters).lastrowid or 0
 
     @contextmanager
     def transaction(self, *, read_only: bool = False) -> Iterator[None]:
         """One view of the catalog, and all or none of the changes. Inside another, it joins that one."""
-        if self.catalog.in_transaction:
-            yield
-            return
-        self.catalog.execute("BEGIN" if read_only else "BEGIN IMMEDIATE")
-        with self.catalog:
-            yield
+        with self._readable() if read_only else nullcontext(self.catalog) as catalog:
+            if catalog.in_transaction:
+                yield
+                return
+            with nullcontext() if read_only else turn_to_write(self._path), catalog:
+                catalog.execute("BEGIN" if read_only else "BEGIN IMMEDIATE")
+                yield
+
+    def empty_log(self) -> None:
+        """Of the catalog. Writers wait while it tries, so it outlasts a long reader in many short tries."""
+        catalog, patience = self.catalog, self.value("PRAGMA busy_timeout")
+        catalog.execute("PRAGMA busy_timeout = 50")
+        try:
+            while True:
+                with turn_to_write(self._path):
+                    if not self.value("PRAGMA wal_checkpoint(TRUNCATE)"):
+                        return
+                time.sleep(0.2)
+        finally:
+            catalog.execute(f"PRAGMA busy_timeout = {patience}")
 
     def _check_version(self) -> None:
         try:
@@ -116,7 +162,7 @@ class Store:
         except sqlite3.OperationalError:
             raise
         except sqlite3.DatabaseError as error:
-            raise DamageError(f"{self.home / CATALOG} cannot be read: {error}.", "Restore it from a backup.") from None
+            raise DamageError(f"{self._path} cannot be read: {error}.", "Restore it from a backup.") from None
         if version > FORMAT_VERSION:
             raise RefusedError(
                 f"The store at {self.home} has format {version}, and this release reads up to {FORMAT_VERSION}.",
@@ -126,12 +172,10 @@ class Store:
             self._create_tables()
 
     def _create_tables(self) -> None:
-        from lifecycle_pipeline.store.locks import Lock
-
-        with Lock(self, "store", "setup").exclusive("setting up the store"):
+        catalog = self.catalog
+        with turn_to_write(self._path):
             if self.value("PRAGMA user_version") == 0:
                 schema = "\n".join(path.read_text() for path in sorted(Path(__file__).with_name("schema").iterdir()))
-                self.catalog.executescript(
-                    f"PRAGMA journal_mode = WAL; BEGIN; {schema} PRAGMA user_version = {FORMAT_VERSION}; COMMIT"
-                )
+                catalog.executescript(f"BEGIN; {schema} PRAGMA user_version = {FORMAT_VERSION}; COMMIT")
                 sync_folder(self.home)
+                keep_reserve(self.home)

@@ -1,0 +1,54 @@
+"""A disk that is full or read-only, and the little room that a store keeps back for getting out of a full one."""
+
+import errno
+import os
+import shutil
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from lifecycle_pipeline.store.files import sync_folder, write_synced
+
+_RESERVE = "reserve"
+_RESERVE_BYTES = 500_000
+_SYSTEMS = (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOSPC, errno.EDQUOT)
+# By the starts of their names. A full disk or quota can show as an I/O error of writing.
+_SQLITES = tuple(
+    f"SQLITE_{name}" for name in ("READONLY", "CANTOPEN", "FULL", "IOERR_SHM", "IOERR_WRITE", "IOERR_FSYNC")
+)
+
+
+def is_unwritable(error: BaseException) -> bool:
+    if isinstance(error, sqlite3.OperationalError):
+        return error.sqlite_errorname.startswith(_SQLITES)
+    return isinstance(error, OSError) and error.errno in _SYSTEMS
+
+
+@contextmanager
+def if_writable(otherwise: Callable[[], object] = lambda: None) -> Iterator[None]:
+    """For writes that a reader can do without."""
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError) as error:
+        if not is_unwritable(error):
+            raise
+        otherwise()
+
+
+def keep_reserve(home: Path) -> None:
+    """Unless that would take much of what is left."""
+    if not (home / _RESERVE).exists() and shutil.disk_usage(home).free > 20 * _RESERVE_BYTES:
+        with if_writable(), suppress(FileExistsError):
+            # A file system that compresses would keep no room for zeros.
+            write_synced(home / _RESERVE, os.urandom(_RESERVE_BYTES))
+            sync_folder(home)
+
+
+def drawing_on_reserve(home: Path, work: Callable[[], object]) -> None:
+    """For work that can be repeated, and that a user needs in order to get out of a full disk."""
+    with if_writable():
+        work()
+        return
+    (home / _RESERVE).unlink(missing_ok=True)
+    work()
