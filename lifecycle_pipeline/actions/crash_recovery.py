@@ -14,9 +14,9 @@ def recover(store: Store, dataset: Dataset, *, wait: bool = True) -> None:
     if not store.value("SELECT committing FROM datasets WHERE id = ?", dataset.id):
         return
     if wait or Lock(store, dataset.name, "database").activity() is None:
-        from lifecycle_pipeline.store.database import open_for_writing
+        from lifecycle_pipeline.store.database import open_for_reading
 
-        with open_for_writing(store, dataset, "recovery"):
+        with open_for_reading(store, dataset):
             pass
 
 

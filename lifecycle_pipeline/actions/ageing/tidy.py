@@ -1,14 +1,15 @@
 """Giving back the space of rows that are past the undo window, and of files that nothing lists."""
 
 import shutil
-from pathlib import Path
 
 from lifecycle_pipeline.actions.collecting.upkeep import keep_up_locked, needs_upkeep
 from lifecycle_pipeline.actions.crash_recovery import working_on
 from lifecycle_pipeline.actions.defining.leftovers import sweep
 from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.store.disk import drawing_on_reserve, keep_reserve
 from lifecycle_pipeline.store.files import sync_folder
+from lifecycle_pipeline.store.finality import making_final
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import (
     Segment,
@@ -19,7 +20,7 @@ from lifecycle_pipeline.store.ledger import (
     stored_tables,
 )
 from lifecycle_pipeline.store.locks import Lock
-from lifecycle_pipeline.store.rejected import rejected_folder
+from lifecycle_pipeline.store.sparing import has_spared, oldest_commit_read, unlisted_files, unused_files
 
 _NOT_WORTH_SHRINKING = 1_000_000
 
@@ -32,40 +33,67 @@ def tidy(store: Store, name: str) -> None:
 
 
 def is_untidy(store: Store, dataset: Dataset) -> bool:
-    old_rejects = "SELECT 1 FROM rejected_files WHERE dataset = ? AND at < ?"
+    old_rejects, window_start = (
+        "SELECT 1 FROM rejected_files WHERE dataset = ? AND at < ?",
+        _window_start(store, dataset),
+    )
     return bool(
         has_unfinished_erasure(store, dataset)
         or needs_upkeep(store, dataset)
-        or _expired_commit(store, dataset)
-        or _spent_segments(store, dataset)
+        or _expired_commit(store, dataset, window_start)
+        or _spent_segments(store, dataset, window_start)
         or _has_unlisted_files(store, dataset)
         or store.value(old_rejects, dataset.id, before(store.now(), dataset.definition.keep_rejected))
     )
 
 
-def tidy_locked(store: Store, dataset: Dataset) -> None:
+def tidy_locked(store: Store, dataset: Dataset, window_start: int | None = None) -> None:
+    """`window_start` shortens the undo window, this once."""
+    window_start = _window_start(store, dataset) if window_start is None else window_start
+    remove_spent_files(store, dataset, window_start)
     keep_up_locked(store, dataset)
-    # A reader may still be looking at an earlier moment.
-    if (expired := _expired_commit(store, dataset)) and Lock(store, dataset.name, "reading").is_free():
+    if expired := _expired_commit(store, dataset, window_start):
         _purge_tables(store, dataset, expired)
-        _shrink_if_hollow(store, dataset)
-    spent = _spent_segments(store, dataset)
-    if spent and dataset.definition.keys:
-        from lifecycle_pipeline.actions.collecting.aged_records import remember_aged
-
-        remember_aged(store, dataset, spent)
-    for segment in spent:
-        if segment.live_rows:
-            _trim(store, dataset, segment)
-    with store.transaction():
-        store.catalog.executemany("DELETE FROM segments WHERE id = ?", [(s.id,) for s in spent if not s.live_rows])
-        oldest_kept = before(store.now(), dataset.definition.keep_rejected)
-        store.execute("DELETE FROM rejected_files WHERE dataset = ? AND at < ?", dataset.id, oldest_kept)
+    partly_spent = _spent_segments(store, dataset, window_start)
+    _remember_records(store, dataset, partly_spent)
+    for segment in partly_spent:
+        _trim(store, dataset, segment)
     remove_unlisted_files(store, dataset)
     if has_unfinished_erasure(store, dataset):
         from lifecycle_pipeline.actions.recovering.scrub import scrub
 
         scrub(store, dataset)
+    keep_reserve(store.home)
+
+
+def remove_spent_files(store: Store, dataset: Dataset, window_start: int) -> None:
+    """The part of clean-up that writes only to the catalog. On a full disk it makes room for the rest."""
+
+    def unlist() -> None:
+        with store.transaction():
+            if expired := _expired_commit(store, dataset, window_start):
+                for statement in making_final(dataset, expired):
+                    store.execute(*statement)
+        spent = [segment for segment in _spent_segments(store, dataset, window_start) if not segment.live_rows]
+        _remember_records(store, dataset, spent)
+        oldest_kept = before(store.now(), dataset.definition.keep_rejected)
+        with store.transaction():
+            store.catalog.executemany("DELETE FROM segments WHERE id = ?", [(segment.id,) for segment in spent])
+            store.execute("DELETE FROM rejected_files WHERE dataset = ? AND at < ?", dataset.id, oldest_kept)
+
+    drawing_on_reserve(store.home, unlist)
+    remove_unlisted_files(store, dataset)
+
+
+def _window_start(store: Store, dataset: Dataset) -> int:
+    return before(store.now(), dataset.definition.undo_window)
+
+
+def _remember_records(store: Store, dataset: Dataset, spent: list[Segment]) -> None:
+    if spent and dataset.definition.keys:
+        from lifecycle_pipeline.actions.collecting.aged_records import remember_aged
+
+        remember_aged(store, dataset, spent)
 
 
 def has_unfinished_erasure(store: Store, dataset: Dataset) -> bool:
@@ -78,12 +106,11 @@ def first_held_batch(store: Store, dataset: Dataset) -> float:
     return float(min((holds.get(view, 0) for view in dataset.views), default=float("inf")))
 
 
-def _expired_commit(store: Store, dataset: Dataset) -> int:
+def _expired_commit(store: Store, dataset: Dataset, window_start: int) -> int:
     """The newest commit that retired rows and is past the undo window with all before it, or 0."""
     if not first_held_batch(store, dataset):
         return 0
     expired = 0
-    window_start = before(store.now(), dataset.definition.undo_window)
     for commit, kind, at in store.rows(
         "SELECT id, kind, at FROM commits "
         "WHERE dataset = ?1 AND id > (SELECT purged_commit FROM datasets WHERE id = ?1) ORDER BY id",
@@ -95,15 +122,18 @@ def _expired_commit(store: Store, dataset: Dataset) -> int:
     return expired
 
 
-def _purge_tables(store: Store, dataset: Dataset, through: int) -> None:
+def _purge_tables(store: Store, dataset: Dataset, expired: int) -> None:
     from lifecycle_pipeline.store.commit import committing
     from lifecycle_pipeline.store.database import open_for_writing, table_sql
 
+    through = min(expired, oldest_commit_read(store, dataset))
+    if through <= store.value("SELECT purged_commit FROM datasets WHERE id = ?", dataset.id):
+        return
     with open_for_writing(store, dataset, "clean-up") as database, committing(database, "clean-up") as commit:
         for table in stored_tables(store, dataset).values():
             database.connection.execute(f"DELETE FROM {table_sql(table)} WHERE _died <= {through}")
-        commit.make_final(through)
         commit.record("UPDATE datasets SET purged_commit = ? WHERE id = ?", through, dataset.id)
+    _shrink_if_hollow(store, dataset)
 
 
 def _shrink_if_hollow(store: Store, dataset: Dataset) -> None:
@@ -118,10 +148,9 @@ def _shrink_if_hollow(store: Store, dataset: Dataset) -> None:
         rewrite_database(store, dataset)
 
 
-def _spent_segments(store: Store, dataset: Dataset) -> list[Segment]:
+def _spent_segments(store: Store, dataset: Dataset, window_start: int) -> list[Segment]:
     """Those with rows that nothing can bring back. A file is rewritten at most once in each undo window."""
     held = first_held_batch(store, dataset)
-    window_start = before(store.now(), dataset.definition.undo_window)
     return [
         segment
         for segment in restorable_segments(store, dataset, "live_rows < rows")
@@ -142,47 +171,21 @@ def _trim(store: Store, dataset: Dataset, segment: Segment) -> None:
             store.execute("UPDATE segments SET trimmed_at = ? WHERE id = ?", store.now(), segment.id)
 
 
-def remove_unlisted_files(store: Store, dataset: Dataset, *, wait: bool = False) -> bool:
-    """False if some had to stay for now, because they may be being written or read. `wait` sees that none has to."""
-
-    def all_gone(holders: str) -> bool:
-        lock = Lock(store, dataset.name, holders)
-        if not wait:
-            return lock.is_free()
-        with lock.exclusive("removing files"):
-            return True
-
+def remove_unlisted_files(store: Store, dataset: Dataset, *, wait: bool = False) -> None:
+    """Under the work lock. Those that may be being written or read stay for now, unless it is to `wait` for them."""
     shutil.rmtree(store.folder_of(dataset.name) / "partials", ignore_errors=True)  # left by a killed run on workers
-    for table, folder in _folders(store, dataset).items():
-        # In this order: a file whose writer is gone before the ledger is read is listed by then, or never will be.
-        names = {path.name for path in folder.glob("*.parquet")}
-        no_writer = all_gone("writing")
-        if not (names := names - _listed(store, dataset, table)):
-            continue
-        if not (no_writer and all_gone("reading")):
-            return False
+    if files := unused_files(store, dataset, wait=wait):
         _check_catalog_is_current(store, dataset)
-        for name in names:
-            (folder / name).unlink(missing_ok=True)
-        sync_folder(folder)
-    return True
-
-
-def _folders(store: Store, dataset: Dataset) -> dict[str, Path]:
-    """By the table that lists their files."""
-    return {"segments": segment_folder(store, dataset), "rejected_files": rejected_folder(store, dataset)}
-
-
-def _listed(store: Store, dataset: Dataset, table: str) -> set[str]:
-    return {row["file"] for row in store.rows(f"SELECT file FROM {table} WHERE dataset = ?", dataset.id)}
+        for path in files:
+            path.unlink(missing_ok=True)
+        for folder in {path.parent for path in files}:
+            sync_folder(folder)
 
 
 def _has_unlisted_files(store: Store, dataset: Dataset) -> bool:
-    """Left by a killed process, or spared for a reader."""
-    return Lock(store, dataset.name, "writing").is_free() and any(
-        {path.name for path in folder.glob("*.parquet")} - _listed(store, dataset, table)
-        for table, folder in _folders(store, dataset).items()
-    )
+    """Left by a killed process, or spared for a reader. A collector's own are no reason to come."""
+    files, no_writer = unlisted_files(store, dataset)
+    return bool(files) and (no_writer or has_spared(store, dataset, files))
 
 
 def _check_catalog_is_current(store: Store, dataset: Dataset) -> None:

@@ -75,7 +75,7 @@ class Records(ExitStack):
         return _RecordSieve(self)
 
     def stored(self, earliest: int, latest: int) -> Iterator[_Versions]:
-        """Oldest first. Call it within one view of the catalog, under the reading lock."""
+        """Oldest first. Call it within one view of the catalog, under the writing lock."""
         store, dataset, columns = self.store, self.dataset, list(self.dataset.columns.values())
         for segment in segments_where(store, dataset, "earliest <= ? AND latest >= ?", latest, earliest):
             folder = segment_folder(store, dataset)
@@ -116,7 +116,7 @@ class _RecordSieve(Sieve):
         store, dataset, time = self._store, self._dataset, instants(self._dataset.time)
         earliest, latest = rows.select(earliest=time.min(), latest=time.max()).row(0)
         held = np.full(rows.height, _UNKNOWN, np.uint64)
-        with Lock(store, dataset.name, "reading").shared(), store.transaction(read_only=True):
+        with Lock(store, dataset.name, "writing").shared(), store.transaction(read_only=True):
             for versions in self._records.stored(earliest, latest):
                 versions.tell(identities, held)
             aged = have_aged(store, dataset, rows)

@@ -17,8 +17,7 @@ def scrub(store: Store, dataset: Dataset) -> list[str]:
     rewrite_database(store, dataset)
     # Segments' indexes in the catalog list values of keys.
     store.execute("VACUUM")
-    while store.value("PRAGMA wal_checkpoint(TRUNCATE)"):
-        store.notify("Waiting for other readers of the catalog.")
+    store.empty_log()
     problems = republish(store, dataset)
     store.execute("DELETE FROM unfinished_erasures WHERE dataset = ?", dataset.id)
     return problems

@@ -1,0 +1,101 @@
+"""Which unlisted files and retired rows nobody can still be using, found without holding anybody up.
+
+A busy dataset is never without a reader or a collector. So clean-up notes what it would remove, sets apart those who
+hold the locks at that moment, and comes back for it when they are gone. A file takes two such turns: one for its
+writer, who may yet list it, and one for those who read it while it was listed.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.store.disk import if_writable
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.ledger import segment_folder
+from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.rejected import rejected_folder
+
+_UNLISTED, _ABANDONED, _UNUSED = range(3)
+
+
+@dataclass(frozen=True)
+class _Note:
+    """How things stood when the holders were last set apart."""
+
+    stages: dict[str, int] = field(default_factory=dict)  # of each unlisted file
+    commit: int = 0
+    oldest_commit_read: int = 0
+
+
+def listing_tables(store: Store, dataset: Dataset) -> dict[str, Path]:
+    """The tables of the catalog that list files, each with their folder."""
+    return {"segments": segment_folder(store, dataset), "rejected_files": rejected_folder(store, dataset)}
+
+
+def unlisted_files(store: Store, dataset: Dataset) -> tuple[set[Path], bool]:
+    """And whether it is certain that none of them is still to be listed."""
+    folders = listing_tables(store, dataset)
+    # In this order: a file whose writer is gone before the ledger is read is listed by then, or never will be.
+    files = {path for folder in folders.values() for path in folder.glob("*.parquet")}
+    no_writer = Lock(store, dataset.name, "writing").is_free()
+    for table, folder in folders.items():
+        files -= {folder / name for (name,) in store.rows(f"SELECT file FROM {table} WHERE dataset = ?", dataset.id)}
+    return files, no_writer
+
+
+def unused_files(store: Store, dataset: Dataset, *, wait: bool = False) -> set[Path]:
+    """Under the work lock. With `wait`, it gives all that are unlisted now and will stay so."""
+    files, no_writer = unlisted_files(store, dataset)
+    if not files or (no_writer and all(lock.is_free() for lock in _locks(store, dataset))):
+        return files
+    stages = _take_turns(store, dataset, wait).stages
+    return {path for path in files if stages.get(path.name) == _UNUSED}
+
+
+def oldest_commit_read(store: Store, dataset: Dataset) -> int:
+    """Under the work lock. No reader keeps to a moment before it."""
+    if Lock(store, dataset.name, "reading").is_free():
+        return _last_commit(store, dataset)
+    return _take_turns(store, dataset, wait=False).oldest_commit_read
+
+
+def has_spared(store: Store, dataset: Dataset, files: set[Path]) -> bool:
+    """Whether clean-up has met any of these before."""
+    return not _read_note(store, dataset).stages.keys().isdisjoint(path.name for path in files)
+
+
+def _note_path(store: Store, dataset: Dataset) -> Path:
+    return store.home / "locks" / f"{dataset.name}.spared-{dataset.id}"
+
+
+def _read_note(store: Store, dataset: Dataset) -> _Note:
+    try:
+        return _Note(**json.loads(_note_path(store, dataset).read_bytes()))
+    except (FileNotFoundError, ValueError):  # to have lost it only costs time
+        return _Note()
+
+
+def _take_turns(store: Store, dataset: Dataset, wait: bool) -> _Note:
+    path, locks, note = _note_path(store, dataset), _locks(store, dataset), _read_note(store, dataset)
+    for _ in (_UNLISTED, _ABANDONED, _UNUSED):
+        if not all(lock.earlier_are_gone(wait=wait) for lock in locks):
+            break
+        files, no_writer = unlisted_files(store, dataset)
+        least = _ABANDONED if no_writer else _UNLISTED
+        stages = {file.name: min(_UNUSED, max(least, note.stages.get(file.name, -1) + 1)) for file in files}
+        note = _Note(stages, _last_commit(store, dataset), note.commit)
+        path.unlink(missing_ok=True)
+        for lock in locks:
+            lock.set_holders_apart()
+        with if_writable():
+            path.write_text(json.dumps(asdict(note)))
+    return note
+
+
+def _locks(store: Store, dataset: Dataset) -> list[Lock]:
+    return [Lock(store, dataset.name, name) for name in ("writing", "reading")]
+
+
+def _last_commit(store: Store, dataset: Dataset) -> int:
+    return int(store.value("SELECT last_commit FROM datasets WHERE id = ?", dataset.id))
