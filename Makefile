@@ -20,7 +20,7 @@ soak: .venv/has-dev
 	HYPOTHESIS_PROFILE=soak $(BIN)/pytest -s lifecycle_pipeline_tests/soak
 
 # make bench ONLY=ageing OPTIONS="--shapes design --repeats 1"
-ONLY ?= ageing questions growth files load_views sources managing scale
+ONLY ?= ageing questions growth files load_views sources interfaces scale
 bench: .venv/has-dev,bench
 	set -e; for name in $(ONLY); do $(BIN)/python -m benchmarks.$$name $(OPTIONS); done
 

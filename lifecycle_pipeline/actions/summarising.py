@@ -20,7 +20,7 @@ from lifecycle_pipeline.store.segments import read_segment
 
 SLICE_BYTES = 160_000_000
 _BUNDLE_SEGMENTS = 500
-_SMALL_BUNDLE_CELLS = 14_000_000
+_SMALL_BUNDLE_CELLS = 7_000_000
 _BUNDLE_CELLS = 16_000_000
 _LARGE_BUNDLE_ROWS = 1_000_000
 
@@ -44,11 +44,13 @@ def summarise_here(tasks: Iterable[Task]) -> Iterator[pl.DataFrame]:
     return chain.from_iterable(in_parallel(_summarise_together, _bundles(tasks), _is_large))
 
 
+def _read(task: Task) -> RawRows:
+    return read_segment(task.folder, task.segment, task.layout.time, task.layout.inputs, task.start, task.end)
+
+
 def _summarise_together(tasks: list[Task]) -> list[pl.DataFrame]:
     layout = tasks[0].layout
-    parts = [
-        read_segment(each.folder, each.segment, layout.time, layout.inputs, each.start, each.end) for each in tasks
-    ]
+    parts = list(in_parallel(_read, tasks) if _is_large(tasks) else map(_read, tasks))
     columns = [column.id for column in layout.inputs]
     rows = RawRows(
         pl.concat([part.frame.select(columns) for part in parts], how="vertical_relaxed"),
@@ -96,6 +98,11 @@ def _belongs(task: Task, bundle: list[Task], rows: int) -> bool:
     return task.segment.live_from < Calendar(layout.grain, layout.zone).end(first.live_from)
 
 
+def _room(states: pl.DataFrame) -> int:
+    """While they are inserted, lists take several times their size."""
+    return sum(int(values.estimated_size()) * (3 if values.dtype == pl.List else 1) for values in states)
+
+
 def in_slices(
     segments: list[Segment], summaries: Iterable[pl.DataFrame], layout: Layout
 ) -> Iterator[tuple[list[Segment], pl.DataFrame]]:
@@ -106,10 +113,10 @@ def in_slices(
     for segment, part in zip(segments, summaries, strict=True):
         gathered.append(segment)
         parts.append(part)
-        size += int(part.estimated_size())
+        size += _room(part)
         if size >= SLICE_BYTES or segment is segments[-1]:
             parts = [combine(parts, layout)]
-            size = int(parts[0].estimated_size())
+            size = _room(parts[0])
             # Unordered rows shrink a lot when combined, and then there is room for more.
             if size >= SLICE_BYTES // 2 or segment is segments[-1]:
                 yield gathered, parts.pop()

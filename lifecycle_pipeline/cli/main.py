@@ -1,9 +1,12 @@
 """The `lifecycle` command. Modules import their use cases inside each command, so that it starts quickly."""
 
+import atexit
+import gc
 import os
 import re
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -19,8 +22,29 @@ _IN_ORDER_OF_HELP = (
 )
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(version("lifecycle-pipeline"))
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
 def build_app() -> typer.Typer:
-    app = typer.Typer(help=_HELP, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        help=_HELP,
+        callback=_options,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
     for module in _IN_ORDER_OF_HELP:
         app.add_typer(import_module(f"lifecycle_pipeline.cli.commands.{module}").app)
     return app
@@ -33,6 +57,11 @@ def is_about_the_disk(error: Exception) -> bool:
 
 
 def main() -> None:
+    # Looking for garbage among freshly imported modules, and again at exit, takes a quarter of a short command.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # NumPy would start threads that spin, for linear algebra that nothing here uses.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         build_app()(prog_name="lifecycle")
     except LifecycleError as error:

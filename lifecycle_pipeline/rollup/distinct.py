@@ -9,33 +9,51 @@ import duckdb
 import numpy as np
 import polars as pl
 
-from lifecycle_pipeline.model.raw_rows import Places, values_of
-from lifecycle_pipeline.rollup.states import State
+from lifecycle_pipeline.model.raw_rows import values_of
+from lifecycle_pipeline.rollup.lists import Lists, rows_with_values
+from lifecycle_pipeline.rollup.states import Gathered
 
 KEPT_HASHES = 16_384
 
 
 @dataclass(frozen=True)
-class Distinct(State):
+class Distinct(Gathered):
     def parts(self) -> dict[str, pl.DataType]:
         # Equal numbers hash differently in another type, so a widened field must start a new state.
         scale = self.column.scale if self.column.type == "decimal" else ""
         return {f"hashes_{self.column.type}{scale}": pl.List(pl.Int64)}
 
-    def from_rows(self, places: Places) -> list[pl.Expr]:
-        return [values_of(self.column, places).map_batches(value_hashes, pl.Int64, is_elementwise=True)]
+    def from_groups(self, values: pl.Series, places: int | None, members: pl.Series) -> pl.Series:
+        plain = values_of(self.column, {} if places is None else {self.column.id: places})
+        hashes = value_hashes(values.to_frame().select(plain).to_series()).fill_null(0).to_numpy()
+        rows = rows_with_values(members, values)
+        return _sketches(Lists(hashes.take(rows.values), rows.offsets))
 
     def merge(self) -> list[pl.Expr]:
         return [self.value.explode()]
 
     def settle(self, aggregated: pl.Expr, places: int | None) -> pl.Expr:
-        return aggregated.list.drop_nulls().list.unique().list.sort().list.head(KEPT_HASHES)
+        return aggregated.map_batches(lambda joined: _sketches(Lists.of(joined)), pl.List(pl.Int64))
 
     def estimate(self) -> pl.Expr:
         held = self.value.list.len().cast(pl.Int64)
         share_of_all_hashes = self.value.list.last().cast(pl.Float64) / 2.0**64 + 0.5
         estimated = ((KEPT_HASHES - 1) / share_of_all_hashes).round().cast(pl.Int64, strict=False)
         return pl.when(held < KEPT_HASHES).then(held).otherwise(estimated)
+
+
+def _sketches(hashes: Lists) -> pl.Series:
+    return hashes.rewritten(_smallest, np.int64).to_series()
+
+
+def _smallest(hashes: Lists) -> Lists:
+    ordered = hashes.sorted()
+    is_new = np.append(True, ordered.values[1:] != ordered.values[:-1])
+    is_new[ordered.offsets[:-1]] = True
+    distinct = ordered.where(is_new)
+    if distinct.lengths.max() <= KEPT_HASHES:
+        return distinct
+    return Lists.of(distinct.to_series().list.head(KEPT_HASHES))
 
 
 def value_hashes(values: pl.Series) -> pl.Series:
@@ -47,10 +65,12 @@ def value_hashes(values: pl.Series) -> pl.Series:
     else:
         bits = values.to_physical().cast(pl.Int64).fill_null(0).to_numpy().view(np.uint64)
     bits = bits + np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    hashes = pl.Series((bits ^ bits >> np.uint64(31)).view(np.int64))
-    return pl.select(pl.when(values.is_not_null()).then(hashes)).to_series()
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    bits ^= bits >> np.uint64(31)
+    hashes = pl.Series(bits.view(np.int64))
+    return hashes.set(values.is_null(), None) if values.has_nulls() else hashes
 
 
 def _hash_texts(values: pl.Series) -> pl.Series:

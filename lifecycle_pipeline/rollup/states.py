@@ -2,12 +2,16 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Literal
 
 import polars as pl
+from polars.expr.list import ExprListNameSpace
 
 from lifecycle_pipeline.model.dtypes import TIME, dtype_of, instants, unpacked
 from lifecycle_pipeline.model.layout import Column
 from lifecycle_pipeline.model.raw_rows import Places, values_of
+
+Fold = Literal["sum", "min", "max"]
 
 
 @dataclass(frozen=True)
@@ -47,33 +51,50 @@ class State(ABC):
 
 @dataclass(frozen=True)
 class Gathered(State):
-    """A state of one column that is built for all groups at once, from each row's group number."""
+    """A state of one column that is built for all groups at once, from the list of each group's row numbers."""
 
     def from_rows(self, places: Places) -> list[pl.Expr]:
         return []
 
     @abstractmethod
-    def from_groups(self, values: pl.Series, places: int | None, group_of_row: pl.Series, groups: int) -> pl.Series: ...
+    def from_groups(self, values: pl.Series, places: int | None, members: pl.Series) -> pl.Series: ...
 
 
 @dataclass(frozen=True)
-class Count(State):
+class Folded(State):
+    """A state of one column that is a sum, a minimum or a maximum, of rows and of other such states alike."""
+
+    @property
+    def fold(self) -> Fold:
+        return "sum"
+
+    @abstractmethod
+    def of_row(self, places: Places) -> pl.Expr: ...
+
+    def from_rows(self, places: Places) -> list[pl.Expr]:
+        return [folded(self.of_row(places), self.fold)]
+
+    def merge(self) -> list[pl.Expr]:
+        return [folded(self.value, self.fold)]
+
+
+@dataclass(frozen=True)
+class Count(Folded):
     def parts(self) -> dict[str, pl.DataType]:
         return {"count": pl.Int64()}
 
-    def from_rows(self, places: Places) -> list[pl.Expr]:
-        return [pl.col(self.column.id).count()]
-
-    def merge(self) -> list[pl.Expr]:
-        return [self.value.sum()]
+    def of_row(self, places: Places) -> pl.Expr:
+        return pl.col(self.column.id).is_not_null()
 
 
 @dataclass(frozen=True)
-class _Linear(State):
+class _Linear(Folded):
     """A state that gives the same on packed floats as on plain ones, once it is unpacked itself."""
 
     def _stored(self, places: Places) -> pl.Expr:
-        return pl.col(self.column.id) if self.column.id in places else values_of(self.column, places)
+        # Integers come as wide as their sums need.
+        as_it_is = self.column.id in places or self.column.type == "integer"
+        return pl.col(self.column.id) if as_it_is else values_of(self.column, places)
 
     def settle(self, aggregated: pl.Expr, places: int | None) -> pl.Expr:
         return aggregated if places is None else unpacked(aggregated, places)
@@ -85,28 +106,23 @@ class Sum(_Linear):
         wide: dict[str, pl.DataType] = {"integer": pl.Decimal(38, 0), "boolean": pl.Int64()}
         return {"sum": wide.get(self.column.type, dtype_of(self.column))}
 
-    def from_rows(self, places: Places) -> list[pl.Expr]:
-        # Polars lets a grouped sum wrap round silently. Packed floats come as Int16 or Int64, and sum in 64 bits.
-        if self.column.type == "boolean":
-            return [self._stored(places).cast(pl.Int64).sum()]
-        return [(self._stored(places).cast(pl.Int128) if self.column.type == "integer" else self._stored(places)).sum()]
-
-    def merge(self) -> list[pl.Expr]:
-        return [self.value.sum()]
+    def of_row(self, places: Places) -> pl.Expr:
+        return self._stored(places).cast(pl.Int64) if self.column.type == "boolean" else self._stored(places)
 
 
 @dataclass(frozen=True)
 class Extreme(_Linear):
-    end: str  # min or max
+    end: Fold
+
+    @property
+    def fold(self) -> Fold:
+        return self.end
 
     def parts(self) -> dict[str, pl.DataType]:
         return {self.end: dtype_of(self.column)}
 
-    def from_rows(self, places: Places) -> list[pl.Expr]:
-        return [_extreme(self._stored(places), self.end)]
-
-    def merge(self) -> list[pl.Expr]:
-        return [_extreme(self.value, self.end)]
+    def of_row(self, places: Places) -> pl.Expr:
+        return self._stored(places)
 
 
 @dataclass(frozen=True)
@@ -127,8 +143,8 @@ class Edge(State):
         return self._pick(*self.values)
 
     def _pick(self, value: pl.Expr, time: pl.Expr) -> list[pl.Expr]:
-        end = "min" if self.edge == "first" else "max"
-        return [_extreme(pl.when(time == _extreme(time, end)).then(value), end), _extreme(time, end)]
+        end: Fold = "min" if self.edge == "first" else "max"
+        return [folded(pl.when(time == folded(time, end)).then(value), end), folded(time, end)]
 
 
 @dataclass(frozen=True)
@@ -172,5 +188,5 @@ class Weighted(State):
         return [value.sum() for value in self.values]
 
 
-def _extreme(value: pl.Expr, end: str) -> pl.Expr:
-    return value.min() if end == "min" else value.max()
+def folded(values: pl.Expr | ExprListNameSpace, fold: Fold) -> pl.Expr:
+    return {"sum": values.sum, "min": values.min, "max": values.max}[fold]()

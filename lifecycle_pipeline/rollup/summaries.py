@@ -1,14 +1,15 @@
 """The three steps that rules, load views, archives and queries share: from rows, merge, finish."""
 
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 import polars as pl
 
 from lifecycle_pipeline.model.dtypes import instants
-from lifecycle_pipeline.model.layout import Layout
+from lifecycle_pipeline.model.layout import ROWS, Layout
 from lifecycle_pipeline.model.raw_rows import RawRows
 from lifecycle_pipeline.rollup.buckets import bucket_starts
-from lifecycle_pipeline.rollup.grouping import BUCKET, group, group_and_number
+from lifecycle_pipeline.rollup.grouping import BUCKET, group
 from lifecycle_pipeline.rollup.operations import (
     Operation,
     operations_of,
@@ -17,8 +18,11 @@ from lifecycle_pipeline.rollup.operations import (
     states_of,
     stored_results,
 )
-from lifecycle_pipeline.rollup.states import Count, Gathered
+from lifecycle_pipeline.rollup.runs import fold_runs
+from lifecycle_pipeline.rollup.states import Count, Gathered, Sum
 from lifecycle_pipeline.rollup.steps import Steps, from_rows_steps, merge_steps
+
+_MEMBERS = "_members"
 
 
 def summarise(rows: RawRows, layout: Layout) -> pl.DataFrame:
@@ -27,18 +31,40 @@ def summarise(rows: RawRows, layout: Layout) -> pl.DataFrame:
     # Text stays categorical and metrics stay packed while grouping, which is faster. Packed keys must not.
     keys = {key.id: rows.values(key) for key in layout.keys if key.id in rows.places}
     inputs = rows.frame.select(column.id for column in layout.inputs).with_columns(bucket, *keys.values())
-    frame = inputs.cast({pl.Int32: pl.Int64}).collect(engine="streaming")
+    frame = inputs.cast({pl.Int32: pl.Int64}).collect(engine="in-memory")
     places = frozenset((name, count) for name, count in rows.places.items() if name not in keys)
     steps = from_rows_steps(layout, places, frozenset(values.name for values in frame if values.has_nulls()))
-    if not (gathered := [state for state in states_of(layout) if isinstance(state, Gathered)]):
-        return _selected(group(frame, layout, steps.aggregates), steps)
-    grouped, group_of_row = group_and_number(frame, layout, steps.aggregates)
+    gathered = [state for state in states_of(layout) if isinstance(state, Gathered)]
+    grouped = _aggregated(_wide_enough(frame, layout), layout, steps, with_members=bool(gathered))
     for state in gathered:
         values, packed = frame[state.column.id], dict(places).get(state.column.id)
-        grouped = grouped.with_columns(
-            state.from_groups(values, packed, group_of_row, grouped.height).alias(state.name)
-        )
+        grouped = grouped.with_columns(state.from_groups(values, packed, grouped[_MEMBERS]).alias(state.name))
     return _selected(grouped, steps)
+
+
+def _wide_enough(frame: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    """Polars lets a grouped sum wrap round silently. Packed floats come as Int16 or Int64, and sum in 64 bits."""
+    for state in states_of(layout):
+        if isinstance(state, Sum) and state.column.type == "integer":
+            values = frame[state.column.id]
+            if max(abs(cast(int, end or 0)) for end in (values.min(), values.max())) * frame.height >= 2**63:
+                frame = frame.with_columns(values.cast(pl.Int128))
+    return frame
+
+
+def _aggregated(frame: pl.DataFrame, layout: Layout, steps: Steps, *, with_members: bool) -> pl.DataFrame:
+    """One row for each group. Its members are the numbers of its rows."""
+    keys = [BUCKET, *layout.group_ids[1:]]
+    if steps.folding and (runs := fold_runs(frame, keys, steps.folding)) is not None:
+        if runs.select(keys).n_unique() == runs.height:
+            ends = pl.col(ROWS).cum_sum()
+            members = pl.int_ranges(ends - pl.col(ROWS), ends, dtype=pl.get_index_type()).alias(_MEMBERS)
+            return runs.with_columns(members) if with_members else runs
+        if not with_members:
+            return group(runs, layout, steps.folding.over_groups)
+    if with_members:
+        return group(frame.with_row_index(_MEMBERS), layout, [*steps.aggregates, pl.col(_MEMBERS)])
+    return group(frame, layout, steps.aggregates)
 
 
 def merge(states: pl.DataFrame, layout: Layout) -> pl.DataFrame:

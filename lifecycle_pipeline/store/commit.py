@@ -14,6 +14,7 @@ from lifecycle_pipeline.model.layout import ROWS, Table
 from lifecycle_pipeline.store.connections import registered
 from lifecycle_pipeline.store.database import LIVE, Database, literal, table_sql
 from lifecycle_pipeline.store.files import sync_folder
+from lifecycle_pipeline.store.finality import making_final
 from lifecycle_pipeline.store.ledger import Segment, inventory, layout_text
 
 
@@ -86,9 +87,7 @@ class Commit:
 
     def make_final(self, through: int) -> None:
         """Gives up the way back from the commits up to this one. Their retired rows may then be removed."""
-        self.record("UPDATE datasets SET final_commit = max(final_commit, ?) WHERE id = ?", through, self.dataset.id)
-        own_segments = "SELECT id FROM segments WHERE dataset = ?"
-        self.record(f"DELETE FROM cuts WHERE commit_id <= ? AND segment IN ({own_segments})", through, self.dataset.id)
+        self._statements += making_final(self.dataset, through)
 
     def _close(self) -> None:
         for name, table in self._touched.items():

@@ -21,16 +21,24 @@ from lifecycle_pipeline.model.instants import EARLIEST, LATEST, to_datetime
 from lifecycle_pipeline.model.layout import Column, Table
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.connections import borrowed, connect, to_frame
+from lifecycle_pipeline.store.disk import drawing_on_reserve, if_writable
 from lifecycle_pipeline.store.files import make_folder, sync_folder
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import database_path
 from lifecycle_pipeline.store.locks import Lock
 
 LIVE = "_died IS NULL"
+_READ_ONLY = "(READ_ONLY)"
+_NO_COMMIT_YET = "CREATE TABLE data.last_commit AS SELECT 0 AS id, '[]' AS statements"
 # With DuckDB's usual 256 kB, a small dataset would take more room aged than raw.
 _BLOCK_BYTES = 65_536
-# A quarter of the usual size: a commit rewrites less, and a large one spreads better over the cores.
-ROW_GROUPS = "ROW_GROUP_SIZE 32768"
+_MANY_RESULTS = 150
+
+
+def row_groups(dataset: Dataset) -> str:
+    """Smaller than usual: a commit rewrites less, and a large one spreads over the cores and bypasses the log."""
+    is_wide = any(len(table.layout.results) >= _MANY_RESULTS for table in dataset.tables)
+    return f"ROW_GROUP_SIZE {4096 if is_wide else 32768}"
 
 
 def quoted(name: str) -> str:
@@ -115,6 +123,11 @@ def _attach(store: Store, dataset: Dataset, connection: duckdb.DuckDBPyConnectio
     path = database_path(store, dataset)
     try:
         if not path.exists():
+            if store.value("SELECT last_commit FROM datasets WHERE id = ?", dataset.id) != 0:
+                raise DamageError(f"{path} is missing.", "Restore the store from a backup.")
+            if options == _READ_ONLY:
+                connection.execute(f"ATTACH ':memory:' AS data; {_NO_COMMIT_YET}")
+                return Database(store, dataset, connection)
             _create_file(store, dataset, connection)
         connection.execute(f"ATTACH {literal(path)} AS data {options}")
     except duckdb.IOException as error:
@@ -125,8 +138,6 @@ def _attach(store: Store, dataset: Dataset, connection: duckdb.DuckDBPyConnectio
 
 def _create_file(store: Store, dataset: Dataset, connection: duckdb.DuckDBPyConnection) -> None:
     path = database_path(store, dataset)
-    if store.value("SELECT last_commit FROM datasets WHERE id = ?", dataset.id) != 0:
-        raise DamageError(f"{path} is missing.", "Restore the store from a backup.")
     make_folder(path.parent)
     # DuckDB cannot open a file whose creation was cut short, so it gets its name only when it is whole.
     unfinished = path.with_name("unfinished.duckdb")
@@ -134,7 +145,7 @@ def _create_file(store: Store, dataset: Dataset, connection: duckdb.DuckDBPyConn
         leftover.unlink()
     connection.execute(
         f"ATTACH {literal(unfinished)} AS data (BLOCK_SIZE {_BLOCK_BYTES}); "
-        "CREATE TABLE data.last_commit AS SELECT 0 AS id, '[]' AS statements; CHECKPOINT data; DETACH data"
+        f"{_NO_COMMIT_YET}; CHECKPOINT data; DETACH data"
     )
     unfinished.rename(path)
     sync_folder(path.parent)
@@ -151,7 +162,7 @@ def open_for_writing(store: Store, dataset: Dataset, activity: str) -> Iterator[
         # In order, DuckDB would insert on one core. Trying run lengths costs a tenth of the time and saves nothing.
         connection.execute("SET preserve_insertion_order = false; SET disabled_compression_methods = 'rle'")
         connection.execute(f"SET temp_directory = {spill}")
-        database = _attach(store, dataset, connection, f"({ROW_GROUPS})")
+        database = _attach(store, dataset, connection, f"({row_groups(dataset)})")
         if is_committing(store, dataset):
             database.catch_up()
         database.check_in_step(database.row("SELECT id FROM data.last_commit")[0])
@@ -161,13 +172,15 @@ def open_for_writing(store: Store, dataset: Dataset, activity: str) -> Iterator[
 @contextmanager
 def open_for_reading(store: Store, dataset: Dataset, *, own_settings: bool = False) -> Iterator[Database]:
     """While it is open no commit happens, so the catalog's ledger agrees with it."""
-    while True:
-        with Lock(store, dataset.name, "database").shared():
-            if database_path(store, dataset).exists() and not is_committing(store, dataset):
-                with connect() if own_settings else borrowed() as connection:
-                    database = _attach(store, dataset, connection, "(READ_ONLY)")
-                    database.check_in_step(database.row("SELECT id FROM data.last_commit")[0])
-                    yield database
-                return
-        with open_for_writing(store, dataset, "recovery"):
-            pass
+    with Lock(store, dataset.name, "database").shared(), connect() if own_settings else borrowed() as connection:
+        database = _attach(store, dataset, connection, _READ_ONLY)
+        [commit] = database.row("SELECT id FROM data.last_commit")
+        if is_committing(store, dataset):
+            # A full disk is a likely reason why it was interrupted. If it never happened, reading needs no write.
+            if commit == store.value("SELECT last_commit FROM datasets WHERE id = ?", dataset.id):
+                with if_writable():
+                    database.catch_up()
+            else:
+                drawing_on_reserve(store.home, database.catch_up)
+        database.check_in_step(commit)
+        yield database

@@ -1,5 +1,6 @@
 """Accepting a batch: its files are synced first, then one catalog transaction makes all of it count."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from pathlib import Path
 
 import polars as pl
 
+from lifecycle_pipeline.model.calendar import Calendar
+from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.catalog import load_dataset
@@ -71,10 +74,10 @@ class Intake:
             self.unlisted.append(folder / file.file)
             return file
 
-        pieces = _recut(frames, rows_per_segment(self._dataset))
+        pieces = _recut(frames, self._dataset)
         # Starting threads would take longer than writing a small batch.
         first = list(islice(pieces, 1))
-        small = not first or first[0].height < rows_per_segment(self._dataset)
+        small = not first or first[0].height < rows_per_segment(self._dataset) // 2
         self._segments += map(write, first) if small else in_parallel(write, chain(iter(first), pieces))
 
     def reject(self, rows: pl.DataFrame) -> dict[str, int]:
@@ -145,13 +148,25 @@ def intake(store: Store, dataset: Dataset) -> Iterator[Intake]:
                 path.unlink(missing_ok=True)
 
 
-def _recut(frames: Iterable[pl.DataFrame], size: int) -> Iterator[pl.DataFrame]:
-    waiting: list[pl.DataFrame] = []
+def _recut(frames: Iterable[pl.DataFrame], dataset: Dataset) -> Iterator[pl.DataFrame]:
+    size, waiting = rows_per_segment(dataset), list[pl.DataFrame]()
     for frame in frames:
         waiting.append(frame)
-        if sum(part.height for part in waiting) >= size:
-            *whole, rest = pl.concat(waiting, how="diagonal_relaxed").iter_slices(size)
-            yield from whole
-            waiting = [rest]
+        while sum(part.height for part in waiting) > size:
+            rows = pl.concat(waiting, how="diagonal_relaxed")
+            cut = _between_buckets(rows.head(size + 1), dataset)
+            yield rows.head(cut)
+            waiting = [rows.slice(cut)]
     if any(part.height for part in waiting):
         yield pl.concat(waiting, how="diagonal_relaxed")
+
+
+def _between_buckets(rows: pl.DataFrame, dataset: Dataset) -> int:
+    """Where the last row's bucket starts, if rows are in order of time. Segments cut there need no merging later."""
+    size = rows.height - 1
+    if not dataset.children:
+        return size
+    times = rows.select(instants(dataset.time)).to_series()
+    start = Calendar(dataset.children[0].grain, dataset.children[0].layout.zone).start(times[size])
+    cut = bisect_left(range(size), start, key=times.item)
+    return cut if cut >= size // 2 and times[0] <= times[cut // 2] <= times[cut - 1] else size

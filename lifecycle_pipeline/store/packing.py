@@ -1,55 +1,98 @@
-"""Arranges a segment's rows so that they are small on disk and quick to aggregate. No value changes."""
+"""Arranges a large segment's rows so that they are small on disk and quick to aggregate. No value changes."""
 
-from __future__ import annotations
-
+from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING
+from typing import cast
 
+import numpy as np
 import polars as pl
-
-from lifecycle_pipeline.model.resolved import Dataset
-
-# NumPy is slow to import, and small batches do without it.
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 _SAMPLE_ROWS = 512
 _MOST_PLACES = 6
 _BLOCK = 131_072
 _MOST_LISTED_VALUES = 1000
-# Below this, arranging rows costs more than it saves.
-SMALL_SEGMENT = 2000
+_PAGE_ROWS = 20_000
+# Free text is slow to move about, unless it fits the processor's cache.
+_STRETCH_WITH_TEXT = 32_768
 
 
-def pack(rows: pl.DataFrame, dataset: Dataset) -> tuple[pl.DataFrame, dict[str, int]]:
-    """The frame to store, and the decimal places of the floats that it holds as whole numbers."""
-    if rows.height < SMALL_SEGMENT:
-        return rows, {}
-    columns, places = [], {}
-    for values in rows.iter_columns():
-        if values.dtype == pl.Float64 and (whole := _as_whole_numbers(values)):
-            values, places[values.name] = whole
-        elif values.dtype == pl.String and _repeats(values):
-            values = values.cast(pl.Categorical)
-        columns.append(values)
-    return _clustered(pl.DataFrame(columns), dataset), places
+@dataclass(frozen=True)
+class Packed:
+    columns: dict[str, pa.Array]
+    places: dict[str, int]  # of the floats that are held as whole numbers
+
+    def listed(self, name: str) -> list[str | None] | None:
+        """A text field's values, where they are few. A look-up then knows which segments to open."""
+        stored = self.columns.get(name)
+        if not isinstance(stored, pa.DictionaryArray) or len(stored.dictionary) > _MOST_LISTED_VALUES:
+            return None
+        return [*([None] if stored.null_count else []), *sorted(stored.dictionary.to_pylist())]
+
+    def parquet(self) -> memoryview:
+        """Numbers go byte by byte, so that only the bytes that repeat are compressed. That is thrice as fast."""
+        fields = [
+            pa.field(name, stored.type, nullable=bool(stored.null_count)) for name, stored in self.columns.items()
+        ]
+        table, output = pa.table(self.columns, pa.schema(fields)), pa.BufferOutputStream()
+        numbers = [each.name for each in fields if pa.types.is_primitive(each.type) and each.type.bit_width > 1]
+        pq.write_table(
+            table,
+            output,
+            row_group_size=table.num_rows,
+            use_dictionary=[each.name for each in fields if pa.types.is_dictionary(each.type)],
+            column_encoding=dict.fromkeys(numbers, "BYTE_STREAM_SPLIT"),
+            compression=dict.fromkeys(self.columns, "zstd") | dict.fromkeys(numbers, "lz4"),
+            write_statistics=False,
+            write_batch_size=_PAGE_ROWS,
+        )
+        return memoryview(output.getvalue())
 
 
-def indexed_ids(dataset: Dataset) -> list[str]:
-    return [dataset.columns[name].id for name in dataset.definition.indexed_fields]
+def pack(rows: pl.DataFrame, indexed: list[str]) -> Packed:
+    rows = rows.with_columns(each.cast(pl.Categorical) for each in rows if each.dtype == pl.String and _repeats(each))
+    # Text that hardly repeats would only scatter the rows.
+    keys = [rows[name] for name in indexed if rows.schema.get(name, pl.String) != pl.String]
+    order = _clustering(keys, _STRETCH_WITH_TEXT if pl.String in rows.dtypes else rows.height)
+
+    def in_order(values: pa.Array) -> pa.Array:
+        return values if order is None else pc.take(values, order, boundscheck=False)
+
+    packed = Packed({}, {})
+    for values in rows:
+        if values.dtype == pl.Float64 and (scaled := _as_whole_numbers(values)):
+            stored, packed.places[values.name] = in_order(scaled[0]), scaled[1]
+        elif values.dtype == pl.Categorical:
+            stored = _as_dictionary(in_order(values.to_physical().to_arrow()), values.dtype)
+        else:
+            stored = in_order((_narrowed(values) if values.dtype == pl.Int64 else values).to_arrow())
+        packed.columns[values.name] = stored
+    return packed
 
 
-def index_of(packed: pl.DataFrame, dataset: Dataset) -> dict[str, list[str | None] | None]:
-    """The values of each indexed text field, where they are few. A look-up then knows which segments to open."""
-    index: dict[str, list[str | None] | None] = dict.fromkeys(indexed_ids(dataset))
-    for name in index:
-        if packed.schema.get(name) == pl.Categorical:
-            # The rows are clustered, so few of them differ from the one before.
-            codes = packed[name].to_physical()
-            values = packed[name].filter(codes.ne_missing(codes.shift())).append(packed[name].head(1)).unique()
-            index[name] = values.cast(pl.String).sort().to_list() if len(values) <= _MOST_LISTED_VALUES else None
-    return index
+def _clustering(keys: list[pl.Series], stretch: int) -> pa.Array | None:
+    """Brings the rows of each stretch that have equal keys together, in their order of arrival, as far as is cheap."""
+    if not keys:
+        return None
+    first, *rest = (
+        (values.to_physical() if values.dtype == pl.Categorical else values.hash())
+        .fill_null(0)
+        .to_numpy()
+        .astype(np.uint16)
+        for values in keys
+    )
+    # Sixteen bits sort in linear time. The first key takes the high ones that it needs; the others share the rest.
+    first -= first.min()
+    low_bits = min(15, max(4, 16 - int(first.max()).bit_length())) if rest else 0
+    others = reduce(lambda mixed, codes: mixed * np.uint16(31) + codes, rest, np.zeros_like(first))
+    clusters, order = first << low_bits | others & np.uint16((1 << low_bits) - 1), np.empty(len(first), np.uint32)
+    for start in range(0, len(order), stretch):
+        within = np.argsort(clusters[start : start + stretch], kind="stable")
+        np.add(within, start, out=order[start : start + stretch], casting="unsafe")
+    return pa.array(order)
 
 
 def _repeats(values: pl.Series) -> bool:
@@ -57,24 +100,37 @@ def _repeats(values: pl.Series) -> bool:
     return sample.n_unique() < 0.97 * len(sample)
 
 
-def _as_whole_numbers(values: pl.Series) -> tuple[pl.Series, int] | None:
-    """Measurements mostly have few decimals, and Parquet packs whole numbers far better than floats."""
+def _as_dictionary(codes: pa.Array, dtype: pl.DataType) -> pa.Array:
+    """Of these values only: Polars shares its categories between all frames, those of other datasets too."""
+    runs = pc.run_end_encode(codes)
+    encoded = pc.dictionary_encode(runs.values)
+    texts = pl.Series(encoded.dictionary).cat.to(dtype).cast(pl.String)
+    indices = pc.run_end_decode(pa.RunEndEncodedArray.from_arrays(runs.run_ends, encoded.indices))
+    return pa.DictionaryArray.from_arrays(indices, texts.to_arrow(), safe=False)
+
+
+def _narrowed(values: pl.Series) -> pl.Series:
+    fits = -(2**31) <= cast(int, values.min() or 0) <= cast(int, values.max() or 0) < 2**31
+    return values.cast(pl.Int32, wrap_numerical=True) if fits else values
+
+
+def _as_whole_numbers(values: pl.Series) -> tuple[pa.Array, int] | None:
+    """Measurements mostly have few decimals, and whole numbers take a quarter of the room of floats."""
     chunks = [(chunk.fill_null(0) if chunk.has_nulls() else chunk).to_numpy() for chunk in values.get_chunks()]
     # Block by block, so that the steps stay in the processor's cache.
     blocks = [chunk[start : start + _BLOCK] for chunk in chunks for start in range(0, len(chunk), _BLOCK)]
     for places in range(_MOST_PLACES + 1):
-        if _scaled([blocks[0][:_SAMPLE_ROWS]], places) is not None and (whole := _scaled(blocks, places)) is not None:
-            is_narrow = whole.min() >= -(2**15) and whole.max() < 2**15
-            stored = pl.Series(values.name, whole.astype("int16") if is_narrow else whole)
-            return (stored.set(values.is_null(), None) if values.has_nulls() else stored), places
+        if _scaled([blocks[0][:_SAMPLE_ROWS]], places, "int32") is None:
+            continue
+        for dtype in ("int16", "int32"):
+            if (whole := _scaled(blocks, places, dtype)) is not None:
+                return pa.array(whole, mask=values.is_null().to_numpy() if values.has_nulls() else None), places
     return None
 
 
-def _scaled(blocks: list[NDArray[np.float64]], places: int) -> NDArray[np.int32] | None:
+def _scaled(blocks: list[NDArray[np.float64]], places: int, dtype: str) -> NDArray[np.int32] | None:
     """None unless every value comes back exactly."""
-    import numpy as np
-
-    whole, scratch, done = np.empty(sum(map(len, blocks)), np.int32), np.empty(max(map(len, blocks))), 0
+    whole, scratch, done = np.empty(sum(map(len, blocks)), dtype), np.empty(max(map(len, blocks))), 0
     with np.errstate(all="ignore"):
         for block in blocks:
             packed, work = whole[done : done + len(block)], scratch[: len(block)]
@@ -84,26 +140,3 @@ def _scaled(blocks: list[NDArray[np.float64]], places: int) -> NDArray[np.int32]
                 return None
             done += len(block)
     return whole
-
-
-def _clustered(rows: pl.DataFrame, dataset: Dataset) -> pl.DataFrame:
-    """Brings rows with equal indexed fields together, in their order of arrival. Some may share a stretch."""
-    import numpy as np
-
-    # Text that hardly repeats would only scatter the rows.
-    usable = [rows[name] for name in indexed_ids(dataset) if rows.schema.get(name, pl.String) != pl.String]
-    if not usable:
-        return rows
-    first, *rest = (
-        (values.to_physical() if values.dtype == pl.Categorical else values.hash())
-        .cast(pl.UInt16, wrap_numerical=True)
-        .fill_null(0)
-        .to_numpy(writable=True)
-        for values in usable
-    )
-    # Sixteen bits sort in linear time. The first field takes the high ones that it needs; the others share the rest.
-    first -= first.min()
-    low_bits = max(4, 16 - int(first.max()).bit_length()) if rest else 0
-    others = reduce(lambda mixed, codes: mixed * np.uint16(31) + codes, rest, np.zeros_like(first))
-    order = np.argsort(first << min(low_bits, 15) | others & np.uint16((1 << low_bits) - 1), kind="stable")
-    return rows.rechunk()[pl.Series(order.astype(np.uint32))]

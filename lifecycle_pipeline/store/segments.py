@@ -16,23 +16,35 @@ from lifecycle_pipeline.model.raw_rows import RawRows
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.files import unique_name, write_synced
 from lifecycle_pipeline.store.ledger import Segment, SegmentFile
-from lifecycle_pipeline.store.packing import index_of, pack
 
 BATCH = "_batch"
+# Below these, packing rows and decoding them with Arrow cost more than they save. Both are slow to import.
+SMALL_SEGMENT = 2000
+_FEW_CELLS = 200_000
+
+
+def indexed_ids(dataset: Dataset) -> list[str]:
+    return [dataset.columns[name].id for name in dataset.definition.indexed_fields]
 
 
 def write_segment(folder: Path, dataset: Dataset, rows: pl.DataFrame) -> SegmentFile:
     """Writes at least one row. The file counts for nothing until its folder is synced and the ledger lists it."""
-    packed, places = pack(rows, dataset)
-    buffer = io.BytesIO()
-    packed.write_parquet(buffer, compression="zstd", compression_level=1, statistics=False, row_group_size=rows.height)
-    content, name = buffer.getbuffer(), unique_name()
+    name, indexed = unique_name(), indexed_ids(dataset)
+    if rows.height < SMALL_SEGMENT:
+        buffer = io.BytesIO()
+        rows.write_parquet(buffer, compression="zstd", compression_level=1, statistics=False)
+        content, places, index = buffer.getbuffer(), {}, dict.fromkeys(indexed)
+    else:
+        from lifecycle_pipeline.store.packing import pack
+
+        packed = pack(rows, indexed)
+        content, places, index = packed.parquet(), packed.places, {name: packed.listed(name) for name in indexed}
     write_synced(folder / name, content)
     instant = instants(dataset.time)
     earliest, latest = rows.select(earliest=instant.min(), latest=instant.max()).row(0)
-    columns = json.dumps({name: places.get(name) for name in packed.columns}, sort_keys=True)
-    checksum, index = xxhash.xxh3_64_hexdigest(content), json.dumps(index_of(packed, dataset))
-    return SegmentFile(name, rows.height, len(content), checksum, columns, index, earliest, latest)
+    columns = json.dumps({name: places.get(name) for name in rows.columns}, sort_keys=True)
+    checksum = xxhash.xxh3_64_hexdigest(content)
+    return SegmentFile(name, rows.height, len(content), checksum, columns, json.dumps(index), earliest, latest)
 
 
 def checked_content(folder: Path, segment: SegmentFile) -> bytes:
@@ -55,10 +67,19 @@ def read_segment(
     end: int = LATEST,
     *,
     retired_too: bool = False,
+    look_up: bool = False,
 ) -> RawRows:
-    """The live rows from `start` up to `end`, with each row's batch in `_batch`."""
-    stored = segment.stored_columns
-    frame = pl.scan_parquet(checked_content(folder, segment))
+    """The live rows from `start` up to `end`, with each row's batch in `_batch`.
+
+    A `look_up` will keep few of the rows, so they are decoded only once its filter is known.
+    """
+    stored, content = segment.stored_columns, checked_content(folder, segment)
+    names = [name for name in dict.fromkeys([time.id, *(column.id for column in columns), BATCH]) if name in stored]
+    if look_up or segment.rows * len(names) < _FEW_CELLS:
+        frame = pl.scan_parquet(content).select(names)
+    else:
+        frame = _decoded(content, names).lazy()
+    frame = frame.cast({column.id: pl.Int64 for column in columns if column.type == "integer" and column.id in stored})
     start = start if retired_too else max(start, segment.live_from)
     if start > segment.earliest:
         frame = frame.filter(instants(time) >= start)
@@ -71,6 +92,14 @@ def read_segment(
     earliest = max(start, segment.earliest)
     frame = frame.with_columns(*absent, batch.alias(BATCH))
     return RawRows(frame, earliest, max(earliest, min(end - 1, segment.latest)), places)
+
+
+def _decoded(content: bytes, names: list[str]) -> pl.DataFrame:
+    """Arrow decodes packed numbers seven times as fast as Polars."""
+    import pyarrow.parquet
+
+    file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content), pre_buffer=False)
+    return pl.DataFrame(file.read(names, use_threads=False))
 
 
 def plain_rows(folder: Path, dataset: Dataset, segment: Segment, start: int = EARLIEST) -> pl.DataFrame:
@@ -86,5 +115,5 @@ def remainder(folder: Path, segment: Segment, time: Column, cutoff: int) -> tupl
     if segment.latest < cutoff:
         return segment.latest + 1, 0
     staying = read_segment(folder, segment, time, [], cutoff).frame
-    live_from, live_rows = staying.select(instants(time).min(), pl.len()).collect().row(0)
+    live_from, live_rows = staying.select(instants(time).min(), pl.len()).collect(engine="in-memory").row(0)
     return live_from, live_rows

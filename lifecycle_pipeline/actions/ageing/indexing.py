@@ -6,9 +6,8 @@ from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import Segment, live_segments, replace_file, segment_folder
 from lifecycle_pipeline.store.locks import Lock
-from lifecycle_pipeline.store.packing import SMALL_SEGMENT, indexed_ids
 from lifecycle_pipeline.store.parallel import in_parallel
-from lifecycle_pipeline.store.segments import plain_rows, write_segment
+from lifecycle_pipeline.store.segments import SMALL_SEGMENT, indexed_ids, plain_rows, write_segment
 
 
 def build_indexes(store: Store, dataset: Dataset) -> int:

@@ -14,6 +14,7 @@ from lifecycle_pipeline.store.commit import Commit, committing
 from lifecycle_pipeline.store.database import LIVE, between, table_sql
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import Segment, live_segments, segment_folder
+from lifecycle_pipeline.store.parallel import in_parallel
 from lifecycle_pipeline.store.segments import checked_content, remainder
 
 
@@ -46,12 +47,13 @@ class Move:
         segments = live_segments(store, dataset, end=self.step.cutoff)
         tasks = (Task(segment_folder(store, dataset), each, child.layout, end=self.step.cutoff) for each in segments)
         for summarised, states in in_slices(segments, (self.summariser or summarise_here)(tasks), child.layout):
+            staying = self._remainders(summarised)
             with (
                 writing(store, dataset, self._activity) as database,
                 committing(database, "move", self.cycle) as commit,
             ):
                 merge_into(commit, child, states)
-                rows = self._retire(commit, summarised)
+                rows = _retire(commit, staying)
             moved = Moved(rows, states.height, rows)
             del states
             yield moved
@@ -62,19 +64,18 @@ class Move:
         for segment in segments:
             # Damage must come to light, not be counted as deleted.
             checked_content(segment_folder(store, dataset), segment)
+        staying = self._remainders(segments)
         with writing(store, dataset, self._activity) as database, committing(database, "move", self.cycle) as commit:
-            rows = self._retire(commit, segments)
+            rows = _retire(commit, staying)
             commit.count_deleted(rows, f"rule {self.step.number}: {self.step.rule}", self.step.cutoff)
         yield Moved(rows, 0, rows)
 
-    def _retire(self, commit: Commit, segments: list[Segment]) -> int:
-        """Counts the rows that leave from the ledger and the time column, so that the commit can check the states."""
-        folder, leaving = segment_folder(self.store, self.dataset), 0
-        for segment in segments:
-            live_from, live_rows = remainder(folder, segment, self.dataset.time, self.step.cutoff)
-            commit.cut(segment, live_from, live_rows)
-            leaving += segment.live_rows - live_rows
-        return leaving
+    def _remainders(self, segments: list[Segment]) -> dict[Segment, tuple[int, int]]:
+        """From the ledger and the time column alone, so that the commit can check the states against them."""
+        folder, time, cutoff = segment_folder(self.store, self.dataset), self.dataset.time, self.step.cutoff
+        return dict(
+            zip(segments, in_parallel(lambda each: remainder(folder, each, time, cutoff), segments), strict=True)
+        )
 
     def _aggregate_child(self) -> Iterator[Moved]:
         source, child = self.dataset.children[self.step.number - 2 : self.step.number]
@@ -104,3 +105,9 @@ class Move:
             commit.retire(source, due)
             commit.count_deleted(raw_rows, f"rule {self.step.number}: {self.step.rule}", self.step.cutoff)
         yield Moved(rows, 0, raw_rows)
+
+
+def _retire(commit: Commit, staying: dict[Segment, tuple[int, int]]) -> int:
+    for segment, (live_from, live_rows) in staying.items():
+        commit.cut(segment, live_from, live_rows)
+    return sum(segment.live_rows - live_rows for segment, (_, live_rows) in staying.items())

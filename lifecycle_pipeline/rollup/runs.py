@@ -1,0 +1,59 @@
+"""Rows of one group mostly follow each other in a segment. Folding such runs is three times as fast as hashing rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import polars as pl
+
+from lifecycle_pipeline.model.layout import ROWS
+from lifecycle_pipeline.rollup.states import Fold, folded
+
+_FEWEST_ROWS = 20_000
+_SHORTEST_MEAN_RUN = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Folding:
+    values: list[pl.Expr]  # over each row, without missing values
+    over_runs: list[pl.Expr]  # of those as lists
+    over_groups: list[pl.Expr]  # of those again, for the groups that have several runs
+
+
+def folding(folds: Sequence[tuple[str, pl.Expr, Fold, bool]]) -> Folding:
+    """From each result's name, its values, its fold, and whether values are missing."""
+    values: dict[str, pl.Expr] = {}
+    over_runs, over_groups = [], [pl.sum(ROWS)]
+    for name, value, fold, has_nulls in folds:
+        # Lists with missing values are slow, so those become whatever leaves the result alone.
+        filled = value.fill_null(strategy={"sum": "zero", "min": "max", "max": "min"}[fold]) if has_nulls else value
+        source = value.meta.output_name() if filled.meta.is_column() else name
+        values[source] = filled.alias(source)
+        over_runs.append(folded(pl.col(source).list, fold).alias(name))
+        over_groups.append(folded(pl.col(name), fold))
+    return Folding(list(values.values()), over_runs, over_groups)
+
+
+def fold_runs(frame: pl.DataFrame, keys: list[str], how: Folding) -> pl.DataFrame | None:
+    """One row for each run of equal keys, or None where that would not pay."""
+    if frame.height < _FEWEST_ROWS or pl.Int128 in frame.dtypes:
+        return None
+    if _starts(frame.slice(frame.height // 2, _FEWEST_ROWS // 2), keys).len() * _SHORTEST_MEAN_RUN > _FEWEST_ROWS // 2:
+        return None
+    import pyarrow as pa
+
+    frame = frame.rechunk()
+    starts = _starts(frame, keys)
+    edges = pl.concat([starts, pl.Series([frame.height], dtype=starts.dtype)], rechunk=True).cast(pl.Int64)
+    runs = frame.select(keys)[starts].with_columns(edges.diff(null_behavior="drop").alias(ROWS))
+    if not how.values:
+        return runs
+    offsets, values = edges.to_arrow(), frame.select(how.values).rechunk().to_arrow()
+    lists = [pa.LargeListArray.from_arrays(offsets, column.chunk(0)) for column in values.columns]
+    return runs.hstack(pl.DataFrame(pa.record_batch(lists, values.column_names)).select(how.over_runs))
+
+
+def _starts(frame: pl.DataFrame, keys: list[str]) -> pl.Series:
+    columns = (frame[key].to_physical() for key in keys)
+    changes = reduce(pl.Series.__or__, (values[1:].ne_missing(values[:-1]) for values in columns))
+    return pl.concat([pl.Series([0], dtype=pl.get_index_type()), changes.arg_true() + 1], rechunk=True)
