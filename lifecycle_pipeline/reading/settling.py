@@ -85,7 +85,7 @@ class DecimalMarks:
 
     def usual(self, field: str) -> str | None:
         """The mark that a decoder may read the field with, if that needs no look at the values."""
-        return self._stated or self._own(field) or ("." if self.points_are_safe else None)
+        return self._stated or self._settled.get(field) or ("." if self.points_are_safe else None)
 
     def mark(self, field: str, cells: Cells) -> str:
         mark = self._find(field, cells)
@@ -104,12 +104,12 @@ class DecimalMarks:
         return mark
 
     def _find(self, field: str, cells: Cells) -> str:
-        if mark := self._stated or self._own(field):
+        if mark := self._stated or self._settled.get(field):
             return mark
         if not len(with_marks(cells.of[field])):
             return "."
         self._count(cells, [field])
-        if mark := self._own(field):
+        if mark := self._settled.get(field):
             return mark
         if not (doubtful := readable_either_way(cells.of[field])).any():
             return "."
@@ -120,7 +120,7 @@ class DecimalMarks:
         if not self._surveyed:
             for others in self._survey():
                 self._count(others, self._fields)
-                if mark := self._own(field):
+                if mark := self._settled.get(field):
                     return mark
             self._surveyed = True
         if len(self.found) == 1:
@@ -132,12 +132,9 @@ class DecimalMarks:
             ["input.decimal=.", "input.decimal=,"],
         )
 
-    def _own(self, field: str) -> str | None:
-        return self._settled.get(field)
-
     def _count(self, cells: Cells, fields: list[str]) -> None:
         for field in fields:
-            if field in cells.of and cells.of[field].dtype == pl.String and not self._own(field):
+            if field in cells.of and cells.of[field].dtype == pl.String and field not in self._settled:
                 self._votes[field] += votes_for_mark(cells.of[field])
                 if mark := _winner(self._votes[field]):
                     self._settled[field] = mark

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.collecting import overlap as collect_overlap
+from lifecycle_pipeline.actions.collecting import held_rows
 from lifecycle_pipeline.actions.collecting.rejected import collect_rejected
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading import text
@@ -85,7 +85,7 @@ def test_skipping_keeps_each_row_as_often_as_any_one_file_has_it(tmp_path_factor
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "BLOCK_BYTES", 40)
         patch.setattr(text, "_FIRST_BLOCK_BYTES", 40)
-        patch.setattr(collect_overlap, "_HASHES_IN_MEMORY", 4)
+        patch.setattr(held_rows, "_HASHES_IN_MEMORY", 4)
         for group in [paths] if together else [[path] for path in paths]:
             lp.collect(store, "d", group)
     assert Counter(select(store, "SELECT day(t), v FROM collected")) == expected

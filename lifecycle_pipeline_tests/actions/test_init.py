@@ -190,11 +190,11 @@ def test_footers_hide_neither_the_times_nor_the_numbers(start, store, tmp_path):
     assert (fields["t"]["type"], fields["v"]["type"]) == ("date", "integer")
 
 
-def test_a_windows_performance_log_states_its_offset(start, store):
+def test_a_windows_performance_log_needs_its_zone(start, store):
     log = '"(PDH-CSV 4.0) (Some Time)({})","\\\\PC\\Memory\\Pages/sec"\n"01/13/2024 10:00:00.000","1.5"\n'
     with pytest.raises(LifecycleError, match=r"input\.timezone"):
-        start(log.format(-330))
-    start(log.format(300))
+        start(log.format(300))
+    start(log.format(300), "input.timezone=America/New_York")
     assert select(store, "FROM collected") == [(at("2024-01-13 15:00"), 1.5)]
 
 

@@ -129,3 +129,8 @@ def test_rows_above_a_late_header_are_not_passed_over():
 def test_rows_need_not_end_with_a_delimiter_as_the_header_does():
     found = read("t,v,\n2024-01-01,1,\n2024-01-02,2\n2024-01-03\n")
     assert ([row[1] for row in found.rows], [line for line, _ in found.rejected]) == ([1, 2], [4])
+
+
+def test_a_block_that_was_decoded_ahead_heeds_the_mark_that_the_one_before_showed(monkeypatch):
+    monkeypatch.setattr(text, "_FIRST_BLOCK_BYTES", 20)
+    assert [row[1] for row in read("t\tv\n2024-01-01\t0,5\n2024-01-02\t1.234\n").rows] == [0.5, 1234]

@@ -8,7 +8,8 @@ import polars as pl
 from lifecycle_pipeline.actions.collecting.batch import Batch, Sieve
 from lifecycle_pipeline.actions.collecting.commits import Commits, Outcome
 from lifecycle_pipeline.actions.collecting.files import OpenFile, open_delivered
-from lifecycle_pipeline.actions.collecting.overlap import Held, Overlap, ReadAgain
+from lifecycle_pipeline.actions.collecting.held_rows import Held
+from lifecycle_pipeline.actions.collecting.overlap import Overlap, ReadAgain
 from lifecycle_pipeline.actions.collecting.reports import Report
 from lifecycle_pipeline.actions.collecting.upkeep import keep_up
 from lifecycle_pipeline.model.errors import InputError

@@ -96,8 +96,9 @@ class OpenFile(Sieve):
         return reader
 
     def sift(self, typed: Typed) -> Typed:
-        cut = typed.lines == self._cut_line if self._cut_line else pl.Series([False])
-        return typed.rejecting(cut, CUT_SHORT) if cut.any() else typed
+        if self._cut_line and (cut := typed.lines == self._cut_line).any():
+            return typed.rejecting(cut, CUT_SHORT)
+        return typed
 
     def finish(self) -> None:
         size = self._content.size

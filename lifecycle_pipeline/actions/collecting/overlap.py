@@ -1,17 +1,13 @@
 """Rows of a file that an earlier batch has delivered already."""
 
-import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from lifecycle_pipeline.actions.collecting.batch import Sieve, instants_in
+from lifecycle_pipeline.actions.collecting.held_rows import Hashes, Held, Used, row_hashes
 from lifecycle_pipeline.actions.crash_recovery import recover
 from lifecycle_pipeline.model.calendar import before
-from lifecycle_pipeline.model.dtypes import dtype_of
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.periods import HOUR
@@ -19,19 +15,13 @@ from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.reading.typed import Typed
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import Segment, live_segments, segment_folder
-from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.row_marks import Mark, batches_marked, marked_instants, marks_of, save_marks
-from lifecycle_pipeline.store.segments import BATCH, read_segment
 
 NOT_COMPARABLE = "it may repeat a row of an earlier file, whose rows have aged"
 _MARKS_PER_CHUNK = 8
 _ROWS_PER_HOURLY_MARK = 64
 _SAMPLED_FOR_HOURS = 31
-_HASHES_IN_MEMORY = 8_000_000
 _ADVICE = "Set input.overlap to skip to take only the new rows, or to keep if the equal rows are real."
-
-Hashes = NDArray[np.uint64]
 
 
 class ReadAgain(Exception):
@@ -39,82 +29,6 @@ class ReadAgain(Exception):
 
     def __init__(self, aged_batches: frozenset[int] = frozenset()) -> None:
         self.aged_batches = aged_batches
-
-
-def row_hashes(rows: pl.DataFrame, dataset: Dataset) -> Hashes:
-    """For this process only: Polars' hash may change with its version."""
-    columns = {
-        each.name: each.cast(pl.String) if each.dtype == pl.Categorical else each for each in rows.iter_columns()
-    }
-    every = [
-        columns[column.id]
-        if column.id in columns
-        else pl.Series(column.id, [None], dtype_of(column)).new_from_index(0, rows.height)
-        for column in dataset.columns.values()
-    ]
-    return pl.DataFrame(every).hash_rows().to_numpy()
-
-
-class Held:
-    """The sorted hashes of collected rows, kept from one file to the next. Beyond a budget they go to disk."""
-
-    def __init__(self, store: Store, waiting: set[int]) -> None:
-        self._store = store
-        self._hashes: dict[tuple[int, ...], Hashes] = {}
-        self._in_memory = 0
-        # Of the small files that are read and not committed yet.
-        self.waiting = waiting
-
-    def between(
-        self, dataset: Dataset, earliest: int, latest: int, but: frozenset[int]
-    ) -> Iterator[tuple[Segment, Hashes]]:
-        """Without the rows of the batches in `but`."""
-        if not live_segments(self._store, dataset, earliest, latest + 1):
-            return
-        with Lock(self._store, dataset.name, "writing").shared():
-            for segment in live_segments(self._store, dataset, earliest, latest + 1):
-                left_out = sorted(batch for batch in but if segment.first_batch <= batch <= segment.last_batch)
-                if len(left_out) > segment.last_batch - segment.first_batch:
-                    continue
-                key = (segment.id, segment.live_from, segment.live_rows, dataset.newest_field, *left_out)
-                if key not in self._hashes:
-                    self._hashes[key] = self._read(dataset, segment, left_out)
-                if len(self._hashes[key]):
-                    yield segment, self._hashes[key]
-
-    def _read(self, dataset: Dataset, segment: Segment, left_out: list[int]) -> Hashes:
-        columns = list(dataset.columns.values())
-        rows = read_segment(segment_folder(self._store, dataset), segment, dataset.time, columns)
-        rows = replace(rows, frame=rows.frame.filter(~pl.col(BATCH).is_in(left_out))) if left_out else rows
-        hashes = np.sort(row_hashes(rows.plain(columns).collect(), dataset))
-        self._in_memory += len(hashes)
-        if self._in_memory <= _HASHES_IN_MEMORY or not len(hashes):
-            return hashes
-        with tempfile.TemporaryFile(dir=self._store.home) as file:
-            hashes.tofile(file)
-            return np.memmap(file, np.uint64, "r")
-
-
-@dataclass
-class _Used:
-    """Which of a segment's rows have been matched. Each stands for one row of the file, however many are equal."""
-
-    bits: NDArray[np.uint8]
-
-    def match(self, held: Hashes, wanted: Hashes, rank: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """`wanted` is sorted, and `rank` counts the equal ones before each."""
-        first = np.searchsorted(held, wanted)
-        if not (held[np.minimum(first, len(held) - 1)] == wanted).any():
-            return np.zeros(len(wanted), bool)
-        used = np.unpackbits(self.bits, count=len(held))
-        used_before, last = (
-            np.concatenate([[0], np.cumsum(used, dtype=np.int32)]),
-            np.searchsorted(held, wanted, "right"),
-        )
-        at = first + used_before[last] - used_before[first] + rank
-        used[at[matched := at < last]] = 1
-        self.bits = np.packbits(used)
-        return np.asarray(matched)
 
 
 class Overlap(Sieve):
@@ -134,7 +48,7 @@ class Overlap(Sieve):
         self._aged_batches = aged_batches
         self._key_ids = [key.id for key in dataset.layout("all").keys]
         self._found: set[int] = set()
-        self._used: dict[tuple[int, int], _Used] = {}
+        self._used: dict[tuple[int, int], Used] = {}
         self._marks: list[Mark] = []
         self._marked_hours = np.empty(0, np.int64)
         self._hashes: list[Hashes] = []
@@ -200,7 +114,7 @@ class Overlap(Sieve):
             hashes = row_hashes(rows, self._dataset) if hashes is None else hashes
             order = np.argsort(hashes, kind="stable") if order is None else order[~repeated[order]]
             wanted = hashes[order]
-            used = self._used.setdefault((segment.id, len(held)), _Used(np.zeros(len(held) // 8 + 1, np.uint8)))
+            used = self._used.setdefault((segment.id, len(held)), Used(np.zeros(len(held) // 8 + 1, np.uint8)))
             matched = used.match(held, wanted, np.arange(len(wanted)) - np.searchsorted(wanted, wanted))
             repeated[order[matched]] = True
             if matched.any() and segment.first_batch == segment.last_batch:
@@ -229,16 +143,14 @@ class Overlap(Sieve):
         if self._found - self._aged_batches or self._missed_a_move():
             raise ReadAgain(frozenset(self._found))
         if self._policy == "refuse" and (self._repeated or self._incomparable):
-            said = [f"{self._repeated:,} of its {counted(self._rows, 'row')} repeat collected ones"] * bool(
-                self._repeated
-            )
-            said += [f"up to {counted(self._incomparable, 'row')} repeat ones that have aged"] * bool(
-                self._incomparable
-            )
+            said = []
+            if self._repeated:
+                said.append(f"{self._repeated:,} of its {counted(self._rows, 'row')} repeat collected ones")
+            if self._incomparable:
+                said.append(f"up to {counted(self._incomparable, 'row')} repeat ones that have aged")
             batches = ", ".join(map(str, sorted(self._repeated_batches | self._aged_batches)[:10]))
-            raise InputError(
-                f"It overlaps {f'batch {batches}' if batches else 'earlier files'}: {', and '.join(said)}.", _ADVICE
-            )
+            earlier = f"batch {batches}" if batches else "earlier files"
+            raise InputError(f"It overlaps {earlier}: {', and '.join(said)}.", _ADVICE)
 
     def _missed_a_move(self) -> bool:
         """Rows that a cycle took meanwhile may have been compared neither as held nor as aged."""

@@ -1,10 +1,8 @@
 """A definition inferred from a file, ready for `apply`."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +11,14 @@ from ruamel.yaml.error import YAMLError
 
 from lifecycle_pipeline.actions.collecting.collect import delivered
 from lifecycle_pipeline.actions.collecting.files import open_delivered
-from lifecycle_pipeline.actions.collecting.reports import listed_causes
-from lifecycle_pipeline.actions.defining.definition_file import dumped, from_mapping
+from lifecycle_pipeline.actions.defining.definition_file import from_mapping
+from lifecycle_pipeline.actions.defining.init_text import Trial, commented
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.errors import DefinitionError, InputError
 from lifecycle_pipeline.model.input import InputOptions
-from lifecycle_pipeline.model.periods import DAY, HOUR
+from lifecycle_pipeline.model.periods import DAY
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.model.structures import DURATION, STRUCTURES, TIME
 from lifecycle_pipeline.reading.columns import METRIC_COLUMNS, Columns, folded
 from lifecycle_pipeline.reading.content import Content
@@ -43,24 +40,6 @@ from lifecycle_pipeline.reading.inference import (
 from lifecycle_pipeline.reading.settling import AmbiguousError
 
 _LISTS = ("columns", "skip", "missing", "operations", "allowed", "tags", "indexes", "keys")
-_RULES = (
-    (HOUR, [("7 days", "1 hour"), ("3 months", "1 day"), ("2 years", "1 month")]),
-    (DAY, [("30 days", "1 day"), ("2 years", "1 month")]),
-    (float("inf"), [("2 years", "1 month")]),
-)
-_ASSUMED_ENCODING = "# Read as Windows-1252. If it is another code page, run init again with --set input.encoding=NAME."
-_KEY_REMARKS = {
-    "timezone": "where days and months start",
-    "structure": "'lifecycle structures' lists its metrics",
-}
-
-
-_INPUT_REMARKS = {
-    "timezone": "of times without an offset",
-    "skip": "columns to pass over",
-    "missing": "read as no value",
-    "unit_rows": "below the header, passed over",
-}
 
 
 def init(file: str | Path, name: str | None = None, settings: Mapping[str, Any] | None = None) -> str:
@@ -158,31 +137,25 @@ def _inferred(content: Content, columns: Columns, name: str, given: dict[str, An
     written = head | ({} if is_date else {"timezone": "UTC"}) | given | {"input": options, "fields": fields}
     if written.get("timezone", "UTC") != "UTC":
         options.setdefault("timezone", written["timezone"])
-    if stated := _zone_in_header(proposal.time_field, options):
-        options["timezone"] = stated
-    trial = _Trial.of(content, name, written)
+    if "timezone" not in options:
+        _check_header_names_no_zone(proposal.time_field)
+    trial = _tried(content, name, written)
     if trial.conversion.marks.found == {","}:
         options.setdefault("decimal", ",")
     for each, pattern in trial.conversion.orders.patterns.items():
         fields.setdefault(each, {}).setdefault("format", pattern)
-    if trial.conversion.orders.patterns and _Trial.of(content, name, written).causes.total() > trial.causes.total():
+    if trial.conversion.orders.patterns and _tried(content, name, written).causes.total() > trial.causes.total():
         # Not all dates have the first one's pattern, as where midnight is written without a time.
         for each in trial.conversion.orders.patterns:
             del fields[each]["format"]
-    rules = next(rules for below, rules in _RULES if (DAY if is_date else trial.step or 0) < below)
-    assumed = [_ASSUMED_ENCODING] if content.delivered_encoding == WESTERN and "encoding" not in options else []
-    return "\n".join([*assumed, *_lines(name, written, rules, proposal.remarks, trial)]) + "\n"
+    return "\n".join(commented(name, written, proposal.remarks, trial)) + "\n"
 
 
-def _zone_in_header(column: str, options: Mapping[str, Any]) -> str | None:
-    """Windows' performance logs have local times, and name their column after the minutes that these are behind UTC."""
-    stated = re.fullmatch(r"\(PDH-[CT]SV 4\.0\) \((.*)\)\((-?[0-9]{1,3})\)", column)
-    if not stated or "timezone" in options or not int(stated[2]):
-        return None
-    hours, minutes = divmod(int(stated[2]), 60)
-    if minutes:
-        raise InputError(f"Its times are in {stated[1]}.", "Name that zone, as in --set input.timezone=Asia/Kolkata.")
-    return f"Etc/GMT{hours:+}"
+def _check_header_names_no_zone(column: str) -> None:
+    """Windows' performance logs have local times. The offset in their header does not outlast a clock change."""
+    stated = re.fullmatch(r"\(PDH-[CT]SV 4\.0\) \((.*)\)\(-?[0-9]{1,3}\)", column)
+    if stated and stated[1] != "Coordinated Universal Time":
+        raise InputError(f"Its times are in {stated[1]}.", "Name that zone, as in --set input.timezone=Europe/London.")
 
 
 def _with_option(content: Content, name: str, given: dict[str, Any], **option: Any) -> str:
@@ -222,64 +195,18 @@ def _take_metrics(found: Survey, columns: Columns) -> dict[str, dict[str, Any]]:
     }
 
 
-@dataclass
-class _Trial:
-    """The file as `collect` would read it."""
-
-    conversion: Conversion
-    rows: int
-    causes: Counter[str]
-    step: int | None
-
-    @classmethod
-    def of(cls, content: Content, name: str, written: Mapping[str, Any]) -> "_Trial":
-        definition = _checked(name, written)
-        numbers = {field: number for number, field in enumerate(definition.fields, start=1)}
-        dataset = Dataset(0, name, definition, (), {}, numbers, len(numbers), False)
-        trial = cls(Conversion(dataset, reader_for(content, Columns(definition.input, definition))), 0, Counter(), None)
-        for typed in trial.conversion:
-            trial.causes.update(dict(typed.rejected["cause"].value_counts().rows()))
-            trial.rows += typed.rows.height
-            if typed.rows.height and trial.step is None:
-                trial.step = usual_step(typed.rows.select(instants(dataset.time)).to_series())
-        return trial
-
-
-def _flow(value: Any) -> str:
-    """As YAML on one line."""
-    text = dumped(value if isinstance(value, dict) else [value], one_line=True).strip()
-    return text if isinstance(value, dict) else text[1:-1]
-
-
-def _remarked(line: str, remark: str | None) -> str:
-    return f"{line}  # {remark}" if remark else line
-
-
-def _lines(
-    name: str, written: dict[str, Any], rules: list[tuple[str, str]], remarks: Mapping[str, str], trial: _Trial
-) -> Iterator[str]:
-    yield f"# Inferred from {counted(trial.rows + trial.causes.total(), 'row')}. Look it over, then:"
-    yield f"#   lifecycle apply {name}.yaml; lifecycle collect {name} FILE; lifecycle activate {name}"
-    if trial.causes:
-        causes = "".join(filter(str.isprintable, listed_causes(trial.causes)))
-        yield f"# {counted(trial.causes.total(), 'row')} of this file would be rejected: {causes}."
-        if trial.causes.total() > 1:
-            yield "# If they are footers or notes, raise input.max_rejected so that they do not refuse the file."
-    if not written.keys() & {"strategy", "retention"}:
-        written = written | {"strategy": name}
-        yield from ("strategies:", f"  {_flow(name)}:", "    rules:")
-        yield from (f"      - {{older_than: {age}, aggregate: {grain}}}" for age, grain in rules)
-        yield "      # - {older_than: 10 years, delete: true}  # without it, the last summaries stay for good"
-    yield from ("datasets:", f"  {_flow(name)}:")
-    for key, value in written.items():
-        if key not in ("input", "fields"):
-            yield _remarked(f"    {key}: {_flow(value)}", _KEY_REMARKS.get(key))
-    if not written.get("sources"):
-        yield f'    # sources: [{{kind: files, path: "incoming/{name}"}}]  # a folder that Dagster watches'
-    if trial.conversion.local_times.were_seen and "timezone" not in written["input"]:
-        yield "    # The times have no offset, and are read as UTC. If they are local, set input.timezone."
-    for section, notes in (("input", _INPUT_REMARKS), ("fields", remarks)):
-        if written[section]:
-            yield _remarked(f"    {section}:", "text and booleans are keys of the summaries" * (section == "fields"))
-            for key, value in written[section].items():
-                yield _remarked(f"      {_flow(key)}: {_flow(value)}", notes.get(key))
+def _tried(content: Content, name: str, written: Mapping[str, Any]) -> Trial:
+    definition = _checked(name, written)
+    numbers = {field: number for number, field in enumerate(definition.fields, start=1)}
+    dataset = Dataset(0, name, definition, (), {}, numbers, len(numbers), False)
+    trial = Trial(
+        Conversion(dataset, reader_for(content, Columns(definition.input, definition))),
+        assumed_western=content.delivered_encoding == WESTERN and not definition.input.encoding,
+        step=DAY if dataset.time.type == "date" else None,
+    )
+    for typed in trial.conversion:
+        trial.causes.update(dict(typed.rejected["cause"].value_counts().rows()))
+        trial.rows += typed.rows.height
+        if typed.rows.height and trial.step is None:
+            trial.step = usual_step(typed.rows.select(instants(dataset.time)).to_series())
+    return trial
