@@ -1,62 +1,16 @@
-"""An operator takes a dataset through its whole life in Chromium, against a real `lifecycle up`.
+"""An operator takes a dataset through its whole life in Chromium."""
 
-With SCREENSHOTS=FOLDER, each page is saved there.
-"""
-
-import os
 import re
-import shutil
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline_tests.orchestration.serving import eventually, serving
+from lifecycle_pipeline_tests.orchestration.serving import eventually
+from lifecycle_pipeline_tests.scenarios.browser import needs_chromium, operating
 from lifecycle_pipeline_tests.support import add, assert_law, define, rule, select
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-PATIENCE = 240_000  # milliseconds, for a busy machine
-
-pytestmark = [pytest.mark.server, pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")]
-
-
-class Operator:
-    def __init__(self, page, url):
-        self.page, self.url = page, url
-        page.set_default_timeout(PATIENCE)
-
-    def open(self, path):
-        self.page.goto(self.url + path)
-
-    def sees(self, what):
-        found = self.page.get_by_text(what) if isinstance(what, str | re.Pattern) else what
-        expect(found.first).to_be_visible(timeout=PATIENCE)
-        return found.first
-
-    def entry(self, label):
-        """The value of one key in an asset's metadata."""
-        return self.page.locator(f"tr:has(> td:first-child :text-is('{label}')) > td:last-child")
-
-    def window(self, label):
-        self.entry(label).get_by_text("[Show Markdown]").click()
-        return self.page.get_by_role("dialog")
-
-    def launch(self, job, config):
-        self.open(f"/locations/lifecycle/jobs/{job}/playground")
-        self.page.locator(".CodeMirror").click()
-        self.page.keyboard.press("ControlOrMeta+a")
-        self.page.keyboard.insert_text(config)
-        self.sees("No errors")
-        self.photograph(f"launchpad-{job}")
-        self.page.get_by_role("button", name="Launch Run").click()
-        self.page.wait_for_url(re.compile("/runs/"))
-        self.sees(self.page.get_by_text("Success", exact=True))
-
-    def photograph(self, name):
-        if folder := os.environ.get("SCREENSHOTS"):
-            self.page.wait_for_timeout(1000)
-            self.page.screenshot(path=f"{folder}/{name}.png")
+pytestmark = [pytest.mark.server, needs_chromium]
 
 
 @pytest.fixture
@@ -81,10 +35,9 @@ def readings(first_day, last_day):
 @pytest.fixture
 def operator(store):
     add(store, readings(1, 3) + readings(11, 20), "pumps")
-    with serving(store.home, "up") as server, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+    with operating(store) as (operator, server):
         eventually(lambda: server.has_materialized("Datasets", "pumps"))
-        yield Operator(browser.new_page(viewport={"width": 1400, "height": 1000}), server.url), server
+        yield operator, server
 
 
 def test_from_orphan_to_archive(store, operator):
