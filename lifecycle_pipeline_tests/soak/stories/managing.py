@@ -2,7 +2,7 @@
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.store.ledger import live_segments
-from lifecycle_pipeline.store.packing import SMALL_SEGMENT
+from lifecycle_pipeline.store.segments import SMALL_SEGMENT
 from lifecycle_pipeline_tests.soak.stories.steps import (
     FIELDS,
     SECRET,
