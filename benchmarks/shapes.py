@@ -112,9 +112,11 @@ SHAPES = [
         texts=("message", "detail"),
         shuffled=True,
     ),
+    Shape("noisy-sensors", 50, 30, 70 * DAY, ("sensor", "site"), 6, noisy=True),
+    Shape("integer-meters", 3000, 900, 70 * DAY, ("meter", "tariff"), 2, metric_type="integer", grains=(DAY, DAY, DAY)),
 ]
 # Nothing was tuned on these.
 SET_ASIDE = [
-    Shape("noisy-sensors", 50, 30, 70 * DAY, ("sensor", "site"), 6, noisy=True),
-    Shape("integer-meters", 3000, 900, 70 * DAY, ("meter", "tariff"), 2, metric_type="integer", grains=(DAY, DAY, DAY)),
+    Shape("late-fleet", 2000, 1200, 70 * DAY, ("truck", "depot"), 4, shuffled=True, grains=(6 * HOUR, DAY, DAY)),
+    Shape("request-log", 20, 12, 70 * DAY, ("route", "method"), 3, metric_type="integer", texts=("message",)),
 ]

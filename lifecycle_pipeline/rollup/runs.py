@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import polars as pl
 
 from lifecycle_pipeline.model.layout import ROWS
 from lifecycle_pipeline.rollup.states import Fold, folded
 
-_FEWEST_ROWS = 20_000
+_SAMPLE_ROWS = 10_000
 _SHORTEST_MEAN_RUN = 6
 
 
@@ -36,16 +35,16 @@ def folding(folds: Sequence[tuple[str, pl.Expr, Fold, bool]]) -> Folding:
 
 def fold_runs(frame: pl.DataFrame, keys: list[str], how: Folding) -> pl.DataFrame | None:
     """One row for each run of equal keys, or None where that would not pay."""
-    if frame.height < _FEWEST_ROWS or pl.Int128 in frame.dtypes:
+    if frame.height < 2 * _SAMPLE_ROWS or pl.Int128 in frame.dtypes:
         return None
-    if _starts(frame.slice(frame.height // 2, _FEWEST_ROWS // 2), keys).len() * _SHORTEST_MEAN_RUN > _FEWEST_ROWS // 2:
+    if len(_edges(frame.slice(frame.height // 2, _SAMPLE_ROWS), keys)) * _SHORTEST_MEAN_RUN > _SAMPLE_ROWS:
         return None
     import pyarrow as pa
 
     frame = frame.rechunk()
-    starts = _starts(frame, keys)
-    edges = pl.concat([starts, pl.Series([frame.height], dtype=starts.dtype)], rechunk=True).cast(pl.Int64)
-    runs = frame.select(keys)[starts].with_columns(edges.diff(null_behavior="drop").alias(ROWS))
+    edges = _edges(frame, keys)
+    starts = edges.head(-1)
+    runs = pl.DataFrame([*(frame[key].gather(starts) for key in keys), (edges.tail(-1) - starts).alias(ROWS)])
     if not how.values:
         return runs
     offsets, values = edges.to_arrow(), frame.select(how.values).rechunk().to_arrow()
@@ -53,7 +52,15 @@ def fold_runs(frame: pl.DataFrame, keys: list[str], how: Folding) -> pl.DataFram
     return runs.hstack(pl.DataFrame(pa.record_batch(lists, values.column_names)).select(how.over_runs))
 
 
-def _starts(frame: pl.DataFrame, keys: list[str]) -> pl.Series:
-    columns = (frame[key].to_physical() for key in keys)
-    changes = reduce(pl.Series.__or__, (values[1:].ne_missing(values[:-1]) for values in columns))
-    return pl.concat([pl.Series([0], dtype=pl.get_index_type()), changes.arg_true() + 1], rechunk=True)
+def _edges(frame: pl.DataFrame, keys: list[str]) -> pl.Series:
+    """Where each run starts, and where the last one ends."""
+    import numpy as np
+
+    is_edge = np.zeros(frame.height + 1, bool)
+    is_edge[[0, -1]] = True
+    for values in (frame[key].to_physical() for key in keys):
+        numbers = (
+            values if values.dtype in (pl.Int64, pl.UInt32) and not values.has_nulls() else values.rle_id()
+        ).to_numpy()
+        is_edge[1:-1] |= numbers[1:] != numbers[:-1]
+    return pl.Series(np.flatnonzero(is_edge))

@@ -56,7 +56,7 @@ def _aggregated(frame: pl.DataFrame, layout: Layout, steps: Steps, *, with_membe
     """One row for each group. Its members are the numbers of its rows."""
     keys = [BUCKET, *layout.group_ids[1:]]
     if steps.folding and (runs := fold_runs(frame, keys, steps.folding)) is not None:
-        if runs.select(keys).n_unique() == runs.height:
+        if runs[keys].hash_rows().n_unique() == runs.height:
             ends = pl.col(ROWS).cum_sum()
             members = pl.int_ranges(ends - pl.col(ROWS), ends, dtype=pl.get_index_type()).alias(_MEMBERS)
             return runs.with_columns(members) if with_members else runs

@@ -37,7 +37,10 @@ class Packed:
         fields = [
             pa.field(name, stored.type, nullable=bool(stored.null_count)) for name, stored in self.columns.items()
         ]
-        table, output = pa.table(self.columns, pa.schema(fields)), pa.BufferOutputStream()
+        table = pa.table(self.columns, pa.schema(fields))
+        # Parquet doubles an Int16 at worst. Room that stays unused costs nothing, where a buffer that grows is copied.
+        room = pa.allocate_buffer(3 * table.nbytes + 8192 * table.num_columns)
+        output = pa.FixedSizeBufferWriter(room)
         numbers = [each.name for each in fields if pa.types.is_primitive(each.type) and each.type.bit_width > 1]
         pq.write_table(
             table,
@@ -49,7 +52,7 @@ class Packed:
             write_statistics=False,
             write_batch_size=_PAGE_ROWS,
         )
-        return memoryview(output.getvalue())
+        return memoryview(room)[: output.tell()]
 
 
 def pack(rows: pl.DataFrame, indexed: list[str]) -> Packed:
