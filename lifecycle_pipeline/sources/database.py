@@ -62,4 +62,4 @@ class DatabaseSource(Source):
     def _pages(self) -> "Pages":
         from lifecycle_pipeline.sources.database_pages import Pages
 
-        return Pages(self, self._definition)
+        return Pages(self, self._definition, self._now)

@@ -1,6 +1,7 @@
 import itertools
 import sqlite3
 from contextlib import closing
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.collecting.source_control import source_status
 from lifecycle_pipeline.model.errors import InputError
-from lifecycle_pipeline.sources import database_pages
+from lifecycle_pipeline.sources import database_pages, database_stretches
 from lifecycle_pipeline_tests.sources import servers
 from lifecycle_pipeline_tests.support import assert_law, at, define, select
 
@@ -99,10 +100,55 @@ def test_pages_and_partitions_lose_nothing_when_interrupted(store, database, mon
     assert 0 < len(values(store)) < 100
     taken(store)
     assert values(store) == list(range(100))
-    # Nine collected rows have a later cursor than the first of these, and far more than the second.
-    database.run(insert((big + 12, 0, "late", 100), (big, 0, "too late", 101)))
-    assert taken(store) == 1
-    assert values(store) == list(range(101))
+    # Nine collected rows have a later cursor than the first of these, and far more than the others.
+    database.run(insert((big + 12, 0, "late", 100), (big + 1, 0, "later", 101), (big, 0, "h1", 102)))
+    assert taken(store) == 2
+    # The third has the cursor and keys of an earlier row.
+    assert values(store) == list(range(102))
+    assert f"NOT collected 1 row with a 'id' of {big}," in source_status(store)[0].last_error
+
+
+@pytest.mark.parametrize("cursor", ["id", "t"])
+def test_rows_far_behind_the_window_are_taken_once(store, database, clock, monkeypatch, cursor):
+    def rows(numbers):
+        return insert(*((n, n, "a", n) for n in numbers))
+
+    monkeypatch.setattr(database_pages, "CELLS_PER_PAGE", 24)
+    monkeypatch.setattr(database_stretches, "LEAST_ROWS", 5)
+    early = [n for n in range(3, 60) if n % 10 and not 21 < n < 40]
+    database.run(rows(early))
+    read_from(
+        store, database, query=f"SELECT {'id, ' * (cursor == 'id')}t, v FROM readings", cursor=cursor, late_rows=2
+    )
+    assert (taken(store), taken(store)) == (len(early), 0)
+    database.run(rows(set(range(60)) - set(early)), "DELETE FROM readings WHERE id = 25 OR id = 5")
+    clock.now += timedelta(minutes=1)
+    taken(store)
+    assert values(store) == [n for n in range(60) if n != 25]
+    # A table that is emptied and loaded again has no new rows.
+    for change in ("DELETE FROM readings WHERE id < 40", rows(n for n in range(40) if n != 25)):
+        database.run(change)
+        clock.now += timedelta(minutes=1)
+        assert taken(store) == 0
+    assert source_status(store, check=True)[0].last_error is None
+
+
+def test_each_poll_counts_two_stretches_and_all_get_their_turn(store, sqlite, monkeypatch):
+    monkeypatch.setattr(database_pages, "CELLS_PER_PAGE", 40)
+    monkeypatch.setattr(database_stretches, "LEAST_ROWS", 5)
+    monkeypatch.setattr(database_stretches, "MOST_CHARACTERS", 0)
+    sqlite.run("CREATE TABLE readings (id, t, host, v)", insert(*((2 * n, 0, "a", n) for n in range(50))))
+    read_from(store, sqlite, late_rows=2)
+    assert (taken(store), taken(store)) == (50, 0)
+    sqlite.run(insert((41, 0, "a", 50), (91, 0, "a", 51)))
+    assert source_status(store, check=True)[0].state == "behind"
+    count, counted, said = database_pages.Pages._count, [], []
+    monkeypatch.setattr(database_pages.Pages, "_count", lambda *given: counted.append(given[1]) or count(*given))
+    store.notify = said.append
+    assert sum(taken(store) for _ in range(6)) == 1
+    assert len(counted) == 12
+    [warning] = said
+    assert "NOT collected 1 row with a 'id' from " in warning
 
 
 def test_keys_tell_a_new_row_from_one_that_was_deleted(store, database):
