@@ -12,12 +12,13 @@ from lifecycle_pipeline.actions.crash_recovery import recover
 from lifecycle_pipeline.actions.recovering.verify import Verdict, raise_damage, verdicts
 from lifecycle_pipeline.model.errors import DamageError, NotFoundError, RefusedError
 from lifecycle_pipeline.store.catalog import dataset_names, load_dataset
+from lifecycle_pipeline.store.disk import if_writable
 from lifecycle_pipeline.store.files import copy_synced, make_folder, sync_folder
 from lifecycle_pipeline.store.home import CATALOG, Store, default_home
-from lifecycle_pipeline.store.ledger import database_path, segment_folder
+from lifecycle_pipeline.store.ledger import database_path
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.log import log
-from lifecycle_pipeline.store.rejected import rejected_folder
+from lifecycle_pipeline.store.sparing import listing_tables
 
 _UNFINISHED = "unfinished-copy"
 _DATASETS = "datasets"
@@ -39,7 +40,8 @@ class Copied:
 def backup(store: Store, to: str | Path) -> Copied:
     """Copies definitions, rows, undo files, log and users into a new or empty folder. Dagster's runs stay behind."""
     copied = _copy(store.home, Path(to).expanduser().resolve(), partial(_copy_running, store))
-    log(store, None, f"Backed up to {copied.target}.")
+    with if_writable():
+        log(store, None, f"Backed up to {copied.target}.")
     return copied
 
 
@@ -109,11 +111,13 @@ def _copy_files(home: Path, files: Iterable[Path], staging: Path) -> None:
 
 
 def _copy_running(store: Store, staging: Path) -> None:
-    store.execute("INSERT OR REPLACE INTO backups VALUES (?, ?)", str(staging.parent), store.now())
+    unrecorded = "The store's disk is full or read-only, so this backup is not recorded, and 'erase' will not name it."
+    with if_writable(otherwise=partial(store.notify, unrecorded)):
+        store.execute("INSERT OR REPLACE INTO backups VALUES (?, ?)", str(staging.parent), store.now())
     with closing(sqlite3.connect(staging / CATALOG)) as catalog:
         shutil.copymode(store.home / CATALOG, staging / CATALOG)
         while not _copy_one_moment(store, catalog, staging):
-            store.notify("A dataset was added, removed or interrupted meanwhile. Starting again.")
+            store.notify("A dataset was added or removed meanwhile. Starting again.")
 
 
 def _copy_one_moment(store: Store, catalog: sqlite3.Connection, staging: Path) -> bool:
@@ -122,23 +126,22 @@ def _copy_one_moment(store: Store, catalog: sqlite3.Connection, staging: Path) -
     with ExitStack() as locks:
         for dataset in datasets:
             locks.enter_context(Lock(store, dataset.name, "reading").shared())
-            recover(store, dataset)
         # A dataset's commits wait from here until its data.duckdb is copied. Collecting goes on.
         pauses = [locks.enter_context(ExitStack()) for _ in datasets]
         for dataset, pause in zip(datasets, pauses, strict=True):
             pause.enter_context(Lock(store, dataset.name, "database").shared())
-        store.catalog.backup(catalog)
-        states = catalog.execute(
-            "SELECT id, committing FROM datasets JOIN definitions USING (name) WHERE kind = 'datasets' ORDER BY name"
-        ).fetchall()
-        if states != [(dataset.id, 0) for dataset in datasets]:
+            recover(store, dataset)
+        with store.transaction(read_only=True):
+            store.catalog.backup(catalog)
+        defined = "SELECT id FROM datasets JOIN definitions USING (name) WHERE kind = 'datasets' ORDER BY name"
+        if catalog.execute(defined).fetchall() != [(dataset.id,) for dataset in datasets]:
             return False
         for dataset, pause in zip(datasets, pauses, strict=True):
             with pause:
                 path = database_path(store, dataset)
                 _copy_files(store.home, [path, path.with_name(f"{path.name}.wal")], staging)
         for dataset in datasets:
-            for table, folder in (("segments", segment_folder), ("rejected_files", rejected_folder)):
+            for table, folder in listing_tables(store, dataset).items():
                 listed = catalog.execute(f"SELECT file FROM {table} WHERE dataset = ?", [dataset.id])
-                _copy_files(store.home, [folder(store, dataset) / file for (file,) in listed], staging)
+                _copy_files(store.home, [folder / file for (file,) in listed], staging)
     return True
