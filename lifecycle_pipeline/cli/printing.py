@@ -121,7 +121,8 @@ def _print_frames_as_table(frames: Iterable[pl.DataFrame]) -> None:
         head.append(frame.head(max(0, TERMINAL_ROWS - total)).rechunk())
         total += frame.height
     shown = as_text(pl.concat(head))
-    rows = pl.DataFrame([text(values) for values in shown.iter_columns()]).rows()
+    # Most methods of a series look it up by its name, and read ^...$ as a pattern.
+    rows = list(zip(*(text(values.rename("v")) for values in shown.iter_columns()), strict=True))
     _print_table(shown.columns, rows, [dtype.is_numeric() for dtype in shown.dtypes])
     if total > shown.height:
         say(f"These are the first {shown.height} of {total:,} rows. --format csv, json or parquet gives all.")

@@ -7,6 +7,9 @@ import dagster as dg
 
 # Dagster squeezes shorter Markdown into a narrow cell, and opens longer in a window.
 _WINDOW_FROM = 1000
+# An address becomes a link however it is escaped, unless it is set as code.
+_ADDRESS = r"(?<![\w.+-])(?:[\w.+-]+(?:://|@)|(?:[\w.+-]*[._+-])?www\.)[\w./:@%?=+-]*"
+_INTERPRETED = re.compile(rf"(?P<address>{_ADDRESS})|[\\`*\[\]<>|#&~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]", re.IGNORECASE)
 
 
 class Markup(str):
@@ -18,7 +21,7 @@ def escaped(value: object) -> Markup:
     if isinstance(value, Markup):
         return value
     text = "" if value is None else f"{value:,}" if type(value) is int else " ".join(str(value).split())
-    text = re.sub(r"[\\`*\[\]<>|#&~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]", r"\\\g<0>", text)
+    text = _INTERPRETED.sub(lambda found: f"`{found[0]}`" if found["address"] else f"\\{found[0]}", text)
     return Markup(re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", text))
 
 
