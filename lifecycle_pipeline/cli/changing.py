@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import typer
@@ -16,8 +18,9 @@ if TYPE_CHECKING:
 
 def carry_out(store: Store, change: Callable[[bool], ChangePlan], yes: bool) -> None:
     plan = asking(change, yes)
-    # A plan with losses has been shown in full by now, on standard error.
-    typer.echo(printable("\n".join(map(str, plan.changes)) if plan.losses else str(plan)))
+    # A plan with losses has been shown by now, on standard error.
+    if not (plan.losses and sys.stdout.isatty()):
+        typer.echo(printable(str(replace(plan, losses=()))))
     if plan.changes:
         say(f"Applied to {store.home}.")
     for old, new in plan.datasets:

@@ -19,6 +19,12 @@ def child_name(rule_number: int) -> str:
     return f"rule_{rule_number}" if rule_number else COLLECTED
 
 
+def shown_name(table: Table) -> str:
+    """As users' SQL knows it."""
+    kind, *view_and_scope = table.name.split("/")
+    return "{}_{} ({})".format(kind, *view_and_scope) if view_and_scope else kind
+
+
 @dataclass(frozen=True)
 class Dataset:
     id: int

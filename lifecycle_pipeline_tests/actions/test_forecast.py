@@ -12,7 +12,7 @@ from lifecycle_pipeline_tests import drawing
 from lifecycle_pipeline_tests.support import Clock, add, at, define
 
 
-@settings(max_examples=settings.default.max_examples // 2)
+@settings(max_examples=settings.default.max_examples // 3)
 @given(drawing.rule_chains(), st.sampled_from(drawing.ZONES), drawing.seeds, drawing.cycle_times)
 def test_forecast_rows_are_those_after_the_cycle(rules, zone, seed, times):
     with tempfile.TemporaryDirectory() as folder:

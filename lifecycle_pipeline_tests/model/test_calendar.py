@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from lifecycle_pipeline.model.calendar import Calendar, before
-from lifecycle_pipeline.model.instants import to_datetime, to_instant
+from lifecycle_pipeline.model.instants import parse_instant, to_datetime, to_instant, to_text
 from lifecycle_pipeline.model.layout import Column, Layout
 from lifecycle_pipeline.model.periods import Age, Grain
 from lifecycle_pipeline.rollup.buckets import bucket_starts
@@ -56,3 +56,8 @@ def test_buckets_follow_the_local_clock_round_a_change(zone, change):
 )
 def test_ages_of_days_and_longer_go_by_the_local_calendar(now, age, zone, expected):
     assert to_datetime(before(to_instant(at(now)), Age.parse(age), zone)) == at(expected)
+
+
+@pytest.mark.parametrize("text", ["2024", "2024-01", "2024-01-01", "2023-12-31T23:00:00Z"])
+def test_a_year_or_month_stands_for_its_local_start(text):
+    assert to_text(parse_instant(text, "Europe/Oslo")) == "2023-12-31T23:00:00Z"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import Column, Table
-from lifecycle_pipeline.model.resolved import COLLECTED, Dataset
+from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, shown_name
 from lifecycle_pipeline.model.sizes import counted
 
 _WHILE_INACTIVE = ("strategy", "retention", "archived_at_grain", "weight_field", "indexes", "keys")
@@ -75,7 +75,7 @@ def losses(old: Dataset, new: Dataset, held: Mapping[str, Holding]) -> Iterator[
         if not (rows := held.get(table.name, Holding()).rows):
             continue
         if (target := destination(table, new)) is None:
-            yield f"{table.name} is removed, with its {counted(rows, 'row')}"
+            yield f"{shown_name(table)} is removed, with its {counted(rows, 'row')}"
             continue
         if target.grain != table.grain:
             yield f"{table.name} ({counted(rows, 'row')}) goes from {table.grain} to {target.grain}, in {target.name}"
@@ -87,7 +87,7 @@ def losses(old: Dataset, new: Dataset, held: Mapping[str, Holding]) -> Iterator[
         lost = [key.name for key in was.keys if key.id not in now.group_ids]
         lost += [result.name for result in was.results if (result.column.id, result.operation) not in kept]
         if lost:
-            yield f"{table.name} loses the column{'s' * (len(lost) > 1)} {', '.join(lost)}"
+            yield f"{shown_name(table)} loses the column{'s' * (len(lost) > 1)} {', '.join(lost)}"
 
 
 def paired_columns(old: Dataset, new: Dataset) -> list[tuple[Column, Column | None]]:
