@@ -41,7 +41,7 @@ def browse(
                 break
             if not _may_hold(segment, wanted):
                 continue
-            rows = read_segment(segment_folder(store, resolved), segment, time, columns, start)
+            rows = read_segment(segment_folder(store, resolved), segment, time, columns, start, look_up=True)
             # Text is compared as it is stored, which spares spelling out every row's.
             keys = [(pl.col(c.id) if c.type == "text" else rows.values(c)).eq_missing(value) for c, value in wanted]
             matching = rows.frame.filter(True, *keys).select(map(rows.values, columns)).collect()

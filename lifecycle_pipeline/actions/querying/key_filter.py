@@ -55,7 +55,7 @@ class KeyFilter:
             limited(self._connection, DEFAULT_SECONDS, DEFAULT_MEMORY, _ADVICE),
             registered(self._connection, "combinations", typed),
         ):
-            verdicts = to_frame(self._connection.sql(f"FROM query({literal(select)})").to_arrow_table()).to_series()
+            verdicts = to_frame(self._connection.sql(f"FROM query({literal(select)})")).to_series()
         if len(verdicts) != combinations.height:
             raise InputError("The filter must give one answer for each row.", _ADVICE)
         return combinations.filter(verdicts)

@@ -1,14 +1,20 @@
 """Frames as CSV, JSON or Parquet, written piece by piece. The command line and HTTP share this."""
 
 import io
+import json
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from typing import Literal
 
 import polars as pl
 import polars.selectors as cs
 
+from lifecycle_pipeline.store.parallel import in_parallel
+
 FileFormat = Literal["csv", "json", "parquet"]
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%.fZ"
+_JSON_CELLS = 500_000
 _FORMULA_START = r"^[=+\-@\t\r]"
 
 
@@ -23,19 +29,21 @@ def as_text(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _spelled(values: pl.Series, *, nested: bool) -> pl.Series:
+    # Most methods of a series look it up by its name, and read ^...$ as a pattern.
+    plain = values.rename("v")
     if values.dtype == pl.Datetime:
-        return values.dt.to_string(TIME_FORMAT)
+        return plain.dt.to_string(TIME_FORMAT).rename(values.name)
     if values.dtype == pl.Binary:
-        return values.bin.encode("hex")
+        return plain.bin.encode("hex").rename(values.name)
     if nested and values.dtype.is_nested():
-        wrapped = values.rename("v").to_frame().select(pl.struct("v").struct.json_encode()).to_series()
+        wrapped = plain.to_frame().select(pl.struct("v").struct.json_encode()).to_series()
         return wrapped.str.slice(5).str.strip_suffix("}").rename(values.name)
     return values
 
 
 def decimal_text(values: pl.Series) -> pl.Series:
     """Exact, and without the zeros that only pad the scale."""
-    return values.cast(pl.String).str.replace(r"(\.\d*?[1-9])0+$|\.0+$", "${1}")
+    return values.rename("v").cast(pl.String).str.replace(r"(\.\d*?[1-9])0+$|\.0+$", "${1}").rename(values.name)
 
 
 def _csv(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
@@ -58,27 +66,26 @@ def _defused(text: pl.Expr) -> pl.Expr:
 
 def _json(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
     opening = b"["
-    for frame in frames:
-        if not frame.is_empty():
-            yield opening + _json_objects(frame)
-            opening = b",\n"
+    pieces = (piece for frame in frames for piece in frame.iter_slices(max(1, _JSON_CELLS // max(1, frame.width))))
+    for objects in in_parallel(_json_objects, pieces):
+        yield opening + objects
+        opening = b",\n"
     yield b"[]\n" if opening == b"[" else b"]\n"
 
 
 def _json_objects(frame: pl.DataFrame) -> bytes:
-    # Polars writes decimals as strings. To have exact numbers, each value is encoded alone and the objects joined.
-    members = []
-    for index, values in enumerate(frame.iter_columns()):
-        key = pl.DataFrame({"k": [values.name]}).write_ndjson()[5:-2]
-        if values.dtype.is_decimal():
-            encoded = pl.lit(decimal_text(values)).fill_null("null")
+    # Polars writes decimals as strings. To have exact numbers, the columns between them are encoded apart.
+    members: list[pl.Series] = []
+    for is_decimal, columns in groupby(frame, lambda values: values.dtype.is_decimal()):
+        if is_decimal:
+            members += (
+                f"{json.dumps(each.name)}:" + decimal_text(each).rename("v").fill_null("null") for each in columns
+            )
         else:
-            alone = pl.struct(pl.lit(_spelled(values, nested=False)).alias("v"))
-            encoded = alone.struct.json_encode().str.slice(5).str.strip_suffix("}")
-        members += [pl.lit(f"{', ' if index else '{'}{key}: "), encoded]
-    objects = pl.select(pl.concat_str(*members, pl.lit("}")).str.join(",\n").cast(pl.Binary))
-    joined: bytes = objects.item()
-    return joined
+            spelled = pl.DataFrame([_spelled(values, nested=False) for values in columns])
+            members.append(spelled.to_struct("v").struct.json_encode().str.strip_prefix("{").str.strip_suffix("}"))
+    objects = pl.concat_str(members, separator=",").str.join("},\n{").cast(pl.Binary)
+    return b"{%b}" % pl.select(objects).item()
 
 
 class _Pipe(io.RawIOBase):
@@ -102,12 +109,14 @@ class _Pipe(io.RawIOBase):
 def _parquet(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
     import pyarrow.parquet
 
-    pipe, writer = _Pipe(), None
-    for frame in frames:
-        table = frame.to_arrow()
-        writer = writer or pyarrow.parquet.ParquetWriter(pipe, table.schema, compression="zstd")
-        writer.write_table(table)
-        yield pipe.drain()
-    if writer:
-        writer.close()
+    tables, pipe = (frame.to_arrow() for frame in frames), _Pipe()
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(pipe, first.schema, compression="zstd") as writer, ThreadPoolExecutor(1) as pool:
+        # Arrow writes on one core, so the next piece is made meanwhile.
+        writing = pool.submit(writer.write_table, first)
+        for table in tables:
+            writing.result()
+            written, writing = pipe.drain(), pool.submit(writer.write_table, table)
+            yield written
+        writing.result()
     yield pipe.drain()

@@ -13,7 +13,7 @@ import polars as pl
 
 from lifecycle_pipeline.actions.querying.output import encode
 from lifecycle_pipeline.actions.querying.publish_target import target_at
-from lifecycle_pipeline.actions.querying.query import results_over
+from lifecycle_pipeline.actions.querying.results import results_over
 from lifecycle_pipeline.actions.snapshot import Snapshot, snapshot
 from lifecycle_pipeline.model.calendar import Calendar, offset_at
 from lifecycle_pipeline.model.dtypes import instants

@@ -7,40 +7,20 @@ from datetime import date, datetime
 import polars as pl
 
 from lifecycle_pipeline.actions.querying.key_filter import KeyFilter, not_a_key
-from lifecycle_pipeline.actions.querying.merging import Merging
+from lifecycle_pipeline.actions.querying.results import results_over
+from lifecycle_pipeline.actions.querying.whole import whole
 from lifecycle_pipeline.actions.snapshot import Snapshot, snapshot
 from lifecycle_pipeline.model.calendar import Calendar
-from lifecycle_pipeline.model.dtypes import instants, times
 from lifecycle_pipeline.model.eras import Era, eras_of
 from lifecycle_pipeline.model.errors import InputError, suggest
 from lifecycle_pipeline.model.instants import EARLIEST, parse_range, to_text
 from lifecycle_pipeline.model.inventory import Holding
-from lifecycle_pipeline.model.layout import GRAIN, ROWS, Column, Layout, Resolution, Result
+from lifecycle_pipeline.model.layout import GRAIN, ROWS, Column, Resolution, Result
 from lifecycle_pipeline.model.periods import DAY, Grain
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.rollup.summaries import empty, finish
 from lifecycle_pipeline.store.home import Store
 
 Time = datetime | date | str | None
-
-
-def query(
-    store: Store,
-    dataset: str,
-    by: str,
-    *,
-    keys: Sequence[str] | str | None = None,
-    start: Time = None,
-    end: Time = None,
-    where: str | None = None,
-    columns: Sequence[str] | str | None = None,
-) -> pl.DataFrame:
-    """All tiers merged at the grain `by`, or 'all' for one total, or 'raw' for the finest that is left.
-
-    `keys` defaults to those that the whole range has. `start` is inclusive and `end` exclusive, and every bucket that
-    overlaps them comes whole. `where` is SQL over keys. `columns` names results or fields.
-    """
-    return pl.concat(query_batches(store, dataset, by, keys=keys, start=start, end=end, where=where, columns=columns))
 
 
 def query_batches(
@@ -54,7 +34,12 @@ def query_batches(
     where: str | None = None,
     columns: Sequence[str] | str | None = None,
 ) -> Iterator[pl.DataFrame]:
-    """The same in pieces, at least one, ordered by time and keys. A refusal comes before the first."""
+    """All tiers merged at the grain `by`, or 'all' for one total, or 'raw' for the finest that is left.
+
+    `keys` defaults to those that the whole range has. `start` is inclusive and `end` exclusive, and every bucket that
+    overlaps them comes whole. `where` is SQL over keys. `columns` names results or fields. Rows are ordered by time
+    and keys. `query` gives one frame, and `query_batches` at least one piece, or a refusal before the first.
+    """
     with snapshot(store, dataset) as moment:
         resolved = moment.dataset
         grain, asked = _resolution(resolved, by), parse_range(start, end, resolved.definition.timezone)
@@ -75,25 +60,7 @@ def query_batches(
         yield from results_over(moment, layout, eras, key_filter)
 
 
-def results_over(
-    moment: Snapshot, layout: Layout, eras: list[Era], key_filter: KeyFilter | None = None
-) -> Iterator[pl.DataFrame]:
-    nothing = True
-    for era in eras:
-        for states in Merging(moment, replace(layout, grain=era.grain), era.start, era.end, key_filter).states():
-            if not states.is_empty():
-                nothing = False
-                yield _shown(states, layout, era)
-    if nothing:
-        yield _shown(empty(layout), layout, eras[-1])
-
-
-def _shown(states: pl.DataFrame, layout: Layout, era: Era) -> pl.DataFrame:
-    # A week whose first days are in a stored month starts where that month ends.
-    start = times(instants(layout.time).clip(lower_bound=era.start), layout.time)
-    ordered = states.with_columns(start).sort(layout.group_ids, nulls_last=True)
-    shown = finish(ordered, layout).with_columns(pl.lit(str(era.grain)).alias(GRAIN))
-    return shown[shown.columns[1:]] if era.grain == "all" else shown
+query = whole(query_batches)
 
 
 def _resolution(dataset: Dataset, by: str) -> Resolution:

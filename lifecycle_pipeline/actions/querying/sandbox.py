@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import duckdb
 import polars as pl
@@ -15,7 +14,7 @@ DEFAULT_MEMORY = "1GB"
 DEFAULT_SECONDS = 60.0
 
 
-def confine(connection: duckdb.DuckDBPyConnection, memory: str, readable: Iterable[Path] = ()) -> None:
+def confine(connection: duckdb.DuckDBPyConnection, memory: str, readable: Iterable[str] = ()) -> None:
     """DuckDB would let a statement write to the readable paths, so run only what `query()` or an expression takes."""
     try:
         connection.execute(f"SET memory_limit = {literal(memory)}")

@@ -3,14 +3,14 @@
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 
 import duckdb
 import polars as pl
 
 from lifecycle_pipeline.actions.querying.sandbox import DEFAULT_MEMORY, DEFAULT_SECONDS, confine, limited
-from lifecycle_pipeline.actions.querying.sql_views import collected_view, rejected_view, table_views
+from lifecycle_pipeline.actions.querying.sql_views import as_pattern, collected_view, rejected_view, table_views
+from lifecycle_pipeline.actions.querying.whole import whole
 from lifecycle_pipeline.actions.tables import conform_now, in_shape
 from lifecycle_pipeline.model.errors import DamageError, InputError
 from lifecycle_pipeline.model.resolved import COLLECTED
@@ -25,33 +25,31 @@ _ADVICE = "It must be one SELECT over collected, rule_1 ..., rejected or history
 _BATCH_ROWS = 250_000
 
 
-def sql(
-    store: Store, dataset: str, text: str, *, memory: str = DEFAULT_MEMORY, timeout: float = DEFAULT_SECONDS
-) -> pl.DataFrame:
-    """One SELECT over `collected`, `rule_1` ..., `rejected` and `history_VIEW`."""
-    return pl.concat(sql_batches(store, dataset, text, memory=memory, timeout=timeout))
-
-
 def sql_batches(
     store: Store, dataset: str, text: str, *, memory: str = DEFAULT_MEMORY, timeout: float = DEFAULT_SECONDS
 ) -> Iterator[pl.DataFrame]:
-    """The same in pieces, at least one. A large result waits on disk, so a slow consumer holds up no cycle."""
+    """One SELECT over `collected`, `rule_1` ..., `rejected` and `history_VIEW`.
+
+    `sql` gives one frame, and `sql_batches` at least one piece. Those wait on disk, so they hold up no cycle.
+    """
     if not 0 < timeout <= 1e6:
         raise InputError(f"{timeout:g} seconds is not a time limit.", "Give a number from 1 to 1000000.")
-    with tempfile.TemporaryDirectory(prefix="lifecycle-") as scratch:
-        waiting: list[Path] = []
-        with (
-            _confined(store, dataset, Path(scratch), memory) as connection,
-            limited(connection, timeout, memory, _ADVICE),
-        ):
+    with ExitStack() as files:
+        waiting, sizes = None, []
+        with _confined(store, dataset, memory) as connection, limited(connection, timeout, memory, _ADVICE):
             # query() takes one SELECT and nothing else, however the text is dressed up.
             reader = _printable(connection.sql(f"FROM query({literal(text)})")).to_arrow_reader(_BATCH_ROWS)
             first = to_frame(next(reader, None) or reader.schema.empty_table())
-            for number, batch in enumerate(reader):
-                waiting.append(Path(scratch, f"{number}.arrow"))
-                to_frame(batch).write_ipc(waiting[-1], compression="lz4")
+            for batch in reader:
+                waiting = waiting or files.enter_context(tempfile.TemporaryFile())
+                sizes.append(waiting.write(to_frame(batch).write_ipc(None, compression="lz4").getbuffer()))
         yield first
-        yield from (pl.read_ipc(path.read_bytes()) for path in waiting)
+        if waiting:
+            waiting.seek(0)
+            yield from (pl.read_ipc(waiting.read(size)) for size in sizes)
+
+
+sql = whole(sql_batches)
 
 
 def _printable(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
@@ -64,29 +62,28 @@ def _printable(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
 
 
 @contextmanager
-def _confined(store: Store, name: str, scratch: Path, memory: str) -> Iterator[duckdb.DuckDBPyConnection]:
+def _confined(store: Store, name: str, memory: str) -> Iterator[duckdb.DuckDBPyConnection]:
     load_dataset(store, name)
     with Lock(store, name, "reading").shared():
         while True:
             with open_for_reading(store, load_dataset(store, name), own_settings=True) as database:
                 dataset = database.dataset = load_dataset(store, name)
                 if in_shape(store, dataset):
-                    _create_views_and_lock(database, scratch, memory)
+                    _create_views_and_lock(database, memory)
                     yield database.connection
                     return
             conform_now(store, name)
 
 
-def _create_views_and_lock(database: Database, scratch: Path, memory: str) -> None:
+def _create_views_and_lock(database: Database, memory: str) -> None:
     store, dataset, connection = database.store, database.dataset, database.connection
-    # DuckDB reads a path as a pattern. A link gives the store one without * or [ in it.
-    folder = scratch / "dataset"
-    folder.symlink_to(store.folder_of(dataset.name))
-    segments, collected = live_segments(store, dataset), folder / segment_folder(store, dataset).name
-    rejected, paths = rejected_view(store, dataset, folder)
-    views = {COLLECTED: collected_view(dataset, collected, segments), "rejected": rejected} | table_views(dataset, stored_tables(store, dataset))
+    segments, collected = live_segments(store, dataset), segment_folder(store, dataset)
+    rejected, paths = rejected_view(store, dataset)
+    views = {COLLECTED: collected_view(dataset, collected, segments), "rejected": rejected} | table_views(
+        dataset, stored_tables(store, dataset)
+    )
     paths += [collected / segment.file for segment in segments]
-    confine(connection, memory, paths)
+    confine(connection, memory, {*map(str, paths), *map(as_pattern, paths)})
     try:
         for view, select in views.items():
             connection.execute(f"CREATE VIEW {quoted(view)} AS {select}")

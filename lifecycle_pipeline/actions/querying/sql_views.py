@@ -1,5 +1,6 @@
 """The tables that users' SQL sees, as views under their own names."""
 
+import glob
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
@@ -69,14 +70,19 @@ def _value(column: Column, stored: dict[str, int | None]) -> str:
     return f"{value} / {10**places}" if (places := stored.get(column.id)) else value
 
 
+def as_pattern(path: Path) -> str:
+    """DuckDB reads * ? and [ in a path as wildcards."""
+    return glob.escape(str(path))
+
+
 def _scan(paths: list[Path], options: str = "") -> str:
     # Widened fields differ in type from file to file. A folder named x=9 must not become a column.
-    files = ", ".join(literal(path) for path in paths)
+    files = ", ".join(literal(as_pattern(path)) for path in paths)
     return f"read_parquet([{files}], hive_partitioning = false, union_by_name = true{options})"
 
 
-def rejected_view(store: Store, dataset: Dataset, folder: Path) -> tuple[str, list[Path]]:
-    """The view, and the files that it reads. `folder` is the dataset's."""
+def rejected_view(store: Store, dataset: Dataset) -> tuple[str, list[Path]]:
+    """The view, and the files that it reads."""
     found = store.rows(
         "SELECT file, batch, source, batches.at FROM rejected_files JOIN batches ON batches.id = batch "
         "WHERE rejected_files.dataset = ?",
@@ -87,7 +93,7 @@ def rejected_view(store: Store, dataset: Dataset, folder: Path) -> tuple[str, li
             "NULL::BIGINT AS batch, '' AS source, NULL::BIGINT AS line, '' AS reason, '' AS text, now() AS rejected_at"
         )
         return f"SELECT {typed} WHERE false", []
-    paths = [folder / rejected_folder(store, dataset).name / row["file"] for row in found]
+    paths = [rejected_folder(store, dataset) / row["file"] for row in found]
     receipts = ", ".join(f"({literal(file)}, {batch}, {literal(source)}, {at})" for file, batch, source, at in found)
     return (
         "SELECT batch::BIGINT AS batch, source, line, reason, text, make_timestamptz(instant::BIGINT) AS rejected_at "
