@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from datetime import date, datetime
+from functools import partial
 from io import BytesIO
 
 import polars as pl
@@ -35,6 +36,7 @@ from lifecycle_pipeline.store.files import sync_folder, unique_name, write_synce
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import Segment, inventory, segment_folder, segments_where
 from lifecycle_pipeline.store.log import log
+from lifecycle_pipeline.store.parallel import in_parallel
 from lifecycle_pipeline.store.rejected import rejected_folder
 from lifecycle_pipeline.store.removal import without
 from lifecycle_pipeline.store.row_marks import forgetting_marks
@@ -50,13 +52,16 @@ class Erased:
     places: dict[str, int]  # the stored rows that each place gives up
     unreached: tuple[str, ...]
 
-    def describe(self, verb: str) -> str:
+    def plan(self, dataset: str) -> str:
         places = [f"    {place}: {counted(rows, 'row')}" for place, rows in self.places.items()]
-        beyond = ["Out of its reach:", *(f"    {each}" for each in self.unreached)] if self.unreached else []
-        return "\n".join([f"{verb} {counted(self.rows, 'accepted row')}, for good.", *places, *beyond])
+        return self._told(f"Erase {counted(self.rows, 'accepted row')} from '{dataset}', for good.", *places)
 
     def __str__(self) -> str:
-        return self.describe("Erased")
+        return self._told(f"Erased {counted(self.rows, 'accepted row')}, for good.")
+
+    def _told(self, *lines: str) -> str:
+        beyond = ["Out of its reach:", *(f"    {each}" for each in self.unreached)] if self.unreached else []
+        return "\n".join([*lines, *beyond])
 
 
 def erase(
@@ -79,7 +84,7 @@ def erase(
         conform_now(store, dataset)
         keep_up_locked(store, resolved)
         erased = erasure.survey()
-        confirm(store, erased.describe(f"Erase from '{dataset}'"), yes)
+        confirm(store, erased.plan(dataset), yes)
         erasure.carry_out()
         # The filter holds the very text that is to be forgotten, so it is not logged.
         log(store, resolved.id, f"Erased {counted(erased.rows, 'row')}.")
@@ -106,7 +111,7 @@ class _Erasure:
         self._keys = pl.DataFrame(schema={key.id: dtype_of(key) for key in selection.keys})
         self._places: Counter[str] = Counter()
         self._rows = 0
-        self._segments: list[tuple[Segment, pl.Expr]] = []
+        self._segments: list[Segment] = []
         self._rejected: dict[str, pl.Series] = {}
 
     def survey(self) -> Erased:
@@ -136,24 +141,32 @@ class _Erasure:
 
     def _survey_segments(self) -> None:
         store, dataset, selection = self._store, self._dataset, self._selection
-        for segment in segments_where(store, dataset, "earliest < ? AND latest >= ?", selection.end, selection.start):
-            rows = read_segment(segment_folder(store, dataset), segment, dataset.time, selection.keys, retired_too=True)
-            passing = selection.key_filter.passing(rows) if selection.key_filter else pl.lit(True)
-            if passing is None:
-                continue
-            found = rows.frame.filter(selection.in_range & passing)
-            live, held = found.select((instants(dataset.time) >= segment.live_from).sum(), pl.len()).collect().row(0)
-            if held:
-                self._segments.append((segment, self._in_plain_rows(found.select(map(rows.values, selection.keys)))))
-                self._places.update({COLLECTED: live, "undo files": held - live})
+        segments = segments_where(store, dataset, "earliest < ? AND latest >= ?", selection.end, selection.start)
+        for segment, found in zip(segments, in_parallel(self._found_in, segments), strict=True):
+            if found.height:
+                self._segments.append(segment)
+                if self._keys.width:
+                    self._note_keys(found.select(self._keys.columns).unique())
+                live = found.select((instants(dataset.time) >= segment.live_from).sum()).item()
+                self._places.update({COLLECTED: live, "undo files": found.height - live})
                 self._rows += live
 
-    def _in_plain_rows(self, keys: pl.LazyFrame) -> pl.Expr:
+    def _found_in(self, segment: Segment) -> pl.DataFrame:
+        """The times and the filter's keys of the chosen rows, live or not."""
+        time, selection, folder = self._dataset.time, self._selection, segment_folder(self._store, self._dataset)
+        read = partial(
+            read_segment, folder, segment, time, selection.keys, selection.start, selection.end, retired_too=True
+        )
+        rows = selection.key_filter.narrowed(segment, read) if selection.key_filter else read()
+        return pl.DataFrame() if rows is None else rows.plain([time, *selection.keys]).collect()
+
+    def _unwanted(self) -> pl.Expr:
         if not self._keys.width:
             return self._selection.in_range
-        self._note_keys(combinations := keys.unique().collect())
-        wanted = combinations.to_struct().implode()
-        return self._selection.in_range & pl.struct(combinations.columns).is_in(wanted, nulls_equal=True)
+        keys, erased = pl.col(self._keys.columns), self._keys.to_series()
+        if self._keys.width > 1:
+            keys, erased = pl.struct(keys), self._keys.to_struct()
+        return self._selection.in_range & keys.is_in(erased.implode(), nulls_equal=True)
 
     def _survey_rejected(self) -> None:
         matcher = RejectedMatcher(self._selection, self._where, self._keys)
@@ -189,14 +202,13 @@ class _Erasure:
             *(f"the archive '{name}', which needs an erase of its own" for name in archives_of(store, dataset.name)),
             *(f"the backup at {path}, of {to_text(at)}" for path, at in backups),
             *(f"the copy once published to {target}" for target in published_copies(store, dataset)[1]),
-            *[f"Dagster's run history in {dagster}, with its sample rows and run config"] * dagster.exists(),
+            *[f"the sample rows in {dagster}, which Dagster removes as soon as it runs"] * dagster.exists(),
         ]
 
     def carry_out(self) -> None:
         store, dataset, selection = self._store, self._dataset, self._selection
-        removals = [without(store, dataset, segment, unwanted) for segment, unwanted in self._segments]
-        if removals:
-            sync_folder(segment_folder(store, dataset))
+        unwanted = self._unwanted()
+        removals = without(store, dataset, self._segments, lambda segment: unwanted)
         statements = [self._rewrite_rejected(file, chosen) for file, chosen in self._rejected.items()]
         with rewriting(store, dataset, "erase") as commit:
             erase_from_histories(commit, selection.key_filter, selection.start, selection.end)
@@ -210,7 +222,7 @@ class _Erasure:
                 commit.record(*statement)
             keys = self._keys if selection.keys else None
             commit.record(*forgetting_marks(dataset, selection.start, selection.end, keys))
-            commit.record("INSERT OR IGNORE INTO unfinished_erasures VALUES (?)", dataset.id)
+            commit.record("INSERT OR REPLACE INTO unfinished_erasures VALUES (?, true)", dataset.id)
         forget_aged(store, dataset, selection.start, selection.end, keys)
 
     def _rewrite_rejected(self, file: str, chosen: pl.Series) -> tuple[str, *tuple[str | int, ...]]:

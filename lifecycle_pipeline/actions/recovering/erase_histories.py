@@ -34,10 +34,9 @@ def check_erasable(database: Database, key_filter: KeyFilter | None, start: int,
     return notes
 
 
-def erase_from_histories(commit: Commit, key_filter: KeyFilter | None, start: int, end: int) -> list[str]:
+def erase_from_histories(commit: Commit, key_filter: KeyFilter | None, start: int, end: int) -> None:
     """Removes every version of the rows. A bucket that the range cuts is computed again from a finer scope."""
     database, time = commit.database, commit.dataset.time
-    notes = check_erasable(database, key_filter, start, end)
     for scopes in commit.dataset.histories.values():
         if _lacks_keys(tables := list(scopes.values()), key_filter):
             continue
@@ -52,7 +51,6 @@ def erase_from_histories(commit: Commit, key_filter: KeyFilter | None, start: in
                     list(read_as(database, bucket.finer, bucket.start, bucket.end, table, key_filter)), table.layout
                 )
                 commit.insert(table, with_results(rest, table.layout))
-    return notes
 
 
 def _lacks_keys(tables: list[Table], key_filter: KeyFilter | None) -> bool:

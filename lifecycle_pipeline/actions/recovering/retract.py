@@ -15,7 +15,6 @@ from lifecycle_pipeline.model.errors import NotFoundError, RefusedError
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store.commit import committing
-from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import Segment, segment_folder, segments_where
 from lifecycle_pipeline.store.log import log
@@ -42,9 +41,7 @@ def retract(store: Store, dataset: str, batch: int, *, yes: bool = False) -> Ret
         keep_up_locked(store, resolved)
         segments = _holding_all(store, resolved, retracted)
         confirm(store, _plan(store, resolved, retracted), yes)
-        removals = [without(store, resolved, each, _in_batch(each, batch)) for each in segments]
-        if removals:
-            sync_folder(segment_folder(store, resolved))
+        removals = without(store, resolved, segments, lambda segment: _in_batch(segment, batch))
         with writing(store, resolved, "a retraction") as database, committing(database, "retract") as commit:
             unload_batch(commit, batch)
             for removal in removals:

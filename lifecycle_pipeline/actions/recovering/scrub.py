@@ -5,7 +5,7 @@ import shutil
 from lifecycle_pipeline.actions.ageing.tidy import remove_unlisted_files
 from lifecycle_pipeline.actions.querying.republish import republish
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.database import ROW_GROUPS, literal, open_for_writing
+from lifecycle_pipeline.store.database import literal, open_for_writing, row_groups
 from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import database_path
@@ -18,7 +18,8 @@ def scrub(store: Store, dataset: Dataset) -> list[str]:
     # Segments' indexes in the catalog list values of keys.
     store.execute("VACUUM")
     store.empty_log()
-    problems = republish(store, dataset)
+    wanted = store.value("SELECT republish FROM unfinished_erasures WHERE dataset = ?", dataset.id)
+    problems = republish(store, dataset) if wanted else []
     store.execute("DELETE FROM unfinished_erasures WHERE dataset = ?", dataset.id)
     return problems
 
@@ -35,7 +36,7 @@ def rewrite_database(store: Store, dataset: Dataset) -> None:
             # The checkpoints empty both logs. The old file's must not be replayed into the new one.
             database.connection.execute(
                 "SET preserve_insertion_order = true; CHECKPOINT data; "
-                f"ATTACH {literal(fresh)} AS fresh (BLOCK_SIZE {block_bytes}, {ROW_GROUPS}); "
+                f"ATTACH {literal(fresh)} AS fresh (BLOCK_SIZE {block_bytes}, {row_groups(dataset)}); "
                 "COPY FROM DATABASE data TO fresh; CHECKPOINT fresh; DETACH fresh; DETACH data"
             )
             shutil.copymode(path, fresh)

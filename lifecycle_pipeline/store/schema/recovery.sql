@@ -1,6 +1,7 @@
 -- Rows have been erased, and copies of their text may still lie in free space, logs and published files.
 CREATE TABLE unfinished_erasures (
-    dataset INTEGER PRIMARY KEY REFERENCES datasets ON DELETE CASCADE
+    dataset INTEGER PRIMARY KEY REFERENCES datasets ON DELETE CASCADE,
+    republish INTEGER NOT NULL
 );
 
 -- So that erase can name the copies that it does not reach.
