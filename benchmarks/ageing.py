@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 import polars as pl
+import pyarrow.parquet
 from polars.testing import assert_frame_equal
 
 from benchmarks import harness
@@ -66,7 +67,7 @@ def as_commands(folder, shape, source, repeats, tiers=1):
     for _ in range(repeats):
         Lifecycle(home := folder / "command", shape, tiers)
         collects.append(harness.command(home, "collect", "d", source))
-        floors.append(timed(decode, pl.scan_parquet(home / "datasets/d/collected/*").drop(pl.selectors.string())))
+        floors.append(timed(decode_segments, home, shape))
         runs.append(harness.command(home, "run", "d", "--as-of", NOW.isoformat()))
         shutil.rmtree(home)
     return median(collects), median(floors), median(runs)
@@ -85,6 +86,13 @@ def space_returned(folder, shape, source):
 def decode(rows):
     for _ in rows.collect_batches():
         pass
+
+
+def decode_segments(home, shape):
+    """Of the columns that a cycle needs, with the engine that is faster at it."""
+    for path in (home / "datasets/d/collected").iterdir():
+        file = pyarrow.parquet.ParquetFile(path)
+        file.read(file.schema_arrow.names[: 1 + len(shape.keys) + shape.metrics])
 
 
 def measure(shape, folder, options):

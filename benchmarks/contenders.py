@@ -11,11 +11,10 @@ class Lifecycle:
     name = "lifecycle"
 
     def __init__(self, folder, shape, tiers=1):
-        import pyarrow.parquet  # noqa: F401
-
         import lifecycle_pipeline as lp
         import lifecycle_pipeline.actions.ageing.moves
         import lifecycle_pipeline.actions.collecting.collect
+        import lifecycle_pipeline.store.packing
 
         self.lp, self.shape, self.tiers = lp, shape, tiers
         self.store = lp.Store(folder, create=True)

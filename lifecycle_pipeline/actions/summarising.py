@@ -114,7 +114,8 @@ def in_slices(
         gathered.append(segment)
         parts.append(part)
         size += _room(part)
-        if size >= SLICE_BYTES or segment is segments[-1]:
+        # The next part is likely to be as large as this one.
+        if size + _room(part) >= SLICE_BYTES or segment is segments[-1]:
             parts = [combine(parts, layout)]
             size = _room(parts[0])
             # Unordered rows shrink a lot when combined, and then there is room for more.

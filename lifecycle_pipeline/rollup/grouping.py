@@ -18,22 +18,19 @@ def group(frame: pl.DataFrame, layout: Layout, aggregates: list[pl.Expr]) -> pl.
     """By the layout's keys and the column BUCKET, which holds each bucket's start."""
     keys = [BUCKET, *layout.group_ids[1:]]
     arranges = layout.keys and layout.grain != "raw" and frame.height >= _WORTH_ARRANGING
-    if (single := _as_one_key(frame, keys) if arranges else None) is None:
+    if (numbering := _as_one_number(frame, keys) if arranges else None) is None:
         return frame.lazy().group_by(keys).agg(aggregates).collect(engine="streaming")
-    key, keys_again = single
-    grouped = frame.lazy().group_by(key.alias(_GROUP)).agg(aggregates).collect(engine="streaming")
+    number, keys_again = numbering
+    grouped = frame.lazy().group_by(number.alias(_GROUP)).agg(aggregates).collect(engine="streaming")
     return grouped.with_columns(keys_again).drop(_GROUP)
 
 
-def _as_one_key(frame: pl.DataFrame, keys: list[str]) -> tuple[pl.Expr, list[pl.Expr]] | None:
-    """One value that stands for all keys, and the way back. Polars groups by that up to four times faster."""
+def _as_one_number(frame: pl.DataFrame, keys: list[str]) -> tuple[pl.Expr, list[pl.Expr]] | None:
+    """All keys as the digits of one number, if it fits, and the way back. Polars groups by that four times faster."""
     bucket, *texts = keys
-    least, greatest = frame.select(least=pl.min(bucket), greatest=pl.max(bucket)).row(0)
-    if least == greatest and len(texts) == 1:
-        return pl.col(texts[0]), [pl.lit(least, pl.Int64).alias(bucket), pl.col(_GROUP).alias(texts[0])]
     if any(frame.schema[name] != pl.Categorical for name in texts):
         return None
-    # Each key is a digit of one number, if that fits.
+    least, greatest = frame.select(least=pl.min(bucket), greatest=pl.max(bucket)).row(0)
     size = (greatest - least) // _SECOND + 1
     number, keys_again = (pl.col(bucket) - least) // _SECOND, [(pl.col(_GROUP) % size * _SECOND + least).alias(bucket)]
     for name in texts:

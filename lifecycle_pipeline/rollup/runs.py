@@ -25,7 +25,8 @@ def folding(folds: Sequence[tuple[str, pl.Expr, Fold, bool]]) -> Folding:
     over_runs, over_groups = [], [pl.sum(ROWS)]
     for name, value, fold, has_nulls in folds:
         # Lists with missing values are slow, so those become whatever leaves the result alone.
-        filled = value.fill_null(strategy={"sum": "zero", "min": "max", "max": "min"}[fold]) if has_nulls else value
+        neutral = {"sum": 0, "min": value.upper_bound(), "max": value.lower_bound()}[fold]
+        filled = pl.when(value.is_not_null()).then(value).otherwise(neutral) if has_nulls else value
         source = value.meta.output_name() if filled.meta.is_column() else name
         values[source] = filled.alias(source)
         over_runs.append(folded(pl.col(source).list, fold).alias(name))

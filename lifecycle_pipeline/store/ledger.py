@@ -55,7 +55,7 @@ def rows_per_segment(dataset: Dataset) -> int:
     keys = dataset.layout("all").keys
     # Free text takes the room of several numbers.
     width = sum(8 if column.type == "text" and column not in keys else 1 for column in dataset.columns.values())
-    return max(10_000, min(1_000_000, _CELLS_PER_SEGMENT // width))
+    return max(10_000, min(600_000, _CELLS_PER_SEGMENT // width))
 
 
 def segment_folder(store: Store, dataset: Dataset) -> Path:

@@ -12,7 +12,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 _SAMPLE_ROWS = 512
-_MOST_PLACES = 6
+_PROBED_VALUES = 64
+# For up to six decimal places.
+_POWERS = 10.0 ** np.arange(7)[:, np.newaxis]
 _BLOCK = 131_072
 _MOST_LISTED_VALUES = 1000
 _PAGE_ROWS = 20_000
@@ -38,8 +40,8 @@ class Packed:
             pa.field(name, stored.type, nullable=bool(stored.null_count)) for name, stored in self.columns.items()
         ]
         table = pa.table(self.columns, pa.schema(fields))
-        # Parquet doubles an Int16 at worst. Room that stays unused costs nothing, where a buffer that grows is copied.
-        room = pa.allocate_buffer(3 * table.nbytes + 8192 * table.num_columns)
+        # A buffer that grows is copied. At worst Parquet widens an Int16, and compression adds a little.
+        room = pa.allocate_buffer(table.nbytes * 21 // 20 + (3 * table.num_rows + 8192) * table.num_columns)
         output = pa.FixedSizeBufferWriter(room)
         numbers = [each.name for each in fields if pa.types.is_primitive(each.type) and each.type.bit_width > 1]
         pq.write_table(
@@ -49,6 +51,7 @@ class Packed:
             use_dictionary=[each.name for each in fields if pa.types.is_dictionary(each.type)],
             column_encoding=dict.fromkeys(numbers, "BYTE_STREAM_SPLIT"),
             compression=dict.fromkeys(self.columns, "zstd") | dict.fromkeys(numbers, "lz4"),
+            dictionary_pagesize_limit=room.size,
             write_statistics=False,
             write_batch_size=_PAGE_ROWS,
         )
@@ -122,9 +125,10 @@ def _as_whole_numbers(values: pl.Series) -> tuple[pa.Array, int] | None:
     chunks = [(chunk.fill_null(0) if chunk.has_nulls() else chunk).to_numpy() for chunk in values.get_chunks()]
     # Block by block, so that the steps stay in the processor's cache.
     blocks = [chunk[start : start + _BLOCK] for chunk in chunks for start in range(0, len(chunk), _BLOCK)]
-    for places in range(_MOST_PLACES + 1):
-        if _scaled([blocks[0][:_SAMPLE_ROWS]], places, "int32") is None:
-            continue
+    sample = blocks[0][:: len(blocks[0]) // _PROBED_VALUES + 1]
+    with np.errstate(all="ignore"):
+        possible = (np.rint(sample * _POWERS) / _POWERS == sample).all(axis=1)
+    for places in np.flatnonzero(possible).tolist():
         for dtype in ("int16", "int32"):
             if (whole := _scaled(blocks, places, dtype)) is not None:
                 return pa.array(whole, mask=values.is_null().to_numpy() if values.has_nulls() else None), places

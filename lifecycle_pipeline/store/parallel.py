@@ -21,7 +21,7 @@ def in_parallel(
         running: deque[Future[Outcome]] = deque()
         for item in items:
             running.append(pool.submit(work, item))
-            while len(running) > (0 if is_large(item) else WORKERS):
+            while len(running) >= (1 if is_large(item) else WORKERS):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

@@ -99,7 +99,10 @@ def _decoded(content: bytes, names: list[str]) -> pl.DataFrame:
     import pyarrow.parquet
 
     file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content), pre_buffer=False)
-    return pl.DataFrame(file.read(names, use_threads=False))
+    # Arrow would hold free text a second time.
+    texts = [each.name for each in file.schema_arrow if each.name in names and each.type == pyarrow.large_string()]
+    others = pl.DataFrame(file.read([name for name in names if name not in texts], use_threads=False))
+    return others.hstack(pl.read_parquet(content, columns=texts)) if texts else others
 
 
 def plain_rows(folder: Path, dataset: Dataset, segment: Segment, start: int = EARLIEST) -> pl.DataFrame:

@@ -98,9 +98,22 @@ def test_a_segment_holds_no_text_of_other_rows(store):
     assert others[0].encode() not in content
 
 
+def test_long_keys_and_values_that_do_not_compress_fit(store):
+    define(store, fields={"k": {"type": "text"}, "v": {"type": "float"}, "n": {"type": "integer"}})
+    chance = random.Random(2)
+    keys = [chance.randbytes(4000).hex() for _ in range(300)]
+    numbers = {
+        "v": [float(chance.randrange(-(2**15), 2**15)) for _ in range(6000)],
+        "n": [chance.getrandbits(63) for _ in range(6000)],
+    }
+    rows = pl.DataFrame({"t": at("01-01"), "k": keys * 20, **numbers})
+    lp.collect(store, "d", rows)
+    assert_frame_equal(lp.sql(store, "d", "FROM collected"), rows, check_row_order=False)
+
+
 def test_rows_in_order_of_time_are_cut_between_buckets(store):
     define(store)
-    seconds = pl.int_range(1_500_000, eager=True)
+    seconds = pl.int_range(700_000, eager=True)
     rows = pl.DataFrame({"v": seconds}).select("v", t=pl.lit(at("01-01")) + pl.duration(seconds="v"))
     lp.collect(store, "d", rows)
-    assert sorted(pl.read_parquet(path).height for path in store.home.rglob("*.parquet")) == [502_800, 997_200]
+    assert sorted(pl.read_parquet(path).height for path in store.home.rglob("*.parquet")) == [102_400, 597_600]
