@@ -6,11 +6,13 @@ import os
 import sys
 import tempfile
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Literal, NamedTuple
 
 import xxhash
 
@@ -30,6 +32,14 @@ _PIECE = 1 << 18
 _KINDS: dict[bytes, Kind] = {b"PAR1": "parquet", b"PK\x03\x04": "workbook", b"\xd0\xcf\x11\xe0": "workbook"}
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _PIECES_SAMPLED = 4
+# Stored hashes depend on it.
+_SPAN = 1 << 23
+_Span = tuple[int, int]
+
+
+class _Scan(NamedTuple):
+    digest: bytes
+    beyond_ascii: list[int]  # where such pieces start
 
 
 @dataclass
@@ -40,38 +50,42 @@ class Content:
     name: str
     # When a file that is read in place was last changed, as it was opened.
     modified: int | None
-    salt: bytes = b""
     delivered_encoding: str | None = None
-    # The hash that was made on the way, by the size that it is of.
-    known: dict[int, str] = field(default_factory=dict)
+    _scanned: dict[_Span, _Scan] = field(default_factory=dict, init=False)
 
-    def pieces(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
-        end = self.size if end is None else end
-        for at in range(start, end, _PIECE):
-            self.file.seek(at)
-            yield self.file.read(min(_PIECE, end - at))
-
-    def hashes(self, sizes: Collection[int]) -> dict[int, str]:
-        """Of the first so many bytes, in one pass."""
-        known, self.known = self.known, {}
-        if known.keys() == set(sizes) and not self.salt:
-            return known
-        digest, done, hashes = xxhash.xxh3_128(self.salt), 0, {}
-        for size in sorted(sizes):
-            for piece in self.pieces(done, size):
-                digest.update(piece)
-            hashes[done := size] = digest.hexdigest()
-        return hashes
+    def hash_of(self, size: int, salt: bytes) -> str:
+        """Of the first so many bytes. It is a hash of their spans' hashes, so that several cores can make it."""
+        return xxhash.xxh3_128_hexdigest(salt + b"".join(scan.digest for scan in self._scans(size)))
 
     def beyond_ascii(self) -> bytes:
-        """The first pieces that hold anything else. The file is hashed in the same pass."""
-        digest, found = xxhash.xxh3_128(), list[bytes]()
-        for number, piece in enumerate(self.pieces()):
-            if len(found) < _PIECES_SAMPLED and (not piece.isascii() or (not number and b"\0" in piece[:4])):
-                found.append(piece)
-            digest.update(piece)
-        self.known = {self.size: digest.hexdigest()}
-        return b"".join(found)
+        """The first pieces that hold anything else."""
+        starts = (start for scan in self._scans(self.size) for start in scan.beyond_ascii)
+        return b"".join(self.read(start, _PIECE) for start in islice(starts, _PIECES_SAMPLED))
+
+    def read(self, start: int, size: int) -> bytes:
+        if self.modified is not None:
+            return os.pread(self.file.fileno(), size, start)
+        self.file.seek(start)
+        return self.file.read(size)
+
+    def _scans(self, size: int) -> list[_Scan]:
+        spans = [(start, min(start + _SPAN, size)) for start in range(0, size, _SPAN)]
+        new = [span for span in spans if span not in self._scanned]
+        # Only a file on disk can be read at several places at once.
+        if len(new) > 1 and self.modified is not None:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                self._scanned.update(zip(new, pool.map(self._scan, new), strict=True))
+        else:
+            self._scanned.update(zip(new, map(self._scan, new), strict=True))
+        return [self._scanned[span] for span in spans]
+
+    def _scan(self, span: _Span) -> _Scan:
+        digest, beyond_ascii = xxhash.xxh3_128(), []
+        for start in range(*span, _PIECE):
+            digest.update(piece := self.read(start, min(_PIECE, span[1] - start)))
+            if not piece.isascii() or (not start and b"\0" in piece[:4]):
+                beyond_ascii.append(start)
+        return _Scan(digest.digest(), beyond_ascii)
 
 
 def modification_time(file: IO[bytes]) -> int | None:
@@ -98,7 +112,7 @@ def open_content(file: IO[bytes], name: str, encoding: str | None, stack: ExitSt
     if magic.startswith((_GZIP, _ZSTD)):
         content, _ = described(spooled(_unpacked(content.file, magic)))
     if content.kind == "text":
-        head = next(content.pieces(), b"")
+        head = content.read(0, _PIECE)
         encoding = encoding or (encoding_of(sample) if (sample := content.beyond_ascii()) else "utf-8")
         old_mac = b"\r" in head.rstrip() and b"\n" not in head.rstrip()
         if encoding not in ("utf-8", "utf-8-sig") or old_mac:

@@ -9,7 +9,7 @@ import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.collecting import held_rows
 from lifecycle_pipeline.actions.collecting.rejected import collect_rejected
 from lifecycle_pipeline.model.errors import InputError
-from lifecycle_pipeline.reading import text
+from lifecycle_pipeline.reading import content, text
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, select
 
 
@@ -99,7 +99,8 @@ def test_skipping_keeps_each_row_as_often_as_any_one_file_has_it(tmp_path_factor
         ("", '{{\n "t": "2024-01-01",\n "v": {}\n}}\n'),
     ],
 )
-def test_a_file_that_grew_gives_only_its_new_rows_also_when_aged_and_rotated(store, tmp_path, header, row):
+def test_a_file_that_grew_gives_only_its_new_rows_also_when_aged_and_rotated(store, tmp_path, monkeypatch, header, row):
+    monkeypatch.setattr(content, "_SPAN", 7)
     define(store)
     log, rotated = tmp_path / "app.log", tmp_path / "app.log.1.gz"
     log.write_text(header + row.format(1).rstrip())

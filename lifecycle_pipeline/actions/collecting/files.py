@@ -46,8 +46,10 @@ class OpenFile(Sieve):
             self._hold_back_unfinished_end(delivery.step_if_unfinished)
         self._heads = _heads(Text(content.file, content.size)) if content.kind == "text" else []
         # Two partitions may hold equal bytes.
-        content.salt = repr(sorted(self._constants.items())).encode() if self._constants else b""
-        self.hashes = content.hashes({*self._earlier_sizes(), content.size})
+        self._salt = repr(sorted(self._constants.items())).encode() if self._constants else b""
+        self.hashes = {
+            size: content.hash_of(size, self._salt) for size in sorted({*self._earlier_sizes(), content.size})
+        }
         self.content_hash = self.hashes[content.size]
 
     def _hold_back_unfinished_end(self, step: Position) -> None:
@@ -101,11 +103,10 @@ class OpenFile(Sieve):
         return typed
 
     def finish(self) -> None:
-        size = self._content.size
-        if (
-            modification_time(self._content.file) != self._content.modified
-            and self._content.hashes([size])[size] != self.content_hash
-        ):
+        if modification_time(self._content.file) == self._content.modified:
+            return
+        # A copy has forgotten what it read.
+        if replace(self._content).hash_of(self._content.size, self._salt) != self.content_hash:
             raise IncompleteError("It was rewritten while it was read.")
 
     def wait(self, frames: tuple[pl.DataFrame, ...]) -> None:
