@@ -127,8 +127,8 @@ def measure(shape, folder, options):
             ratio = median(turns[::2]).seconds / median(turns[1::2]).seconds
             target("a cycle in America/New_York, against UTC", ratio, at_most=1.1)
         if "ttl" in options.works:
-            ttl = contest([Lifecycle, ClickHouseTTL], folder, shape, parquet, 1)[1][ClickHouseTTL.name]
-            figure(f"one cycle: {ClickHouseTTL.name} (one run)", ttl)
+            ttl = contest([Lifecycle, ClickHouseTTL], folder, shape, parquet, repeats)[1][ClickHouseTTL.name]
+            figure(f"one cycle: {ClickHouseTTL.name}", ttl)
             target("one cycle, against TTL", ttl.seconds / ours, at_least=30)
 
 

@@ -21,11 +21,11 @@ def _collect_and_age(folder, shape, source):
 def more_rows(shape, folder, repeats):
     heading("ten times the rows")
     seconds = []
-    for each, limit, runs in ((shape, 1000, repeats), (replace(shape, span=10 * shape.span), 1500, 1)):
+    for each, limit in ((shape, 1000), (replace(shape, span=10 * shape.span), 1500)):
         # A tenth stays in collected at both sizes.
         each = replace(each, ages=(each.span // 10, *each.ages[1:]))
         source, trials = each.write_parquet(folder / "rows.parquet"), []
-        for _ in range(runs):
+        for _ in range(repeats):
             trials.append(in_fresh_process(_collect_and_age, folder / "trial", each, source).result)
             assert trials[-1][2] == each.rows // 10
             shutil.rmtree(folder / "trial")

@@ -16,6 +16,7 @@ from lifecycle_pipeline.model.errors import LifecycleError
 _HELP = """Keeps recent rows as they came, turns older ones into exact summaries, and deletes the oldest.
 
 The store is $LIFECYCLE_HOME, or ./lifecycle_data. Try: lifecycle demo"""
+_DISK_ADVICE = "Check the disk, its free space and its permissions; 'lifecycle free-space' works on a full one."
 _IN_ORDER_OF_HELP = (
     *("start", "init", "definitions", "editing", "structures", "collect", "cycles", "questions", "status", "sources"),
     *("load_views", "recovery", "serve", "worker"),
@@ -70,8 +71,7 @@ def main() -> None:
     except Exception as error:
         if os.environ.get("LIFECYCLE_DEBUG"):
             raise
-        outside = is_about_the_disk(error)
-        advice = "Check the disk, its free space and its permissions." if outside else "LIFECYCLE_DEBUG=1 shows where."
+        advice = _DISK_ADVICE if is_about_the_disk(error) else "LIFECYCLE_DEBUG=1 shows where."
         say(f"Error: {type(error).__name__}: {error}")
         say(f"Each step is stored whole or not at all, so no row is lost. {advice}")
         sys.exit(1)

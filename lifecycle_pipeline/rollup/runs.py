@@ -1,12 +1,13 @@
 """Rows of one group mostly follow each other in a segment. Folding such runs is three times as fast as hashing rows."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
 from lifecycle_pipeline.model.layout import ROWS
-from lifecycle_pipeline.rollup.states import Fold, folded
+from lifecycle_pipeline.model.raw_rows import Places
+from lifecycle_pipeline.rollup.states import Count, Folded, State, folded
 
 _SAMPLE_ROWS = 10_000
 _SHORTEST_MEAN_RUN = 6
@@ -19,18 +20,22 @@ class Folding:
     over_groups: list[pl.Expr]  # of those again, for the groups that have several runs
 
 
-def folding(folds: Sequence[tuple[str, pl.Expr, Fold, bool]]) -> Folding:
-    """From each result's name, its values, its fold, and whether values are missing."""
+def folding(states: Sequence[State], places: Places, with_nulls: Collection[str]) -> Folding | None:
+    """None unless each state is a count, or a fold of numbers."""
     values: dict[str, pl.Expr] = {}
     over_runs, over_groups = [], [pl.sum(ROWS)]
-    for name, value, fold, has_nulls in folds:
-        # Lists with missing values are slow, so those become whatever leaves the result alone.
-        neutral = {"sum": 0, "min": value.upper_bound(), "max": value.lower_bound()}[fold]
-        filled = pl.when(value.is_not_null()).then(value).otherwise(neutral) if has_nulls else value
-        source = value.meta.output_name() if filled.meta.is_column() else name
-        values[source] = filled.alias(source)
-        over_runs.append(folded(pl.col(source).list, fold).alias(name))
-        over_groups.append(folded(pl.col(name), fold))
+    for state in states:
+        if not isinstance(state, Folded) or not (isinstance(state, Count) or state.column.type in ("float", "integer")):
+            return None
+        value = state.of_row(places)
+        if state.column.id in with_nulls and not isinstance(state, Count):
+            # Lists with missing values are slow, so those become whatever leaves the result alone.
+            neutral = {"sum": pl.lit(0), "min": value.upper_bound(), "max": value.lower_bound()}[state.fold]
+            value = pl.when(value.is_not_null()).then(value).otherwise(neutral)
+        source = state.column.id if value.meta.is_column() else state.name
+        values[source] = value.alias(source)
+        over_runs.append(folded(pl.col(source).list, state.fold).alias(state.name))
+        over_groups += state.merge()
     return Folding(list(values.values()), over_runs, over_groups)
 
 
@@ -60,8 +65,7 @@ def _edges(frame: pl.DataFrame, keys: list[str]) -> pl.Series:
     is_edge = np.zeros(frame.height + 1, bool)
     is_edge[[0, -1]] = True
     for values in (frame[key].to_physical() for key in keys):
-        numbers = (
-            values if values.dtype in (pl.Int64, pl.UInt32) and not values.has_nulls() else values.rle_id()
-        ).to_numpy()
+        is_plain = values.dtype in (pl.Int64, pl.UInt32) and not values.has_nulls()
+        numbers = (values if is_plain else values.rle_id()).to_numpy()
         is_edge[1:-1] |= numbers[1:] != numbers[:-1]
     return pl.Series(np.flatnonzero(is_edge))

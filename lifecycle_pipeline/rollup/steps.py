@@ -16,14 +16,14 @@ from lifecycle_pipeline.model.raw_rows import Places
 from lifecycle_pipeline.rollup.grouping import BUCKET
 from lifecycle_pipeline.rollup.operations import state_schema, states_of
 from lifecycle_pipeline.rollup.runs import Folding, folding
-from lifecycle_pipeline.rollup.states import Count, Folded, Gathered, State
+from lifecycle_pipeline.rollup.states import Count, Gathered, State
 
 
 @dataclass(frozen=True, eq=False)
 class Steps:
     aggregates: list[pl.Expr]  # over each group
     columns: list[pl.Expr]  # from those to the states
-    folding: Folding | None = None  # gives the same as the aggregates, where all of them are folds of numbers
+    folding: Folding | None = None  # a quicker way to the same aggregates
 
 
 @lru_cache(maxsize=64)
@@ -31,7 +31,6 @@ def from_rows_steps(layout: Layout, packed: frozenset[tuple[str, int]], with_nul
     places, aggregates = dict(packed), [pl.len().alias(ROWS)]
     known: dict[str, pl.Expr] = {}
     blank: dict[State, pl.Expr] = {}
-    folds = []
     for state in states_of(layout):
         has_nulls = state.column.id in with_nulls
         if isinstance(state, Count) and not has_nulls:
@@ -43,10 +42,8 @@ def from_rows_steps(layout: Layout, packed: frozenset[tuple[str, int]], with_nul
         aggregates += _named(state, state.from_rows(places))
         if has_nulls and not isinstance(state, Count):
             blank[state] = Count(state.column).value == 0
-        if isinstance(state, Count) or (isinstance(state, Folded) and state.column.type in ("float", "integer")):
-            folds.append((state.name, state.of_row(places), state.fold, state in blank))
-    only_folds = len(folds) + len(known) == len(states_of(layout))
-    return Steps(aggregates, _columns(layout, places, known, blank), folding(folds) if only_folds else None)
+    aggregated = [state for state in states_of(layout) if state.name not in known]
+    return Steps(aggregates, _columns(layout, places, known, blank), folding(aggregated, places, with_nulls))
 
 
 @lru_cache(maxsize=64)

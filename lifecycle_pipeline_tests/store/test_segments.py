@@ -23,6 +23,7 @@ VALUES = {
 OTHERS = {
     "huge": ("integer", [2**63 - 1, -(2**63), None]),
     "money": ("decimal", [Decimal("-1234567890123456789.01"), None]),
+    "unsaid": ("text", [None]),
     "flag": ("boolean", [True, False, None]),
     "day": ("date", [date(1100, 1, 1), date(2999, 12, 31), None]),
     "moment": ("datetime", [at("1969-12-31 23:59:59.999999"), None]),
@@ -51,7 +52,7 @@ def fields_of(values, operations):
 def test_every_value_comes_back_to_both_engines(store):
     values = VALUES | OTHERS
     define(store, fields=fields_of(values, ["MAX"]) | {"note": {"type": "text", "operations": []}})
-    rows = pl.DataFrame(drawn(values, 3000)).cast({"absent": pl.Float64})
+    rows = pl.DataFrame(drawn(values, 3000)).cast({"absent": pl.Float64, "unsaid": pl.String})
     rows = pl.concat([rows] * 12).with_columns(
         pl.col("t") + pl.duration(seconds=pl.int_range(pl.len()) // 3000),
         note=pl.format("é {}", pl.int_range(pl.len())),
