@@ -139,7 +139,8 @@ def _as_utf8(file: IO[bytes], encoding: str, newline: str | None) -> Iterator[by
     try:
         while piece := text.read(_PIECE):
             yield piece.encode()
-    except UnicodeError as error:
-        raise InputError(f"It is not text in {encoding}: {error}.", "Name its encoding in input.encoding.") from None
+    except UnicodeError:
+        problem = f"It is not Parquet, a workbook or text in {encoding}."
+        raise InputError(problem, "If it is text, name its encoding in input.encoding.") from None
     finally:
         text.detach()
