@@ -12,6 +12,7 @@ from lifecycle_pipeline.reading.frames import CELLS_PER_CHUNK, chunks_of
 from lifecycle_pipeline.reading.limits import check_columns
 
 _MOST_CELLS_IN_A_GROUP = 20_000_000
+_MOST_COLUMN_CHUNKS = 40_000
 _SAMPLE_ROWS = 20_000
 
 
@@ -42,8 +43,8 @@ class ParquetReader(Reader):
                 self.content.file, read_dictionary=list(keys), pre_buffer=False, buffer_size=1 << 20
             )
             groups = [file.metadata.row_group(number).num_rows for number in range(file.num_row_groups)]
-            if max(groups) * width > _MOST_CELLS_IN_A_GROUP:
-                # Polars is faster, but holds a whole row group at once.
+            if max(groups) * width > _MOST_CELLS_IN_A_GROUP or len(groups) * width > _MOST_COLUMN_CHUNKS:
+                # Polars is faster, but holds a whole row group at once, and reads the list of them for each part.
                 yield from map(pl.DataFrame, file.iter_batches(CELLS_PER_CHUNK // width))
                 return
         except (pyarrow.ArrowException, OSError) as error:

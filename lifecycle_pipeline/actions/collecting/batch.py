@@ -9,6 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from lifecycle_pipeline.actions.collecting.reports import Report, listed_causes
+from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.periods import DAY
 from lifecycle_pipeline.model.resolved import Dataset
@@ -88,8 +89,8 @@ class Batch:
                     rejected.clear()
                 if typed.rows.height:
                     self.rows += typed.rows.height
-                    times = instants_in(typed.rows, self.dataset)
-                    self._ends += [int(times.min()), int(times.max())]
+                    instant = instants(self.dataset.time)
+                    self._ends += typed.rows.select(earliest=instant.min(), latest=instant.max()).row(0)
                     yield typed.rows
         self._judge()
         for sieve in self.sieves:
