@@ -18,11 +18,12 @@ FINER = {"day": "hour", "week": "day", "month": "day"}
 
 def _store(folder, shape, **view):
     import lifecycle_pipeline as lp
+    from lifecycle_pipeline.actions.tables import conform_now
 
     store = lp.Store(folder, create=True)
     views = {"n": {"datasets": ["d"], "scopes": SCOPES} | view}
     lp.apply(store, {"datasets": {"d": shape.dataset()}, "load_views": views})
-    lp.sql(store, "d", "FROM history_n")  # creates the tables, which is not timed for DuckDB either
+    conform_now(store, "d")  # creates the tables, which is not timed for DuckDB either
     return store
 
 

@@ -15,11 +15,11 @@ from lifecycle_pipeline.rollup.operations import state_schema, table_schema
 from lifecycle_pipeline.rollup.summaries import adapt, merge, time_span, with_results
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.commit import Commit, committing
-from lifecycle_pipeline.store.connections import registered
 from lifecycle_pipeline.store.database import LIVE, Database, between, open_for_writing, quoted, table_sql
 from lifecycle_pipeline.store.histories import follow_tables
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import stored_tables
+from lifecycle_pipeline.store.matching import among
 
 
 class DefinitionChangedError(RefusedError):
@@ -53,11 +53,9 @@ def merge_into(commit: Commit, table: Table, states: pl.DataFrame) -> None:
     layout, database = table.layout, commit.database
     earliest, latest = time_span(states, layout)
     if commit.may_hold(table, earliest, latest + 1):
-        same = " AND ".join(f"arriving.{name} IS NOT DISTINCT FROM stored.{name}" for name in layout.group_ids)
-        matches = f"{between(layout.time, earliest, latest + 1)} AND EXISTS (FROM arriving WHERE {same})"
-        with registered(database.connection, "arriving", states.select(layout.group_ids)):
-            columns = ", ".join(state_schema(layout))
-            held = database.frame(f"SELECT {columns} FROM {table_sql(table)} AS stored WHERE {LIVE} AND {matches}")
+        with among(database, states[layout.group_ids]) as arriving:
+            matches = f"{between(layout.time, earliest, latest + 1)} AND {arriving}"
+            held = database.read(table, list(state_schema(layout)), f"{LIVE} AND {matches}")
             if not held.is_empty():
                 commit.retire(table, matches)
                 states = merge(pl.concat([held, states]), layout)

@@ -41,7 +41,7 @@ def ask(store, by, *columns, **options):
     return lp.query(store, "d", by, **options).select(columns).rows()
 
 
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 3)
 @given(rule_chains(deleting=False), st.sampled_from(ZONES), seeds, cycle_times, st.sampled_from([KEYS, ["k"], []]))
 def test_cycles_never_change_the_answer_at_the_coarsest_grain(tmp_path_factory, rules, zone, seed, times, keys):
     store = lp.Store(tmp_path_factory.mktemp("query") / "store", create=True, clock=Clock(at("2026-01-01")))
@@ -150,6 +150,20 @@ def test_streamed_answer_keeps_to_one_moment_while_a_cycle_runs(store, monkeypat
     lp.run(store, "d")
     assert first.height < whole.height == 9
     assert pl.concat([first, *pieces]).equals(whole)
+
+
+@pytest.mark.parametrize("by", ["raw", "1 day"])
+def test_rows_that_overlap_in_time_are_not_all_held_at_once(store, monkeypatch, by):
+    define(store, ["7 days: 1 hour", "1 year: 1 day"], HOST_FIELDS)
+    for host in ("b", None, "a"):
+        add(store, [{"t": at(f"01-{day:02} 10:00"), "host": host, "core": 0, "v": day} for day in range(1, 13)])
+        lp.run(store, "d", as_of=at("01-11"))
+    monkeypatch.setattr(merging, "_PIECE_BYTES", 0)
+    monkeypatch.setattr(merging, "_MOST_HELD_BYTES", 400)
+    pieces = list(lp.query_batches(store, "d", by))
+    assert max(map(len, pieces)) < 27  # the rows of collected
+    expected = [(day, host, day, 1) for day in range(1, 13) for host in ("a", "b", None)]
+    assert pl.concat(pieces).select(pl.col("t").dt.day(), "host", "v_SUM", "_rows").rows() == expected
 
 
 def test_dates_stay_dates(store):

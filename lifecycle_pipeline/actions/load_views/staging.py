@@ -28,10 +28,9 @@ from lifecycle_pipeline.store.segments import BATCH, read_segment
 Targets = Mapping[Table, tuple[int, int]]
 
 
-def summarise_where(task: Task, condition: pl.Expr, dataset: Dataset) -> pl.DataFrame:
-    """The task, for the rows that meet a condition over fields' ids and `_batch`."""
-    columns = list(dataset.columns.values())
-    rows = read_segment(task.folder, task.segment, dataset.time, columns, task.start, task.end)
+def summarise_where(task: Task, condition: pl.Expr) -> pl.DataFrame:
+    """The task, for the rows that meet a condition over the time and `_batch`."""
+    rows = read_segment(task.folder, task.segment, task.layout.time, task.layout.inputs, task.start, task.end)
     return summarise(replace(rows, frame=rows.frame.filter(condition)), task.layout)
 
 
@@ -63,7 +62,7 @@ class Staging:
                     mixed.append((task, pl.col(BATCH).is_between(first, last)))
         summaries = chain(
             (self.summariser or summarise_here)(whole) if whole else (),
-            in_parallel(lambda each: summarise_where(*each, self.dataset), mixed),
+            in_parallel(lambda each: summarise_where(*each), mixed),
         )
         in_order = [task.segment for task in (*whole, *(task for task, _ in mixed))]
         for _, states in in_slices(in_order, map(self._checked, summaries), layout):

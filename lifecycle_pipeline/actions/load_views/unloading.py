@@ -25,10 +25,10 @@ from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.rollup.operations import state_schema
 from lifecycle_pipeline.rollup.summaries import combine, time_span, with_results
 from lifecycle_pipeline.store.commit import Commit
-from lifecycle_pipeline.store.connections import registered
 from lifecycle_pipeline.store.database import LIVE, Database, between
 from lifecycle_pipeline.store.histories import progress_of, whole_segments
 from lifecycle_pipeline.store.ledger import Segment, live_segments, segment_folder, segments_where
+from lifecycle_pipeline.store.matching import among
 from lifecycle_pipeline.store.segments import BATCH
 
 
@@ -75,9 +75,8 @@ class _Unloading:
         if groups.is_empty():
             return
         rest = self._recomputed(groups.filter(pl.col(ROWS) != 0))
-        same = " AND ".join(f"changed.{name} IS NOT DISTINCT FROM stored.{name}" for name in ids)
-        with registered(commit.database.connection, "changed", groups):
-            commit.retire(table, f"EXISTS (FROM changed WHERE {same})")
+        with among(commit.database, groups[ids]) as changed:
+            commit.retire(table, changed)
         commit.insert(table, with_results(rest, table.layout))
 
     def _span(self, groups: pl.DataFrame) -> tuple[int, int]:
@@ -128,7 +127,7 @@ class _Unloading:
             for area in self.pending
         )
         for segment in segments:
-            states = summarise_where(Task(folder, segment, layout, start, end), condition & ~is_pending, dataset)
+            states = summarise_where(Task(folder, segment, layout, start, end), condition & ~is_pending)
             yield _passing(states, layout, self.table, self.key_filter)
 
 

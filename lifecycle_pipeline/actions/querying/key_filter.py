@@ -20,6 +20,7 @@ from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.connections import connect, registered, to_frame
 from lifecycle_pipeline.store.database import Database, literal, quoted, table_sql
 from lifecycle_pipeline.store.ledger import Segment
+from lifecycle_pipeline.store.matching import among
 
 _MOST_CHARACTERS = 100_000
 _ADVICE = "Write a condition over keys, such as: host = 'web-1' AND region IN ('north', 'east')"
@@ -88,13 +89,10 @@ class KeyFilter:
     @contextmanager
     def in_table(self, database: Database, table: Table, within: str) -> Iterator[str]:
         """The SQL condition for those of a table's rows `within` that pass."""
-        ids = [key.id for key in self.keys]
-        wanted = self.matching(
-            database.frame(f"SELECT DISTINCT {', '.join(ids)} FROM {table_sql(table)} WHERE {within}")
-        )
-        same = " AND ".join(f"wanted_{name} IS NOT DISTINCT FROM {name}" for name in ids)
-        with registered(database.connection, "wanted", wanted.rename(lambda name: f"wanted_{name}")):
-            yield f"{within} AND EXISTS (FROM wanted WHERE {same})"
+        ids = ", ".join(key.id for key in self.keys)
+        present = database.frame(f"SELECT DISTINCT {ids} FROM {table_sql(table)} WHERE {within}")
+        with among(database, self.matching(present)) as passing:
+            yield f"{within} AND {passing}"
 
     def _keys_named(self, dataset: Dataset) -> list[Column]:
         keys = {key.name.casefold(): key for key in dataset.layout("all").keys}

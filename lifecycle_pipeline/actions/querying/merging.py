@@ -1,10 +1,12 @@
 """All tiers of a snapshot, merged into one layout and handed out in order of time."""
 
-from collections.abc import Callable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Generator, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from itertools import takewhile
+from typing import NamedTuple, cast
 
 import polars as pl
 
@@ -22,12 +24,13 @@ from lifecycle_pipeline.store.parallel import in_parallel
 from lifecycle_pipeline.store.segments import read_segment
 
 _PIECE_BYTES = 50_000_000
+_MOST_HELD_BYTES = 80_000_000
 _LARGE_CELLS = 10_000_000
 
 
 class _Input(NamedTuple):
     earliest: int
-    read: Callable[[], pl.DataFrame]
+    read: Callable[[int], pl.DataFrame]  # up to a time
     is_large: bool = False
 
 
@@ -43,21 +46,46 @@ class Merging:
 
     def states(self) -> Iterator[pl.DataFrame]:
         """Each piece holds whole buckets, later than those of the piece before."""
-        inputs = sorted(self._inputs(), key=lambda each: each.earliest)
+        reached = self.start
+        while reached < self.end:
+            reached = yield from replace(self, start=reached)._one_pass()
+
+    def _one_pass(self) -> Generator[pl.DataFrame, None, int]:
+        """Where inputs overlap in time too much to hold their states, it ends early. Returns where it ended."""
+        inputs, time = sorted(self._inputs(), key=lambda each: each.earliest), instants(self.layout.time)
         parts: list[pl.DataFrame] = []
-        size, limit = 0, _PIECE_BYTES
-        for done, part in enumerate(in_parallel(lambda each: each.read(), inputs, lambda each: each.is_large), start=1):
-            parts.append(part)
-            size += int(part.estimated_size())
-            if size > limit and done < len(inputs):
-                del part
-                is_whole = instants(self.layout.time) < self._bucket_of(inputs[done].earliest)
-                parts = [combine(parts, self.layout)]
-                parts = [parts[0].filter(~is_whole), parts[0].filter(is_whole)]
-                yield parts.pop()
-                size = int(parts[0].estimated_size())
-                limit = max(_PIECE_BYTES, 2 * size)
+        end, size, limit, done = self.end, 0, _PIECE_BYTES, 0
+        needed = takewhile(lambda each: each.earliest < end, inputs)
+        read = in_parallel(lambda each: each.read(end), needed, lambda each: each.is_large)
+        for part in read:
+            # It may have been read before the end came nearer.
+            parts.append(part.filter(time < end) if end < self.end else part)
+            size, done = size + int(parts[-1].estimated_size()), done + 1
+            del part
+            if size <= limit or done == len(inputs):
+                continue
+            is_whole = time < self._bucket_of(inputs[done].earliest)
+            several, parts = len(parts) > 1, [combine(parts, self.layout)]
+            # Inputs with the same groups merge into no more rows. Only others tell how large the states will get.
+            coming = inputs[done:] if several and parts[0].estimated_size() > 0.9 * size else []
+            parts = [parts[0].filter(~is_whole), parts[0].filter(is_whole)]
+            yield parts.pop()
+            if (nearer := self._nearer_end(parts[0], done, coming)) is not None:
+                end, parts = nearer, [parts[0].filter(time < nearer)]
+            size = int(parts[0].estimated_size())
+            limit = max(_PIECE_BYTES, 2 * size)
         yield combine(parts, self.layout)
+        return end
+
+    def _nearer_end(self, held: pl.DataFrame, done: int, coming: list[_Input]) -> int | None:
+        """If the states are too large: a bucket before which they would fit, with those of the inputs to come."""
+        if (size := held.estimated_size()) <= _MOST_HELD_BYTES:
+            return None
+        buckets = held.select(instants(self.layout.time)).to_series().sort()
+        overlapping = done + bisect_right(coming, buckets[-1], key=lambda each: each.earliest)
+        share = min(1 / 2, 0.8 * _MOST_HELD_BYTES / size * done / overlapping)
+        later = buckets.slice(int(len(buckets) * share))
+        return cast(int | None, later.filter(later > buckets[0]).first())
 
     def _bucket_of(self, instant: int) -> int:
         return int(
@@ -79,16 +107,16 @@ class Merging:
                     slices = database.slices(child, moment.rows_between(self.start, self.end))
                 yield from (_Input(start, partial(self._from_child, child, start, end)) for start, end in slices)
 
-    def _from_segment(self, segment: Segment) -> pl.DataFrame:
+    def _from_segment(self, segment: Segment, until: int) -> pl.DataFrame:
         layout, key_filter = self.layout, self.key_filter
         columns = list(dict.fromkeys([*layout.inputs, *(key_filter.keys if key_filter else ())]))
-        read = partial(read_segment, self.moment.folder, segment, layout.time, columns, self.start, self.end)
+        read = partial(read_segment, self.moment.folder, segment, layout.time, columns, self.start, until)
         rows = key_filter.narrowed(segment, partial(read, look_up=True)) if key_filter else read()
         return summarise(rows, layout) if rows else empty(layout)
 
-    def _from_child(self, child: Table, start: int, end: int) -> pl.DataFrame:
+    def _from_child(self, child: Table, start: int, end: int, until: int) -> pl.DataFrame:
         columns = list(state_schema(child.layout).keys() & state_schema(self.layout))
-        within = self.moment.rows_between(start, end)
+        within = self.moment.rows_between(start, min(end, until))
         with (
             self.moment.database() as database,
             self.key_filter.in_table(database, child, within) if self.key_filter else nullcontext(within) as passing,
