@@ -2,6 +2,7 @@ import shutil
 
 import duckdb
 import polars as pl
+import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline_tests.support import add, at, define
@@ -54,6 +55,17 @@ def test_only_periods_that_changed_are_rewritten(store, clock, tmp_path):
     assert lp.publish(store, "d", folder).removed == ("d-2024-01.parquet",)
     assert outside_reader(folder, "sum(_rows)::INT") == [(4,)]
     assert (folder / "notes.txt").exists()
+
+
+def test_a_file_of_someone_else_is_never_replaced(store, tmp_path):
+    define(store)
+    add(store, [("01-01", 1), ("02-01", 2)])
+    (source := tmp_path / "d-2024-01.parquet").write_text("the original export")
+    with pytest.raises(lp.LifecycleError, match="did not publish, such as d-2024-01"):
+        lp.publish(store, "d", tmp_path)
+    assert source.read_text() == "the original export"
+    source.unlink()
+    assert lp.publish(store, "d", tmp_path).written == (source.name,)
 
 
 def test_months_give_way_to_years(store, tmp_path):

@@ -53,11 +53,11 @@ class Published:
 
 def publish(store: Store, dataset: str, to: str | Path | None = None) -> Published:
     """Brings the files in `to` (default: the definition's `publish`) up to date."""
-    place = to or load_dataset(store, dataset).definition.publish
-    if not place:
+    resolved = load_dataset(store, dataset)
+    if not (place := to or resolved.definition.publish):
         raise InputError(f"'{dataset}' has no 'publish' folder in its definition.", "Name a folder.")
     with (
-        Lock(store, load_dataset(store, dataset).name, "publish").exclusive("publishing"),
+        Lock(store, resolved.name, "publish").exclusive("publishing"),
         snapshot(store, dataset) as moment,
     ):
         try:
@@ -99,7 +99,7 @@ def _publish(moment: Snapshot, place: str | Path) -> Published:
     for name in removed:
         target.remove(name)
         store.execute("DELETE FROM published WHERE dataset = ? AND target = ? AND file = ?", *own, name)
-    written = []
+    written, foreign = [], sorted((starts.keys() & present) - known.keys())
     record = "INSERT OR REPLACE INTO published VALUES (?, ?, ?, ?, ?)"
     for name, start in starts.items():
         end = calendar.end(start)
@@ -108,13 +108,19 @@ def _publish(moment: Snapshot, place: str | Path) -> Published:
             for era in eras_of(dataset, moment.held, "raw", start, end)
         ]
         fingerprint = hashlib.sha256(repr((layout, eras, sorted(contents[start]))).encode()).hexdigest()
-        if known.get(name) != fingerprint or name not in present:
+        if name not in foreign and (known.get(name) != fingerprint or name not in present):
             # Listed before it is written, so that an interruption leaves no file that we do not know of.
             store.execute(record, *own, name, "", str(store.home))
             target.replace(name, encode(results_over(moment, layout, eras), "parquet"))
             store.execute(record, *own, name, fingerprint, str(store.home))
             written.append(name)
     store.execute("UPDATE published SET home = ? WHERE dataset = ? AND target = ?", str(store.home), *own)
+    if foreign:
+        raise RefusedError(
+            f"{target} has {counted(len(foreign), 'file')} that this dataset did not publish, such as {foreign[0]}.",
+            "Move such files away, or publish to another folder.",
+            changed="They were left as they are, and all other periods were published.",
+        )
     return Published(str(target), tuple(written), removed, len(starts) - len(written))
 
 
