@@ -14,6 +14,7 @@ from lifecycle_pipeline.store.log import Level
 ViewState = Literal["STOPPED", "STARTING", "STARTED", "STOPPING", "ERROR"]
 RunKind = Literal["load", "rebuild", "rollback"]
 DONE = "Done"
+KEPT_RUNS = 1000
 # Tells a Dagster run which STARTING run it is to carry out.
 RESERVED_RUN_TAG = "lifecycle/load_run"
 
@@ -90,6 +91,17 @@ def end_run(store: Store, run: int, state: ViewState, outcome: str) -> None:
         ending = "UPDATE load_runs SET state = ?, task = ?, ended = ? WHERE run = ? AND ended IS NULL RETURNING run"
         if store.value(ending, state, outcome, store.now(), run):
             log_run(store, run, f"{outcome.rstrip('.')}.", "ERROR" if state == "ERROR" else "INFO")
+
+
+def forget_old_runs(store: Store, view: str) -> None:
+    """With their logs. A run that can still be taken back stays."""
+    newest_forgotten = "SELECT run FROM load_runs WHERE view = ?1 ORDER BY run DESC LIMIT 1 OFFSET ?2"
+    reversible = (
+        "SELECT run FROM loads JOIN datasets ON id = dataset WHERE view = ?1 AND final_commit <= reversible_until"
+    )
+    old = f"view = ?1 AND run <= ({newest_forgotten}) AND run NOT IN ({reversible})"
+    store.execute(f"DELETE FROM loads WHERE {old}", view, KEPT_RUNS)
+    store.execute(f"DELETE FROM load_runs WHERE {old} AND ended IS NOT NULL", view, KEPT_RUNS)
 
 
 def log_run(store: Store, run: int, message: str, level: Level = "INFO") -> None:

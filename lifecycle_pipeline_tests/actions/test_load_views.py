@@ -17,6 +17,7 @@ from lifecycle_pipeline.actions.load_views.runs import stop_view, view_log, view
 from lifecycle_pipeline.actions.recovering.erase import erase
 from lifecycle_pipeline.actions.recovering.retract import retract
 from lifecycle_pipeline.model.errors import DefinitionError, InputError, NotFoundError, RefusedError
+from lifecycle_pipeline.store import load_runs
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, select
 from lifecycle_pipeline_tests.viewing import define_view, history, paused_load
 
@@ -51,6 +52,23 @@ def test_rows_that_were_deleted_before_the_load_reach_every_scope_and_then_leave
     assert not segment_files(store)
     with pytest.raises(RefusedError, match="undo window"):
         rollback_view(store, "n", yes=True)
+
+
+def test_old_runs_are_forgotten_once_they_cannot_be_taken_back(store, clock, monkeypatch):
+    monkeypatch.setattr(load_runs, "KEPT_RUNS", 2)
+    define(store, [])
+    define_view(store, ["year"])
+    add(store, [("01-01", 1)])
+    for _ in range(4):
+        run_view(store, "n")
+    assert [run.run for run in view_status(store, "n").runs] == [4, 3, 1]
+    a_day_passes(store, clock)
+    run_view(store, "n")
+    assert [store.value(f"SELECT min(run) FROM {table}") for table in ("load_runs", "load_log", "loads")] == [
+        4,
+        4,
+        None,
+    ]
 
 
 def test_ranges_never_count_a_row_twice_or_leave_one_out(store):

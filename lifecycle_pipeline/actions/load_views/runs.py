@@ -20,6 +20,7 @@ from lifecycle_pipeline.store.load_runs import (
     ViewState,
     end_dead_run,
     end_run,
+    forget_old_runs,
     life_sign,
     log_of,
     log_run,
@@ -129,6 +130,7 @@ def starting(
                 "INSERT INTO load_runs (view, kind, range, parameters, who, at, task) VALUES (?, ?, ?, ?, ?, ?, ?)",
                 *(view, kind, load_range, json.dumps(dict(parameters)), store.who, store.now(), "Waiting for its turn"),
             )
+            forget_old_runs(store, view)
         yield run
 
 
