@@ -18,6 +18,7 @@ _SETTINGS: dict[str, Any] = {
     "python_enable_replacements": False,
     "memory_limit": "600MB",
 }
+_TALL_ROWS = 100_000
 _idle: SimpleQueue[duckdb.DuckDBPyConnection] = SimpleQueue()
 
 
@@ -50,12 +51,15 @@ def borrowed() -> Iterator[duckdb.DuckDBPyConnection]:
 
 @dataclass(frozen=True)
 class _ArrowStream:
-    """Hands a frame to DuckDB without importing pyarrow, which takes longer than a small cycle."""
+    """Hands a frame to DuckDB."""
 
     frame: pl.DataFrame
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.frame.__arrow_c_stream__(requested_schema)
+        # Polars would copy a frame into one piece first. That is still quicker than importing pyarrow for a small one.
+        is_tall = self.frame.height >= _TALL_ROWS
+        source = self.frame.to_arrow(compat_level=pl.CompatLevel.newest()) if is_tall else self.frame
+        return source.__arrow_c_stream__(requested_schema)
 
 
 @contextmanager
