@@ -1,11 +1,12 @@
 """Collecting for a dataset with `keys`: each record is new, a repeat, a change, or too late to change."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
-from io import BytesIO
-from typing import IO, Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from io import SEEK_END, BytesIO
+from typing import IO, BinaryIO, Self
 
 import numpy as np
 import polars as pl
@@ -31,7 +32,7 @@ _UNKNOWN, _RETIRED = 0, 1
 class _Versions:
     """Two rows of hashes: of some records' identities, in rising order, and of their contents."""
 
-    hashes: NDArray[np.uint64]
+    hashes: Callable[[], NDArray[np.uint64]]
     earliest: int
     latest: int
 
@@ -42,13 +43,15 @@ class _Versions:
         if retired_before is not None:
             contents[times < retired_before] = _RETIRED
         order = np.argsort(identities)
-        return cls(np.stack([identities[order], contents[order]]), int(times.min()), int(times.max()))
+        hashes = np.stack([identities[order], contents[order]])
+        return cls(lambda: hashes, int(times.min()), int(times.max()))
 
     def tell(self, identities: NDArray[np.uint64], contents: NDArray[np.uint64]) -> None:
-        """Overwrites the contents of those that it knows."""
-        at = np.minimum(np.searchsorted(self.hashes[0], identities), self.hashes.shape[1] - 1)
-        known = self.hashes[0][at] == identities
-        contents[known] = self.hashes[1][at[known]]
+        """Overwrites the contents of those that it knows. It is far quicker if `identities` rise."""
+        own_identities, own_contents = self.hashes()
+        at = np.minimum(np.searchsorted(own_identities, identities), len(own_identities) - 1)
+        known = own_identities[at] == identities
+        contents[known] = own_contents[at[known]]
 
 
 def _hashes(dataset: Dataset, rows: pl.DataFrame) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
@@ -115,24 +118,32 @@ class _RecordSieve(Sieve):
         """The content that each record has so far, and whether it is known to have aged."""
         store, dataset, time = self._store, self._dataset, instants(self._dataset.time)
         earliest, latest = rows.select(earliest=time.min(), latest=time.max()).row(0)
-        held = np.full(rows.height, _UNKNOWN, np.uint64)
+        order = np.argsort(identities)
+        rising, held = identities[order], np.full(rows.height, _UNKNOWN, np.uint64)
         with Lock(store, dataset.name, "writing").shared(), store.transaction(read_only=True):
             for versions in self._records.stored(earliest, latest):
-                versions.tell(identities, held)
+                versions.tell(rising, held)
             aged = have_aged(store, dataset, rows)
         for versions in (*self._records.uncommitted, *self._own):
             if versions.earliest <= latest and versions.latest >= earliest:
-                versions.tell(identities, held)
+                versions.tell(rising, held)
+        held[order] = held.copy()
         return held, aged
 
     def _remember(self, versions: _Versions) -> None:
-        self._rows += versions.hashes.shape[1]
+        hashes = versions.hashes()
+        self._rows += hashes.shape[1]
         if self._rows > _ROWS_IN_MEMORY:
-            with tempfile.TemporaryFile(dir=self._store.home) as file:
-                versions.hashes.tofile(file)
-                on_disk = np.memmap(file, np.uint64, "r", shape=versions.hashes.shape)
-            versions = _Versions(on_disk, versions.earliest, versions.latest)
+            offset = self._spilled.seek(0, SEEK_END)
+            hashes.tofile(self._spilled)
+            # Mapped anew for each use, as the pages of a lasting map would add up in memory.
+            file, shape = self._spilled, hashes.shape
+            versions = replace(versions, hashes=lambda: np.memmap(file, np.uint64, "r", offset, shape))
         self._own.append(versions)
+
+    @cached_property
+    def _spilled(self) -> BinaryIO:
+        return self._records.enter_context(tempfile.TemporaryFile(dir=self._store.home))
 
     def _set_aside(self, rows: pl.DataFrame) -> None:
         if self._changed is None:
