@@ -1,4 +1,4 @@
-"""Which unlisted files and retired rows nobody can still be using, found without holding anybody up.
+"""Removing unlisted files, and finding the retired rows that nobody still reads, without holding anybody up.
 
 A busy dataset is never without a reader or a collector. So clean-up notes what it would remove, sets apart those who
 hold the locks at that moment, and comes back for it when they are gone. A file takes two such turns: one for its
@@ -6,13 +6,15 @@ writer, who may yet list it, and one for those who read it while it was listed.
 """
 
 import json
+import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.disk import if_writable
+from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import segment_folder
+from lifecycle_pipeline.store.ledger import database_path, segment_folder
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.rejected import rejected_folder
 
@@ -33,7 +35,7 @@ def listing_tables(store: Store, dataset: Dataset) -> dict[str, Path]:
     return {"segments": segment_folder(store, dataset), "rejected_files": rejected_folder(store, dataset)}
 
 
-def unlisted_files(store: Store, dataset: Dataset) -> tuple[set[Path], bool]:
+def _unlisted_files(store: Store, dataset: Dataset) -> tuple[set[Path], bool]:
     """And whether it is certain that none of them is still to be listed."""
     folders = listing_tables(store, dataset)
     # In this order: a file whose writer is gone before the ledger is read is listed by then, or never will be.
@@ -44,9 +46,25 @@ def unlisted_files(store: Store, dataset: Dataset) -> tuple[set[Path], bool]:
     return files, no_writer
 
 
-def unused_files(store: Store, dataset: Dataset, *, wait: bool = False) -> set[Path]:
-    """Under the work lock. With `wait`, it gives all that are unlisted now and will stay so."""
-    files, no_writer = unlisted_files(store, dataset)
+def remove_unlisted_files(store: Store, dataset: Dataset, *, wait: bool = False) -> None:
+    """Under the work lock. Those that may be being written or read stay for now, unless it is to `wait` for them."""
+    shutil.rmtree(store.folder_of(dataset.name) / "partials", ignore_errors=True)  # left by a killed run on workers
+    if not (files := _unused_files(store, dataset, wait)):
+        return
+    if database_path(store, dataset).exists():
+        from lifecycle_pipeline.store.database import open_for_reading
+
+        # This refuses an old catalog that was put back alone. The files that it does not list hold the newer rows.
+        with open_for_reading(store, dataset):
+            pass
+    for path in files:
+        path.unlink(missing_ok=True)
+    for folder in {path.parent for path in files}:
+        sync_folder(folder)
+
+
+def _unused_files(store: Store, dataset: Dataset, wait: bool) -> set[Path]:
+    files, no_writer = _unlisted_files(store, dataset)
     if not files or (no_writer and all(lock.is_free() for lock in _locks(store, dataset))):
         return files
     stages = _take_turns(store, dataset, wait).stages
@@ -60,9 +78,10 @@ def oldest_commit_read(store: Store, dataset: Dataset) -> int:
     return _take_turns(store, dataset, wait=False).oldest_commit_read
 
 
-def has_spared(store: Store, dataset: Dataset, files: set[Path]) -> bool:
-    """Whether clean-up has met any of these before."""
-    return not _read_note(store, dataset).stages.keys().isdisjoint(path.name for path in files)
+def has_unlisted_files(store: Store, dataset: Dataset) -> bool:
+    """Left by a killed process, or spared earlier. Those that a collector is writing are no reason to clean up."""
+    files, no_writer = _unlisted_files(store, dataset)
+    return bool(files) and (no_writer or bool({path.name for path in files} & _read_note(store, dataset).stages.keys()))
 
 
 def _note_path(store: Store, dataset: Dataset) -> Path:
@@ -81,7 +100,7 @@ def _take_turns(store: Store, dataset: Dataset, wait: bool) -> _Note:
     for _ in (_UNLISTED, _ABANDONED, _UNUSED):
         if not all(lock.earlier_are_gone(wait=wait) for lock in locks):
             break
-        files, no_writer = unlisted_files(store, dataset)
+        files, no_writer = _unlisted_files(store, dataset)
         least = _ABANDONED if no_writer else _UNLISTED
         stages = {file.name: min(_UNUSED, max(least, note.stages.get(file.name, -1) + 1)) for file in files}
         note = _Note(stages, _last_commit(store, dataset), note.commit)

@@ -67,7 +67,6 @@ def main(disk, outside):
     store.execute("UPDATE datasets SET committing = 1")
     shutil.copytree(store.home, outside / "before")
     store.execute("UPDATE datasets SET committing = 0")
-    lp.sql(store, "d", "SELECT 1"), lp.run(store, "d", as_of="2020-01-01")
     catch_up = Database.catch_up
 
     def unless_a_move(database):
@@ -94,6 +93,11 @@ def main(disk, outside):
             del reader
             gc.collect()
             shutil.rmtree(home)
+
+    # The catalog cannot learn of the last commit here, but a copy of it can.
+    home = shutil.copytree(outside / "between", disk / "between")
+    with read_only(disk):
+        assert lp.backup(lp.Store(home), outside / "rescued").datasets[0].held == ROWS + 1
 
     home = shutil.copytree(outside / "store", disk / "store")
     fill(disk)

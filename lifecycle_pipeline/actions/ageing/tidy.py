@@ -1,7 +1,5 @@
 """Giving back the space of rows that are past the undo window, and of files that nothing lists."""
 
-import shutil
-
 from lifecycle_pipeline.actions.collecting.upkeep import keep_up_locked, needs_upkeep
 from lifecycle_pipeline.actions.crash_recovery import working_on
 from lifecycle_pipeline.actions.defining.leftovers import sweep
@@ -13,14 +11,13 @@ from lifecycle_pipeline.store.finality import making_final
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import (
     Segment,
-    database_path,
     replace_file,
     restorable_segments,
     segment_folder,
     stored_tables,
 )
 from lifecycle_pipeline.store.locks import Lock
-from lifecycle_pipeline.store.sparing import has_spared, oldest_commit_read, unlisted_files, unused_files
+from lifecycle_pipeline.store.sparing import has_unlisted_files, oldest_commit_read, remove_unlisted_files
 
 _NOT_WORTH_SHRINKING = 1_000_000
 
@@ -42,7 +39,7 @@ def is_untidy(store: Store, dataset: Dataset) -> bool:
         or needs_upkeep(store, dataset)
         or _expired_commit(store, dataset, window_start)
         or _spent_segments(store, dataset, window_start)
-        or _has_unlisted_files(store, dataset)
+        or has_unlisted_files(store, dataset)
         or store.value(old_rejects, dataset.id, before(store.now(), dataset.definition.keep_rejected))
     )
 
@@ -169,29 +166,3 @@ def _trim(store: Store, dataset: Dataset, segment: Segment) -> None:
         with store.transaction():
             store.execute(*replace_file(segment, file))
             store.execute("UPDATE segments SET trimmed_at = ? WHERE id = ?", store.now(), segment.id)
-
-
-def remove_unlisted_files(store: Store, dataset: Dataset, *, wait: bool = False) -> None:
-    """Under the work lock. Those that may be being written or read stay for now, unless it is to `wait` for them."""
-    shutil.rmtree(store.folder_of(dataset.name) / "partials", ignore_errors=True)  # left by a killed run on workers
-    if files := unused_files(store, dataset, wait=wait):
-        _check_catalog_is_current(store, dataset)
-        for path in files:
-            path.unlink(missing_ok=True)
-        for folder in {path.parent for path in files}:
-            sync_folder(folder)
-
-
-def _has_unlisted_files(store: Store, dataset: Dataset) -> bool:
-    """Left by a killed process, or spared for a reader. A collector's own are no reason to come."""
-    files, no_writer = unlisted_files(store, dataset)
-    return bool(files) and (no_writer or has_spared(store, dataset, files))
-
-
-def _check_catalog_is_current(store: Store, dataset: Dataset) -> None:
-    """If an old catalog was put back alone, the files that it does not list hold the newer rows."""
-    if database_path(store, dataset).exists():
-        from lifecycle_pipeline.store.database import open_for_reading
-
-        with open_for_reading(store, dataset):
-            pass

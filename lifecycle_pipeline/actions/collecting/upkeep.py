@@ -8,6 +8,7 @@ from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.sparing import remove_unlisted_files
 
 
 def needs_upkeep(store: Store, dataset: Dataset) -> bool:
@@ -18,8 +19,6 @@ def keep_up(store: Store, dataset: Dataset) -> None:
     """For collectors. If the dataset is busy or damaged they go on, and leave this to the next clean-up."""
     if not needs_upkeep(store, dataset):
         return
-    from lifecycle_pipeline.actions.ageing.tidy import remove_unlisted_files
-
     with suppress(LifecycleError, OSError), Lock(store, dataset.name, "work").if_free("upkeep") as held:
         # Recovering from a killed commit could mean waiting for a reader.
         if held and not store.value("SELECT committing FROM datasets WHERE id = ?", dataset.id):

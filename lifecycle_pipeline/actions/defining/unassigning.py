@@ -10,7 +10,6 @@ from lifecycle_pipeline.actions.crash_recovery import working_on
 from lifecycle_pipeline.actions.defining.archiving import archive_of, fill, reserved
 from lifecycle_pipeline.actions.defining.leftovers import sweep
 from lifecycle_pipeline.actions.defining.removal import remove
-from lifecycle_pipeline.actions.recovering.scrub import rewrite_database
 from lifecycle_pipeline.actions.snapshot import Snapshot, snapshot
 from lifecycle_pipeline.actions.watching.status import ARCHIVING, status_of
 from lifecycle_pipeline.model.calendar import Calendar
@@ -88,8 +87,7 @@ def _plan(store: Store, dataset: Dataset, fate: str) -> str:
 def _alone_with(store: Store, name: str, activity: str) -> Iterator[Dataset]:
     with working_on(store, name, activity):
         yield _inactive(store, name)
-        tidy_locked(store, emptied := load_dataset(store, name))
-        rewrite_database(store, emptied)
+        tidy_locked(store, load_dataset(store, name))
 
 
 def _delete_rows(store: Store, name: str, yes: bool) -> Unassigned:
@@ -134,6 +132,7 @@ def _emptying(moment: Snapshot, outcome: Unassigned) -> Iterator[Commit]:
         commit.count_deleted(outcome.rows, reason, until=_end_of_rows(moment))
         commit.make_final(commit.id)
         commit.rewrites_history()
+        commit.record("INSERT OR IGNORE INTO unfinished_erasures VALUES (?, false)", dataset.id)
         # Key by key, because other keys may change before a killed process's commit is caught up with.
         without_rules = "json_remove(body, '$.strategy', '$.retention')"
         commit.record(

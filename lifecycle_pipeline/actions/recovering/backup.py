@@ -130,7 +130,9 @@ def _copy_one_moment(store: Store, catalog: sqlite3.Connection, staging: Path) -
         pauses = [locks.enter_context(ExitStack()) for _ in datasets]
         for dataset, pause in zip(datasets, pauses, strict=True):
             pause.enter_context(Lock(store, dataset.name, "database").shared())
-            recover(store, dataset)
+            # Where that cannot be written, the copy recovers by itself.
+            with if_writable():
+                recover(store, dataset)
         with store.transaction(read_only=True):
             store.catalog.backup(catalog)
         defined = "SELECT id FROM datasets JOIN definitions USING (name) WHERE kind = 'datasets' ORDER BY name"

@@ -17,7 +17,7 @@ from lifecycle_pipeline.actions.querying.key_filter import KeyFilter
 from lifecycle_pipeline.actions.querying.republish import published_copies
 from lifecycle_pipeline.actions.recovering.erase_histories import check_erasable, erase_from_histories
 from lifecycle_pipeline.actions.recovering.erase_rejected import RejectedMatcher
-from lifecycle_pipeline.actions.recovering.erase_selection import Selection, shown_name, undoable_moves
+from lifecycle_pipeline.actions.recovering.erase_selection import Selection, undoable_moves
 from lifecycle_pipeline.actions.recovering.rewriting import rewriting
 from lifecycle_pipeline.actions.recovering.scrub import scrub
 from lifecycle_pipeline.actions.tables import conform_now
@@ -27,7 +27,7 @@ from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.model.instants import EARLIEST, parse_range, to_text
 from lifecycle_pipeline.model.layout import ROWS
 from lifecycle_pipeline.model.periods import Grain
-from lifecycle_pipeline.model.resolved import COLLECTED, Dataset
+from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, shown_name
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store.catalog import archives_of
 from lifecycle_pipeline.store.commit import Commit

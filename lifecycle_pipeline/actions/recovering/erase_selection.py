@@ -26,12 +26,6 @@ def undoable_moves(store: Store, dataset: Dataset) -> list[int]:
     return [commit for (commit,) in store.rows(query, dataset.id)]
 
 
-def shown_name(table: Table) -> str:
-    """As users' SQL knows it."""
-    kind, *view_and_scope = table.name.split("/")
-    return "{}_{} ({})".format(kind, *view_and_scope) if view_and_scope else kind
-
-
 @dataclass(frozen=True)
 class Selection:
     dataset: Dataset

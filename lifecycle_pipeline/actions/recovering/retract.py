@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from lifecycle_pipeline.actions.ageing.tidy import remove_unlisted_files
 from lifecycle_pipeline.actions.collecting.upkeep import keep_up_locked
 from lifecycle_pipeline.actions.confirmation import confirm
 from lifecycle_pipeline.actions.crash_recovery import working_on
@@ -20,6 +19,7 @@ from lifecycle_pipeline.store.ledger import Segment, segment_folder, segments_wh
 from lifecycle_pipeline.store.log import log
 from lifecycle_pipeline.store.removal import without
 from lifecycle_pipeline.store.segments import BATCH, read_segment
+from lifecycle_pipeline.store.sparing import remove_unlisted_files
 
 _LARGEST_ID = 2**63 - 1
 

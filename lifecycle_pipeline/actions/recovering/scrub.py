@@ -2,13 +2,13 @@
 
 import shutil
 
-from lifecycle_pipeline.actions.ageing.tidy import remove_unlisted_files
 from lifecycle_pipeline.actions.querying.republish import republish
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.database import literal, open_for_writing, row_groups
 from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import database_path
+from lifecycle_pipeline.store.sparing import remove_unlisted_files
 
 
 def scrub(store: Store, dataset: Dataset) -> list[str]:
