@@ -114,9 +114,10 @@ class Pages:
         above = f"count(CASE WHEN {self._cursor} > {window.top} THEN 1 END)" if window.top else "count(*)"
         [(rows, newer)] = self._database.rows(f"SELECT count(*), {above} FROM {self._between(window.floor)}")
         # Nothing is stored here, so an older stretch is chosen by chance rather than in turn.
-        *older, newest = self._stretches(position).all or [None]
-        sample = filter(None, [newest, *random.sample(older, min(1, len(older)))])
-        gained = [max(newer, rows - window.hashes.height) or rows - window.hashes.height]
+        stretches = self._stretches(position).all
+        sample = [*stretches[-1:], *random.sample(stretches[:-1], len(stretches) > 1)]
+        in_window = rows - window.hashes.height
+        gained = [max(newer, in_window) or in_window]
         gained += [self._count(stretch) - stretch.rows for stretch in sample]
         # Where rows were deleted the count proves nothing, so they are read once more.
         return int(max(sum(each for each in gained if each > 0), min(gained) < 0))

@@ -1,6 +1,6 @@
 """The kinds of source: the built-in ones, and those that installed packages add."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
@@ -54,6 +54,18 @@ def source_from(written: Mapping[str, JsonValue]) -> Source:
     return model_of(written).model_validate(written)
 
 
-def checked_source(written: dict[str, JsonValue], folder: Path) -> dict[str, JsonValue]:
-    """The source as the catalog stores it, with paths anchored at `folder`. Raises ValidationError or InvalidAt."""
-    return source_from(written).anchored(folder).model_dump(mode="json", exclude_defaults=True)
+def checked_source(
+    written: dict[str, JsonValue], folder: Path, earlier: Iterable[Mapping[str, JsonValue]] = ()
+) -> dict[str, JsonValue]:
+    """The source as the catalog stores it, with paths anchored at `folder`. Raises ValidationError or InvalidAt.
+
+    `earlier` are the dataset's sources that have been checked already.
+    """
+    source = source_from(written).anchored(folder)
+    if source.label in (source_from(each).label for each in earlier):
+        raise InvalidAt(
+            f"another source goes by '{source.label}', and each would pass over what the other has read. "
+            "Give each a 'name' of its own",
+            *["name"] * bool(source.name),
+        )
+    return source.model_dump(mode="json", exclude_defaults=True)

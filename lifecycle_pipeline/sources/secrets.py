@@ -14,7 +14,9 @@ from lifecycle_pipeline.sources.base import SourceError
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _USER_PART = re.compile(r"(?<=://)[^/@:]*(?::(.*))?@")
 _SECRET_KEY = re.compile(
-    r"(password|passwd|pwd|passphrase|secret|secret_access_key|token|key\.pem|jaas\.config)$", re.I
+    r"(password|passwd|pwd|passphrase|secret|token|(secret|secret_access|account|private|api)[_.-]?key"
+    r"|key\.pem|jaas\.config|connection_string)$",
+    re.I,
 )
 _ADVICE = "a secret is never stored: write ${NAME}, and set that environment variable where lifecycle runs"
 
