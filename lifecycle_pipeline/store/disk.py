@@ -45,10 +45,14 @@ def keep_reserve(home: Path) -> None:
             sync_folder(home)
 
 
+def release_reserve(home: Path) -> None:
+    (home / _RESERVE).unlink(missing_ok=True)
+
+
 def drawing_on_reserve(home: Path, work: Callable[[], object]) -> None:
     """For work that can be repeated, and that a user needs in order to get out of a full disk."""
     with if_writable():
         work()
         return
-    (home / _RESERVE).unlink(missing_ok=True)
+    release_reserve(home)
     work()

@@ -14,6 +14,7 @@ import polars as pl
 import pytest
 
 import lifecycle_pipeline as lp
+from lifecycle_pipeline.actions.ageing.tidy import tidy
 from lifecycle_pipeline.actions.recovering.free_space import free_space
 from lifecycle_pipeline.model.errors import UnconfirmedError
 from lifecycle_pipeline.store.database import Database
@@ -103,6 +104,8 @@ def main(disk, outside):
     fill(disk)
     said = command(str(home), "sql", "d", "SELECT count(*) FROM collected", "--format", "csv")
     assert said.stdout.split() == ["count_star()", "1"], said
+    tidy(lp.Store(home), "d")
+    fill(disk)  # with whatever that has let go of
     with pytest.raises(UnconfirmedError, match="1 cycle of 'd'"):
         free_space(lp.Store(home))
     assert free_space(lp.Store(home), yes=True).bytes > ROWS * 5

@@ -19,6 +19,7 @@ from lifecycle_pipeline.store.ledger import (
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.sparing import has_unlisted_files, oldest_commit_read, remove_unlisted_files
 
+_OLD_REJECTS = "FROM rejected_files WHERE dataset = ? AND at < ?"
 _NOT_WORTH_SHRINKING = 1_000_000
 
 
@@ -30,17 +31,14 @@ def tidy(store: Store, name: str) -> None:
 
 
 def is_untidy(store: Store, dataset: Dataset) -> bool:
-    old_rejects, window_start = (
-        "SELECT 1 FROM rejected_files WHERE dataset = ? AND at < ?",
-        _window_start(store, dataset),
-    )
+    window_start = _window_start(store, dataset)
     return bool(
         has_unfinished_erasure(store, dataset)
         or needs_upkeep(store, dataset)
         or _expired_commit(store, dataset, window_start)
         or _spent_segments(store, dataset, window_start)
         or has_unlisted_files(store, dataset)
-        or store.value(old_rejects, dataset.id, before(store.now(), dataset.definition.keep_rejected))
+        or store.value(f"SELECT 1 {_OLD_REJECTS}", dataset.id, _oldest_kept(store, dataset))
     )
 
 
@@ -66,17 +64,19 @@ def tidy_locked(store: Store, dataset: Dataset, window_start: int | None = None)
 def remove_spent_files(store: Store, dataset: Dataset, window_start: int) -> None:
     """The part of clean-up that writes only to the catalog. On a full disk it makes room for the rest."""
 
+    # It writes only if there is something to remove, so that an idle cycle never uses up the reserve.
     def unlist() -> None:
-        with store.transaction():
-            if expired := _expired_commit(store, dataset, window_start):
+        final = store.value("SELECT final_commit FROM datasets WHERE id = ?", dataset.id)
+        if (expired := _expired_commit(store, dataset, window_start)) > final:
+            with store.transaction():
                 for statement in making_final(dataset, expired):
                     store.execute(*statement)
-        spent = [segment for segment in _spent_segments(store, dataset, window_start) if not segment.live_rows]
-        _remember_records(store, dataset, spent)
-        oldest_kept = before(store.now(), dataset.definition.keep_rejected)
-        with store.transaction():
-            store.catalog.executemany("DELETE FROM segments WHERE id = ?", [(segment.id,) for segment in spent])
-            store.execute("DELETE FROM rejected_files WHERE dataset = ? AND at < ?", dataset.id, oldest_kept)
+        if spent := [segment for segment in _spent_segments(store, dataset, window_start) if not segment.live_rows]:
+            _remember_records(store, dataset, spent)
+            with store.transaction():
+                store.catalog.executemany("DELETE FROM segments WHERE id = ?", [(segment.id,) for segment in spent])
+        if store.value(f"SELECT 1 {_OLD_REJECTS}", dataset.id, oldest_kept := _oldest_kept(store, dataset)):
+            store.execute(f"DELETE {_OLD_REJECTS}", dataset.id, oldest_kept)
 
     drawing_on_reserve(store.home, unlist)
     remove_unlisted_files(store, dataset)
@@ -84,6 +84,10 @@ def remove_spent_files(store: Store, dataset: Dataset, window_start: int) -> Non
 
 def _window_start(store: Store, dataset: Dataset) -> int:
     return before(store.now(), dataset.definition.undo_window)
+
+
+def _oldest_kept(store: Store, dataset: Dataset) -> int:
+    return before(store.now(), dataset.definition.keep_rejected)
 
 
 def _remember_records(store: Store, dataset: Dataset, spent: list[Segment]) -> None:

@@ -9,6 +9,7 @@ from lifecycle_pipeline.actions.defining.leftovers import sweep
 from lifecycle_pipeline.actions.recovering.cycle_history import cycles
 from lifecycle_pipeline.model.sizes import counted, size_text
 from lifecycle_pipeline.store.catalog import dataset_names, load_dataset
+from lifecycle_pipeline.store.disk import release_reserve
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.log import log
 
@@ -29,6 +30,7 @@ def free_space(store: Store, dataset: str | None = None, *, yes: bool = False) -
     if ways_back := [line for name in names for line in _ways_back(store, name)]:
         confirm(store, "\n".join(["No row of any tier goes, but these can no longer be taken back:", *ways_back]), yes)
     before = _size(store)
+    release_reserve(store.home)
     # Every dataset's whole files go first, as the rest needs room to write in.
     for name in names:
         with working_on(store, name, _ACTIVITY) as resolved:
