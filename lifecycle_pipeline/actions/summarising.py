@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
@@ -36,19 +36,24 @@ class Task:
     end: int = LATEST
 
 
-Summariser = Callable[[Iterable[Task]], Iterator[pl.DataFrame]]
+class Summary(NamedTuple):
+    segments: list[Segment]
+    states: pl.DataFrame
 
 
-def summarise_here(tasks: Iterable[Task]) -> Iterator[pl.DataFrame]:
-    """One frame for each task. Of tasks that are summarised together, the last has the states of all."""
-    return chain.from_iterable(in_parallel(_summarise_together, _bundles(tasks), _is_large))
+Summariser = Callable[[Iterable[Task]], Iterator[Summary]]
+
+
+def summarise_here(tasks: Iterable[Task]) -> Iterator[Summary]:
+    """In the order of the tasks, each of which is in one summary."""
+    return in_parallel(_summarise_together, _bundles(tasks), _is_large)
 
 
 def _read(task: Task) -> RawRows:
     return read_segment(task.folder, task.segment, task.layout.time, task.layout.inputs, task.start, task.end)
 
 
-def _summarise_together(tasks: list[Task]) -> list[pl.DataFrame]:
+def _summarise_together(tasks: list[Task]) -> Summary:
     layout = tasks[0].layout
     parts = list(in_parallel(_read, tasks) if _is_large(tasks) else map(_read, tasks))
     columns = [column.id for column in layout.inputs]
@@ -58,8 +63,7 @@ def _summarise_together(tasks: list[Task]) -> list[pl.DataFrame]:
         max(part.latest for part in parts),
         parts[0].places,
     )
-    states = summarise(rows, layout)
-    return [states.clear()] * (len(tasks) - 1) + [states]
+    return Summary([task.segment for task in tasks], summarise(rows, layout))
 
 
 def _bundles(tasks: Iterable[Task]) -> Iterator[list[Task]]:
@@ -103,22 +107,29 @@ def _room(states: pl.DataFrame) -> int:
     return sum(int(values.estimated_size()) * (3 if values.dtype == pl.List else 1) for values in states)
 
 
-def in_slices(
-    segments: list[Segment], summaries: Iterable[pl.DataFrame], layout: Layout
-) -> Iterator[tuple[list[Segment], pl.DataFrame]]:
-    """Gathers the segments' states until they fill a slice. Later slices may hold more rows for the same buckets."""
+def in_slices(summaries: Iterable[Summary], layout: Layout) -> Iterator[Summary]:
+    """Gathers summaries until they fill a slice. Later slices may hold more rows for the same buckets."""
     gathered: list[Segment] = []
     parts: list[pl.DataFrame] = []
     size = 0
-    for segment, part in zip(segments, summaries, strict=True):
-        gathered.append(segment)
-        parts.append(part)
-        size += _room(part)
+
+    def take() -> Summary:
+        # Nothing here holds on to the parts while the slice is committed.
+        summary = Summary(gathered.copy(), combine(parts, layout))
+        gathered.clear()
+        parts.clear()
+        return summary
+
+    for segments, states in summaries:
+        gathered += segments
+        parts.append(states)
+        size += (latest := _room(states))
         # The next part is likely to be as large as this one.
-        if size + _room(part) >= SLICE_BYTES or segment is segments[-1]:
-            parts = [combine(parts, layout)]
-            size = _room(parts[0])
+        if size + latest >= SLICE_BYTES:
+            parts[:] = [combine(parts, layout)]
             # Unordered rows shrink a lot when combined, and then there is room for more.
-            if size >= SLICE_BYTES // 2 or segment is segments[-1]:
-                yield gathered, parts.pop()
-                gathered, size = [], 0
+            if (size := _room(parts[0])) >= SLICE_BYTES // 2:
+                size = 0
+                yield take()
+    if gathered:
+        yield take()

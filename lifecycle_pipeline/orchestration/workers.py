@@ -18,9 +18,7 @@ from lifecycle_pipeline.model.worker_settings import BROKER, worker_settings
 from lifecycle_pipeline.orchestration.runs import RunContext
 
 if TYPE_CHECKING:
-    import polars as pl
-
-    from lifecycle_pipeline.actions.summarising import Summariser, Task
+    from lifecycle_pipeline.actions.summarising import Summariser, Summary, Task
 
 # Time for a dead worker's slice to be noticed and done again, and for Dagster to start the run.
 _PATIENCE_IN_SLICES, _START_SECONDS = 2, 30
@@ -32,7 +30,7 @@ def summariser_for(context: RunContext) -> Summariser | None:
     return partial(_summarise, context) if os.environ.get(BROKER) else None
 
 
-def _summarise(context: RunContext, given: Iterable[Task]) -> Iterator[pl.DataFrame]:
+def _summarise(context: RunContext, given: Iterable[Task]) -> Iterator[Summary]:
     from lifecycle_pipeline.actions.summarising import summarise_here
 
     tasks = list(given)
@@ -54,7 +52,7 @@ def _is_for_workers(context: RunContext, tasks: list[Task]) -> bool:
     return True
 
 
-def _on_workers(context: RunContext, tasks: list[Task]) -> Iterator[pl.DataFrame]:
+def _on_workers(context: RunContext, tasks: list[Task]) -> Iterator[Summary]:
     from lifecycle_pipeline.actions.ageing.partials import handing_over
     from lifecycle_pipeline.orchestration.slice_job import JOB, running_slices
 

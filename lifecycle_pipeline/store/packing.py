@@ -98,7 +98,7 @@ def _clustering(keys: list[pl.Series], stretch: int) -> pa.Array | None:
     for start in range(0, len(order), stretch):
         within = np.argsort(clusters[start : start + stretch], kind="stable")
         np.add(within, start, out=order[start : start + stretch], casting="unsafe")
-    return pa.array(order)
+    return _as_arrow(order)
 
 
 def _repeats(values: pl.Series) -> bool:
@@ -113,6 +113,12 @@ def _as_dictionary(codes: pa.Array, dtype: pl.DataType) -> pa.Array:
     texts = pl.Series(encoded.dictionary).cat.to(dtype).cast(pl.String)
     indices = pc.run_end_decode(pa.RunEndEncodedArray.from_arrays(runs.run_ends, encoded.indices))
     return pa.DictionaryArray.from_arrays(indices, texts.to_arrow(), safe=False)
+
+
+def _as_arrow(numbers: NDArray[np.integer], missing: pl.Series | None = None) -> pa.Array:
+    """By way of Polars, as Arrow would import pandas for it."""
+    values = pl.Series(numbers)
+    return (values if missing is None else values.set(missing, None)).to_arrow()
 
 
 def _narrowed(values: pl.Series) -> pl.Series:
@@ -131,7 +137,7 @@ def _as_whole_numbers(values: pl.Series) -> tuple[pa.Array, int] | None:
     for places in np.flatnonzero(possible).tolist():
         for dtype in ("int16", "int32"):
             if (whole := _scaled(blocks, places, dtype)) is not None:
-                return pa.array(whole, mask=values.is_null().to_numpy() if values.has_nulls() else None), places
+                return _as_arrow(whole, values.is_null() if values.has_nulls() else None), places
     return None
 
 

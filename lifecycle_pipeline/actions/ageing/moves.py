@@ -46,7 +46,7 @@ class Move:
         store, dataset, child = self.store, self.dataset, self.dataset.children[0]
         segments = live_segments(store, dataset, end=self.step.cutoff)
         tasks = (Task(segment_folder(store, dataset), each, child.layout, end=self.step.cutoff) for each in segments)
-        for summarised, states in in_slices(segments, (self.summariser or summarise_here)(tasks), child.layout):
+        for summarised, states in in_slices((self.summariser or summarise_here)(tasks), child.layout):
             staying = self._remainders(summarised)
             with (
                 writing(store, dataset, self._activity) as database,

@@ -17,7 +17,7 @@ import polars as pl
 from pydantic import TypeAdapter
 from xxhash import xxh3_64_digest
 
-from lifecycle_pipeline.actions.summarising import Task, in_slices, summarise_here
+from lifecycle_pipeline.actions.summarising import Summary, Task, in_slices, summarise_here
 from lifecycle_pipeline.model.errors import NotFoundError
 
 _SEGMENTS_PER_SLICE = 16
@@ -43,7 +43,7 @@ def summarise_slice(folder: Path, number: int) -> int:
             "Unless the run has ended, mount the folder at that path, and install the same release as the store's.",
         ) from None
     done = 0
-    for segments, states in in_slices([task.segment for task in tasks], summarise_here(tasks), tasks[0].layout):
+    for segments, states in in_slices(summarise_here(tasks), tasks[0].layout):
         _write_partial(_partial_path(folder, number, done), len(segments), states)
         done += len(segments)
     return done
@@ -57,7 +57,7 @@ class Handover:
     slices: list[Sequence[Task]]
     done_here: list[Task] = field(default_factory=list)
 
-    def summaries(self, wait_for: Callable[[Path], None]) -> Iterator[pl.DataFrame]:
+    def summaries(self, wait_for: Callable[[Path], None]) -> Iterator[Summary]:
         """As `summarise_here` gives them. `wait_for` returns once the file is there or will not come."""
         for number, tasks in enumerate(self.slices):
             done = 0
@@ -68,7 +68,7 @@ class Handover:
                     yield from summarise_here(tasks[done:])
                     break
                 covered, states = partial
-                yield from [states.clear()] * (covered - 1) + [states]
+                yield Summary([task.segment for task in tasks[done : done + covered]], states)
                 done += covered
 
 

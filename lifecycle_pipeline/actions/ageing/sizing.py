@@ -38,4 +38,4 @@ def sample_groups(folder: Path, segments: Sequence[Segment], layout: Layout) -> 
         tasks.append(Task(folder, segment, groups))
         if (rows := rows + segment.live_rows) >= _SAMPLE_ROWS:
             break
-    return combine(list(summarise_here(tasks)), groups)
+    return combine([summary.states for summary in summarise_here(tasks)], groups)

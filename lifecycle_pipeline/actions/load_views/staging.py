@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import IO
+from typing import IO, TypeVar
 
 import polars as pl
 
 from lifecycle_pipeline.actions.load_views.cascade import base_layout, cascade
 from lifecycle_pipeline.actions.querying.key_filter import KeyFilter
-from lifecycle_pipeline.actions.summarising import SLICE_BYTES, Summariser, Task, in_slices, summarise_here
+from lifecycle_pipeline.actions.summarising import SLICE_BYTES, Summariser, Summary, Task, in_slices, summarise_here
 from lifecycle_pipeline.model.areas import Area, within
 from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.layout import ROWS, Layout, Table
@@ -26,12 +26,13 @@ from lifecycle_pipeline.store.segments import BATCH, read_segment
 
 # Tables of one view, finest first, each with the range of its buckets that it takes.
 Targets = Mapping[Table, tuple[int, int]]
+Piece = TypeVar("Piece")
 
 
-def summarise_where(task: Task, condition: pl.Expr) -> pl.DataFrame:
+def summarise_where(task: Task, condition: pl.Expr) -> Summary:
     """The task, for the rows that meet a condition over the time and `_batch`."""
     rows = read_segment(task.folder, task.segment, task.layout.time, task.layout.inputs, task.start, task.end)
-    return summarise(replace(rows, frame=rows.frame.filter(condition)), task.layout)
+    return Summary([task.segment], summarise(replace(rows, frame=rows.frame.filter(condition)), task.layout))
 
 
 @dataclass
@@ -55,7 +56,7 @@ class Staging:
         for segment in sorted(segments, key=lambda each: each.live_from):
             held = Area(segment.first_batch, segment.last_batch, segment.live_from, segment.latest + 1)
             for first, last, start, end in within(areas, held) if segment.live_rows else ():
-                task = Task(folder, replace(segment), layout, start, end)
+                task = Task(folder, segment, layout, start, end)
                 if (first, last) == (segment.first_batch, segment.last_batch):
                     whole.append(task)
                 else:
@@ -64,8 +65,7 @@ class Staging:
             (self.summariser or summarise_here)(whole) if whole else (),
             in_parallel(lambda each: summarise_where(*each), mixed),
         )
-        in_order = [task.segment for task in (*whole, *(task for task, _ in mixed))]
-        for _, states in in_slices(in_order, map(self._checked, summaries), layout):
+        for _, states in in_slices(map(self._checked, summaries), layout):
             self._add(self._passing(states), layout, targets)
 
     def add_tier(self, child: Table, condition: str, targets: Targets) -> None:
@@ -94,9 +94,9 @@ class Staging:
                 states = database.read(table, list(state_schema(table.layout)), rows)
             yield self._checked(states)
 
-    def _checked(self, states: pl.DataFrame) -> pl.DataFrame:
+    def _checked(self, piece: Piece) -> Piece:
         self.check()
-        return states
+        return piece
 
     def _passing(self, states: pl.DataFrame) -> pl.DataFrame:
         passing = self.key_filter.matching(states) if self.key_filter else states

@@ -127,7 +127,7 @@ class _Unloading:
             for area in self.pending
         )
         for segment in segments:
-            states = summarise_where(Task(folder, segment, layout, start, end), condition & ~is_pending)
+            states = summarise_where(Task(folder, segment, layout, start, end), condition & ~is_pending).states
             yield _passing(states, layout, self.table, self.key_filter)
 
 
