@@ -111,7 +111,9 @@ def _as_dictionary(codes: pa.Array, dtype: pl.DataType) -> pa.Array:
     runs = pc.run_end_encode(codes)
     encoded = pc.dictionary_encode(runs.values)
     texts = pl.Series(encoded.dictionary).cat.to(dtype).cast(pl.String)
-    indices = pc.run_end_decode(pa.RunEndEncodedArray.from_arrays(runs.run_ends, encoded.indices))
+    # Arrow's plainer from_arrays imports pandas.
+    kind, children = pa.run_end_encoded(pa.int32(), pa.int32()), [runs.run_ends, encoded.indices]
+    indices = pc.run_end_decode(pa.Array.from_buffers(kind, len(codes), [None], children=children))
     return pa.DictionaryArray.from_arrays(indices, texts.to_arrow(), safe=False)
 
 
