@@ -108,6 +108,17 @@ def restore(store: Store, config: RestoreConfig) -> object:
     return restore(_beside(store, config.folder), _beside(store, config.home))
 
 
+class FreeSpaceConfig(ConfirmConfig):
+    dataset: str | None = pydantic.Field(None, description="Default: all datasets.")
+
+
+def free_space(store: Store, config: FreeSpaceConfig) -> object:
+    """Gives back the space that the undo window holds. Earlier cycles can then no longer be undone."""
+    from lifecycle_pipeline.actions.recovering.free_space import free_space
+
+    return free_space(store, config.dataset, yes=config.confirm)
+
+
 class VerifyConfig(dg.Config):
     dataset: str | None = pydantic.Field(None, description="Default: all datasets.")
 
@@ -124,5 +135,6 @@ def verify(store: Store, config: VerifyConfig) -> str:
 
 
 def build(blueprint: Blueprint) -> dg.Definitions:
-    jobs = [use_case_job(use_case, blueprint) for use_case in (undo, batches, retract, backup, restore, verify)]
+    use_cases = (undo, batches, retract, backup, restore, verify, free_space)
+    jobs = [use_case_job(use_case, blueprint) for use_case in use_cases]
     return dg.Definitions(jobs=[*jobs, use_case_job(erase, blueprint, first=forget_filters)])

@@ -26,6 +26,14 @@ def test_each_way_back_is_a_job_and_changes_nothing_unconfirmed(store, instance,
     run("backup", folder="backup")
     run("restore", folder=str(tmp_path / "backup"), home=str(tmp_path / "restored"))
     assert select(lp.Store(tmp_path / "restored"), "SELECT v FROM collected") == [(2,)]
-    assert "2 rows accepted = 1 held + 1 deleted" in run("verify")
-    next(store.home.rglob("*.parquet")).unlink()
+    lp.activate(store, "d", yes=True)
+    lp.run(store, "d")
+    assert "Nothing was changed" in run("free_space")
+    assert lp.cycles(store, "d")[-1].undo_until
+    run("free_space", confirm=True)
+    assert not lp.cycles(store, "d")[-1].undo_until
+    add(store, [("04-01", 8)])
+    assert "3 rows accepted = 2 held + 1 deleted" in run("verify")
+    for segment in store.home.rglob("*.parquet"):
+        segment.unlink()
     assert "is missing" in run("verify", succeeds=False, dataset="d")

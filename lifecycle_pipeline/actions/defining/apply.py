@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lifecycle_pipeline.actions.ageing.tidy import remove_unlisted_files
 from lifecycle_pipeline.actions.confirmation import confirm
 from lifecycle_pipeline.actions.crash_recovery import recover
 from lifecycle_pipeline.actions.defining.change_rules import (
@@ -39,6 +38,7 @@ from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import inventory, stored_tables
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.log import log
+from lifecycle_pipeline.store.sparing import remove_unlisted_files
 
 if TYPE_CHECKING:
     from lifecycle_pipeline.actions.defining.retyping import Retyping

@@ -7,7 +7,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, JsonValue, ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
@@ -114,11 +114,11 @@ def from_mapping(written: Mapping[str, Any], folder: Path, origin: Origin | None
 
 def _anchored(name: str, dataset: DatasetDefinition, folder: Path, origin: Origin) -> DatasetDefinition:
     """With its sources checked, and its paths made independent of where a command runs."""
-    sources = []
+    sources: list[dict[str, JsonValue]] = []
     for index, source in enumerate(dataset.sources):
         at = ("datasets", name, "sources", index)
         try:
-            sources.append(checked_source(source, folder))
+            sources.append(checked_source(source, folder, sources))
         except ValidationError as error:
             raise origin.error(((*at, *inner), text) for inner, text in explain(error, model_of(source))) from None
         except InvalidAt as problem:

@@ -1,4 +1,4 @@
-"""The ways back: cycles, undo, batches, retract, erase, backup, restore and verify."""
+"""The ways back: cycles, undo, batches, retract, erase, backup, restore, verify and free-space."""
 
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -129,3 +129,15 @@ def verify(dataset: AnyDataset = None, output: FormatOption = Format.table) -> N
     print_records(records, ["dataset", "accepted", "held", "deleted", "segments", "problems"], output)
     raise_damage(found)
     say("No damage found.")
+
+
+@app.command(rich_help_panel=_PANEL)
+def free_space(dataset: AnyDataset = None, yes: Yes = False) -> None:
+    """Give back the space that the undo window holds. It works on a full disk, and loses no accepted row.
+
+    Example: lifecycle free-space weather
+    """
+    from lifecycle_pipeline.actions.recovering.free_space import free_space
+
+    store = open_store()
+    typer.echo(asking(lambda yes: free_space(store, dataset, yes=yes), yes))
