@@ -26,7 +26,6 @@ from lifecycle_pipeline.store.locks import Lock
 HOST = "127.0.0.1"
 API_PORT = 7003
 _SETTINGS = Path(lifecycle_pipeline.__file__).with_name("orchestration") / "dagster.yaml"
-_WORKSPACE = "load_from:\n  - python_module: {module_name: lifecycle_pipeline.definitions, location_name: lifecycle}\n"
 _WATCHDOG = "lifecycle_pipeline.cli.watchdog"
 _STOP_SECONDS = 15
 
@@ -47,7 +46,7 @@ def serve(store: Store, port: int, api_port: int | None) -> None:
             "DAGSTER_DISABLE_TELEMETRY": "1",
             "PYTHONWARNINGS": "ignore",
         }
-        dagster = ["dagster", "dev", "--host", HOST, "--port", str(port), "--log-level", "warning"]
+        dagster = ["lifecycle_pipeline.orchestration.web_server", HOST, str(port)]
         api = ["lifecycle_pipeline.api", "--host", HOST, "--port", str(api_port)]
         say(f"Starting Dagster on {store.home} ...")
         greeting = (
@@ -79,7 +78,6 @@ def _dagster_home(store: Store) -> Path:
     home.mkdir(exist_ok=True)
     if not (home / _SETTINGS.name).exists():
         shutil.copyfile(_SETTINGS, home / _SETTINGS.name)
-    (home / "workspace.yaml").write_text(_WORKSPACE)
     return home
 
 

@@ -2,6 +2,7 @@ import signal
 from contextlib import suppress
 
 import dagster as dg
+import httpx2
 import psutil
 import pytest
 
@@ -46,6 +47,8 @@ def test_the_demo_ages_by_itself_on_loopback_and_stops_cleanly(tmp_path):
             eventually(lambda: instance.get_runs_count(dg.RunsFilter(statuses=[dg.DagsterRunStatus.SUCCESS])) >= 2)
         assert eventually(lambda: lp.status(store, "meters")[0].tiers[2].held.rows)
         assert set(listening(server.family())) == {("127.0.0.1", server.port), ("127.0.0.1", server.api_port)}
+
+        assert httpx2.get(server.url, headers={"origin": "http://other.test"}, trust_env=False).status_code == 403
 
         second = command(store, "up", "--port", free_port(), "--api-port", free_port())
         assert second.returncode == 1 and server.url in second.stderr
