@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 MINUTE = timedelta(minutes=1)
 
 
+@cache
 def _label(moment, grain, zone, split_weeks):
     """Equal for two instants exactly if they share a bucket."""
     count, unit = int(grain.split()[0]), grain.split()[1].removesuffix("s")

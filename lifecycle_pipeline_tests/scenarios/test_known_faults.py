@@ -182,6 +182,7 @@ def test_keys_do_not_collide(store):
     assert select(store, "SELECT count(*) FROM rule_1") == [(4,)]
 
 
+@pytest.mark.server
 def test_two_cycles_race_with_a_collector(store):
     define(store)
     add(store, [("01-01 10:00", 1), ("01-01 10:01", 2), ("01-01 10:02", 3)])

@@ -34,9 +34,11 @@ def test_each_tier_equals_the_aggregation_of_its_raw_rows(tmp_path_factory, rule
             assert outcome.raw_rows == planned.rules[number].rows == len(moving)
     assert_law(store)
     assert Counter(lp.sql(store, "d", "FROM collected").rows()) == Counter(tuple(row.values()) for row in tiers[0])
+    children = [f"SELECT {n} AS tier, * FROM rule_{n}" for n, grain in enumerate(grains, start=1) if grain != "delete"]
+    found = lp.sql(store, "d", " UNION ALL ".join(children))
     for number, grain in enumerate(grains, start=1):
         if grain == "delete":
             assert lp.status(store)[0].deleted == len(tiers[number])
         else:
             expected = oracle.aggregate(tiers[number], grain, RESULTS, KEYS, zone, weight="n")
-            oracle.assert_rows(lp.sql(store, "d", f"FROM rule_{number}"), expected, KEYS)
+            oracle.assert_rows(found.filter(tier=number), expected, KEYS)

@@ -12,10 +12,10 @@ import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.api.server import serve
+from lifecycle_pipeline_tests.orchestration.serving import free_port
 from lifecycle_pipeline_tests.soak import LONG, SEED, tally
 from lifecycle_pipeline_tests.soak.forking import forking
 from lifecycle_pipeline_tests.soak.stories.steps import FIELDS, rows
-from lifecycle_pipeline_tests.sources.servers import free_port
 from lifecycle_pipeline_tests.support import define, select
 
 KILLS, SENDERS, ROWS_IN_A_POST = 40 if LONG else 3, 6, 3

@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -13,6 +12,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pytest
+
+from lifecycle_pipeline_tests.orchestration.serving import free_port
 
 # With signs that would end a URL's user part.
 PASSWORD = "s3c/ret@word"
@@ -32,11 +33,6 @@ class Database:
             for statement in statements:
                 connection.cursor().execute(statement)
             connection.commit()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def _program(name, *folders):

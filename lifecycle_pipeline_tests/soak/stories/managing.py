@@ -1,6 +1,7 @@
 """Changes to a dataset that holds rows, its published copy, and the users. Its structure is a built-in one."""
 
 import lifecycle_pipeline as lp
+from lifecycle_pipeline.actions.recovering.free_space import free_space
 from lifecycle_pipeline.store.ledger import live_segments
 from lifecycle_pipeline.store.segments import SMALL_SEGMENT
 from lifecycle_pipeline_tests.soak.stories.steps import (
@@ -70,6 +71,7 @@ STORY = Story(
         Step("publish again", _publish, midway=Midway.SAME_ROWS),
         Step("add a view", _add_view),
         Step("load from all tiers", lambda store: lp.run_view(store, "h")),
+        Step("free space", lambda store: free_space(store, yes=True)),
         Step("deactivate", deactivate),
         Step("rename a field", lambda store: lp.rename_field(store, "d", "code", "kind", yes=True)),
         Step("remove a field", lambda store: lp.remove_field(store, "d", "extra", yes=True)),
@@ -77,6 +79,7 @@ STORY = Story(
         Step(
             "unassign and delete", lambda store: lp.unassign(store, "d", delete=True, yes=True), 0, check=secret_is_gone
         ),
+        Step("replace the user", lambda store: lp.add_user(store, "ann", "another password", "reader", replace=True)),
         Step("remove the user", lambda store: lp.remove_user(store, "ann")),
     ],
     _FILES,

@@ -9,17 +9,21 @@ from lifecycle_pipeline_tests.soak.stories.steps import FIELDS, Midway, Step, St
 from lifecycle_pipeline_tests.support import definitions
 
 
+def _accept(store, values, key=""):
+    return accept_posts(store, "d", [Post(json.dumps(rows(("04-01", "a", value))).encode(), key) for value in values])
+
+
 def _post(*values, key=""):
     def act(store):
-        posts = [Post(json.dumps(rows(("04-01", "a", value))).encode(), key) for value in values]
-        for report in accept_posts(store, "d", posts):
+        for report in _accept(store, values, key):
             if report.refusal:
                 raise report.refusal
 
     return act
 
 
-def _is_merged(store):
+def _are_known_alone_and_merged(store):
+    assert _accept(store, [4])[0].repeat
     clean_up(store)
     assert len(live_segments(store, lp.status(store, "d")[0].dataset)) == 1
 
@@ -28,7 +32,7 @@ STORY = Story(
     [
         Step("create", lambda store: lp.apply(store, definitions(fields=FIELDS, sources=[{"kind": "stream"}])), 0),
         Step("post", _post(1), 1),
-        Step("posts that share a batch", _post(2, 4, 1), 7, check=_is_merged),
+        Step("posts that share a batch", _post(2, 4, 1), 7, check=_are_known_alone_and_merged),
         Step("posts judged one by one", _post(8, "unreadable", 16, 2), 31, Midway.SOME_ROWS),
         Step("pause", lambda store: lp.pause(store, "d")),
         Step("resume", lambda store: lp.resume(store, "d")),
