@@ -50,7 +50,7 @@ def _tier(store: Store, dataset: str, tier: TierStatus) -> dg.MetadataValue[str]
     held, link = tier.held, asset_link(tier.rule or tier.name, dataset, tier.name)
     lines = [f"{state_badge(tier.state)} · {link}" if tier.state else link]
     if held.earliest is not None and held.latest is not None:
-        dates = f"{to_text(held.earliest)[:10]} to {to_text(held.latest)[:10]}"
+        dates = " to ".join(unbroken(to_text(end)[:10]) for end in (held.earliest, held.latest))
         lines.append(f"{counted(held.rows, 'row')} · {size_text(held.bytes)} · {dates}")
     elif not (tier.rule and tier.rule.delete):
         lines.append("no rows")

@@ -11,6 +11,8 @@ from lifecycle_pipeline.orchestration.pruning import prune
 from lifecycle_pipeline_tests.orchestration.driving import launch, logged, materialize, tick
 from lifecycle_pipeline_tests.support import add, define
 
+pytestmark = pytest.mark.server  # each sets up a whole Dagster home
+
 KEY = dg.AssetKey(["d", "rule_1"])
 PAGE = dg.AssetKey(["Datasets", "d"])
 
