@@ -133,14 +133,15 @@ def test_rows_far_behind_the_window_are_taken_once(store, database, clock, monke
     assert source_status(store, check=True)[0].last_error is None
 
 
-def test_each_poll_counts_two_stretches_and_all_get_their_turn(store, sqlite, monkeypatch):
+@pytest.mark.parametrize("database", SERVERS[:1], indirect=True)
+def test_each_poll_counts_two_stretches_and_all_get_their_turn(store, database, monkeypatch):
     monkeypatch.setattr(database_pages, "CELLS_PER_PAGE", 40)
     monkeypatch.setattr(database_stretches, "LEAST_ROWS", 5)
     monkeypatch.setattr(database_stretches, "MOST_CHARACTERS", 0)
-    sqlite.run("CREATE TABLE readings (id, t, host, v)", insert(*((2 * n, 0, "a", n) for n in range(50))))
-    read_from(store, sqlite, late_rows=2)
+    database.run(insert(*((2 * n, 0, "a", n) for n in range(50))))
+    read_from(store, database, late_rows=2)
     assert (taken(store), taken(store)) == (50, 0)
-    sqlite.run(insert((41, 0, "a", 50), (91, 0, "a", 51)))
+    database.run(insert((41, 0, "a", 50), (91, 0, "a", 51)))
     assert source_status(store, check=True)[0].state == "behind"
     count, counted, said = database_pages.Pages._count, [], []
     monkeypatch.setattr(database_pages.Pages, "_count", lambda *given: counted.append(given[1]) or count(*given))

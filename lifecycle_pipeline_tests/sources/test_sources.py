@@ -53,11 +53,17 @@ def test_a_paused_source_is_not_read(store):
     assert source_status(store)[1].lag == "25 rows"
 
 
-def test_two_sources_cannot_share_a_position(store):
-    define(store, sources=[FEW | {"name": "one"}, FEW | {"name": "one", "seed": 2}])
-    with pytest.raises(InputError, match="the same name"):
-        lp.collect(store, "d")
-    assert accepted(store) == 0
+@pytest.mark.parametrize(
+    "sources",
+    [
+        [FEW | {"name": "one"}, FEW | {"name": "one", "seed": 2}],
+        [DATABASE | {"url": f"postgresql://{user}@127.0.0.1/db"} for user in ("north", "south")],
+    ],
+)
+def test_two_sources_cannot_share_a_position(store, sources):
+    with pytest.raises(DefinitionError, match="another source goes by"):
+        define(store, sources=sources)
+    assert not lp.status(store)
 
 
 @pytest.mark.parametrize(
@@ -67,6 +73,7 @@ def test_two_sources_cannot_share_a_position(store):
         DATABASE | {"url": "postgresql://me:hun/t@er2@127.0.0.1/db"},
         DATABASE | {"url": "postgresql://127.0.0.1/db?user=me&password=hunter2"},
         KAFKA | {"options": {"sasl.password": "hunter2"}},
+        {"kind": "files", "path": "abfs://b/x", "options": {"account_key": "hunter2"}},
         {"kind": "files", "path": "s3://b/x", "options": {"client_kwargs": {"aws_secret_access_key": "hunter2"}}},
     ],
 )

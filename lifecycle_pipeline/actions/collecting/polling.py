@@ -2,7 +2,6 @@
 
 import json
 import threading
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager
@@ -53,12 +52,7 @@ def sources_of(store: Store, dataset: Dataset) -> list[Source]:
         except ValueError as error:
             source = _Unloadable(kind=str(written.get("kind")), problem=f"Its definition cannot be read: {error}")
         sources.append(source.feeding(dataset.definition, store.now()))
-    # Two sources with one position would each pass over what the other has read.
-    names = Counter(source.name for source in sources if source.name)
-    twice = "Another source of the dataset has the same name."
-    return [
-        _Unloadable(kind=s.kind, name=s.name, problem=twice) if s.name and names[s.name] > 1 else s for s in sources
-    ]
+    return sources
 
 
 def has_news(store: Store, dataset: Dataset) -> bool:
