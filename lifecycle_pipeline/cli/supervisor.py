@@ -55,7 +55,7 @@ def serve(store: Store, port: int, api_port: int | None) -> None:
             f"  the HTTP API:  http://{HOST}:{api_port}/docs\n"
             "Ctrl-C stops it."
         )
-        _supervise([dagster, api], environment, home, port, greeting)
+        _supervise(dagster, api, environment, home, port, greeting)
 
 
 def _reserve(port: int, option: str) -> socket.socket:
@@ -82,7 +82,7 @@ def _dagster_home(store: Store) -> Path:
 
 
 def _supervise(
-    modules: Sequence[Sequence[str]], environment: Mapping[str, str], folder: Path, port: int, greeting: str
+    dagster: Sequence[str], api: Sequence[str], environment: Mapping[str, str], folder: Path, port: int, greeting: str
 ) -> None:
     stopping = threading.Event()
     # With a handler here, the processes also start with SIGINT working, which a shell turns off in the background.
@@ -101,7 +101,7 @@ def _supervise(
                 stdout=output,
                 stderr=output,
             )
-            for module in modules
+            for module in (dagster, api)
         ]
     family: set[psutil.Process] = set()
     announced = False
@@ -114,7 +114,7 @@ def _supervise(
                 say(greeting)
             stopping.wait(2 if announced else 0.5)
     finally:
-        _stop(_followed(family, watchdog))
+        _stop(_followed(family, watchdog), api_id=processes[-1].pid)
         watchdog.communicate()
 
 
@@ -146,11 +146,12 @@ def _is_listening(port: int) -> bool:
         return probe.connect_ex((HOST, port)) == 0
 
 
-def _stop(family: set[psutil.Process]) -> None:
+def _stop(family: set[psutil.Process], api_id: int) -> None:
     with suppress(OSError):  # the terminal may be gone, and the processes must stop even so
         say("Stopping ...")
     for process in family:
         with suppress(psutil.NoSuchProcess):
-            process.send_signal(signal.SIGINT)
+            # After the terminal's own SIGINT, a second one would make the API drop what it is doing.
+            process.send_signal(signal.SIGTERM if process.pid == api_id else signal.SIGINT)
     _, remaining = psutil.wait_procs(family, timeout=_STOP_SECONDS)
     kill_with_descendants(remaining)

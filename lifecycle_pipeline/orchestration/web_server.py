@@ -40,13 +40,13 @@ def serve(host: str, port: int) -> None:
         )
         loaded = WorkspaceProcessContext(instance, WorkspaceFileTarget([str(workspace)]), dg.__version__)
         app = create_app_from_workspace_process_context(stack.enter_context(loaded), live_data_poll_rate=_POLL_MS)
-        server = uvicorn.Server(uvicorn.Config(only_own_pages(app), host, port, log_level=_LOG_LEVEL))
+        server = uvicorn.Server(uvicorn.Config(only_own_pages(app), host, port, log_level=_LOG_LEVEL, lifespan="off"))
         threading.Thread(target=_end_with, args=(daemon, server), daemon=True).start()
         server.run()
 
 
 def _end_with(daemon: subprocess.Popen[bytes], server: uvicorn.Server) -> None:
-    daemon.wait()
+    sys.stderr.write(f"Dagster's daemon ended with the code {daemon.wait()}.\n")
     server.should_exit = True
 
 
