@@ -129,7 +129,9 @@ def test_space_saved_is_known_before_the_undo_window_has_passed(store, clock):
     lp.run(store, "d")
     assert lp.status(store)[0].bytes > raw
     found = stats(store, "d")
-    assert raw * 0.5 < found.saved_bytes < raw and "once the undo window has passed" in found.summary
+    # What stays is little more than the least that two tables take.
+    assert 0 < raw - found.saved_bytes < 400_000 < raw
+    assert "once the undo window has passed" in found.summary
     assert {each.previous for each in found.measures} == {0}
 
 
