@@ -48,6 +48,7 @@ from .actions.recovering.backup import restore as restore
 from .actions.recovering.batches import batches as batches
 from .actions.recovering.cycle_history import cycles as cycles
 from .actions.recovering.erase import erase as erase
+from .actions.recovering.free_space import free_space as free_space
 from .actions.recovering.retract import retract as retract
 from .actions.recovering.undo import undo as undo
 from .actions.recovering.verify import verify as verify

@@ -1,4 +1,5 @@
 import re
+from datetime import timedelta
 
 import pytest
 import yaml
@@ -174,6 +175,35 @@ def test_closing_the_way_back_asks_first(store):
     lp.apply(store, definitions(["7 days: 1 day", "10 years: delete"]))
     lp.undo(store, "d")
     assert select(store, "SELECT v FROM collected") == [(1,)]
+
+
+def test_keeping_less_asks_first_where_stored_rows_would_go(store, clock):
+    def with_view(view, **keys):
+        return definitions(**keys) | {"load_views": {"n": {"datasets": ["d"], "scopes": ["day"]} | view}}
+
+    define(store)
+    lp.apply(store, with_view({}))
+    add(store, [("01-01", 1), ("01-02", "unreadable")])
+    lp.run(store, "d")
+    lp.run_view(store, "n")
+    clock.now += timedelta(hours=2)
+    for changed, loss in (
+        (with_view({"keep": {"day": "1 day"}}), r"rows of history_n \(day\) that are older than 1 day"),
+        (with_view({}, undo_window="1 hour"), "can no longer be undone"),
+        (with_view({}, keep_rejected="1 hour"), "rejected rows that came more than 1 hour ago"),
+    ):
+        with pytest.raises(lp.UnconfirmedError, match=loss):
+            lp.apply(store, changed)
+    assert lp.apply(
+        store, with_view({"keep": {"day": "50 years"}}, undo_window="3 hours", keep_rejected="1 day")
+    ).changes
+
+
+def test_starting_to_drain_asks_first(store):
+    define(store, rules=())
+    add(store, [("01-01", 1)])
+    with pytest.raises(lp.UnconfirmedError, match="deletes the rows of collected"):
+        lp.apply(store, {"load_views": {"n": {"datasets": ["d"], "scopes": ["day"], "drain": True}}})
 
 
 def test_export_means_the_same_to_a_reader_of_older_yaml(store):

@@ -21,6 +21,7 @@ from lifecycle_pipeline.actions.defining.change_rules import (
 )
 from lifecycle_pipeline.actions.defining.change_text import Change, changes_between
 from lifecycle_pipeline.actions.defining.definition_file import Origin, from_mapping, read_file, to_yaml
+from lifecycle_pipeline.actions.defining.expiring import expiring_sooner, oldest_undoable_move
 from lifecycle_pipeline.actions.defining.leftovers import discard, sweep
 from lifecycle_pipeline.model.definitions import Definitions
 from lifecycle_pipeline.model.errors import DamageError, RefusedError, suggest
@@ -198,12 +199,9 @@ def _checked_losses(store: Store, old: Dataset, new: Dataset | None) -> Iterator
         return
     check_change(old, new, held)
     yield from losses(old, new, held)
-    undoable = (
-        "SELECT 1 FROM commits JOIN datasets ON datasets.id = dataset "
-        "WHERE dataset = ? AND kind = 'move' AND commits.id > final_commit"
-    )
+    yield from expiring_sooner(store, old, new, held)
     regrouped = any(not keeps_groups(child, destination(child, new)) for child in old.children)
-    if (regrouped or reinterpreted(old, new)) and store.value(undoable, old.id):
+    if (regrouped or reinterpreted(old, new)) and oldest_undoable_move(store, old) is not None:
         yield f"its last cycles can no longer be undone (to keep their rows, first: lifecycle undo {old.name})"
 
 
