@@ -5,6 +5,7 @@ from functools import partial
 
 import polars as pl
 
+from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.dtypes import TIME, dtype_of
 from lifecycle_pipeline.model.errors import InputError, suggest
 from lifecycle_pipeline.model.field import NUMBER_TYPES, TIME_TYPES
@@ -63,9 +64,12 @@ class Conversion:
         weight = [definition.weight_field] if definition.structure and definition.weight_field else []
         self._required = [definition.time_field, *weight]
         times = [name for name, column in dataset.columns.items() if column.type in TIME_TYPES]
-        self.marks = DecimalMarks(self._numbers, definition.input.decimal_mark, reader, self._survey)
-        self.orders = DateOrders(times, self._survey)
-        self.local_times = LocalTimes(definition, self._readings, self._survey if reader.in_order else None)
+        # Not methods: a reference cycle would keep the batch's rows in memory until the next garbage collection.
+        survey = partial(_survey, reader, definition, self._required)
+        self.marks = DecimalMarks(self._numbers, definition.input.decimal_mark, reader, survey)
+        self.orders = DateOrders(times, survey)
+        self._readings = partial(_readings, definition, self.orders)
+        self.local_times = LocalTimes(definition, self._readings, survey if reader.in_order else None)
         self.delivered: set[str] = set()
 
     def __iter__(self) -> Iterator[Typed]:
@@ -84,7 +88,7 @@ class Conversion:
     def _convert(self, chunk: Chunk, match: Match) -> Typed:
         samples = Samples(chunk.cells, match, self._columns) if match.vertical else None
         findings = self._unknown_columns(chunk.cells, match, samples)
-        cells, columns = self._by_field(chunk, match, samples), []
+        cells, columns = _by_field(chunk, match, samples, self._required), []
         self._plain_keys = self._columns.plain_keys(chunk.cells.columns).values() if len(cells.lines) > 5000 else ()
         self.delivered |= cells.of.keys()
         for name, delivered in cells.of.items():
@@ -124,21 +128,6 @@ class Conversion:
                 pl.DataFrame(unknown), [f for f in self._columns.sources if f not in match.fields]
             )
         return [(shown(each.name), each, Fault(as_text(each).is_not_null(), "is not a field")) for each in unknown]
-
-    def _by_field(self, chunk: Chunk, match: Match, samples: Samples | None) -> Cells:
-        of = {name: _joined([chunk.cells[source] for source in sources]) for name, sources in match.fields.items()}
-        of |= samples.by_field() if samples else {}
-        for name in self._required:
-            if name not in of:
-                of[name] = pl.repeat(None, chunk.cells.height, dtype=pl.String, eager=True)
-        return Cells(of, chunk.lines, as_text(chunk.cells[match.vertical[0]]) if match.vertical else None)
-
-    def _survey(self) -> Iterator[Cells]:
-        columns = Columns(self._options, self._definition)
-        for chunk in self._reader.completed(columns, whole=True):
-            if chunk.cells.height:
-                match = columns.match(chunk.cells.columns)
-                yield self._by_field(chunk, match, Samples(chunk.cells, match, columns) if match.vertical else None)
 
     def _read_what_is_clear(self, column: Column, cells: Cells) -> Parsed:
         try:
@@ -200,12 +189,30 @@ class Conversion:
             self._spelled_oddly.add(name)
         return read
 
-    def _readings(self, name: str, cells: Cells) -> Readings:
-        delivered = cells.of[name]
-        if not (delivered.dtype.is_numeric() or delivered.dtype in (pl.Date, pl.Datetime)):
-            cells = cells.replacing(name, as_text(delivered))
-        choose = partial(self.orders.choose, name, cells)
-        return read_times(cells.of[name], self._definition.fields[name].format, choose, self._options.missing)
+
+def _by_field(chunk: Chunk, match: Match, samples: Samples | None, required: list[str]) -> Cells:
+    of = {name: _joined([chunk.cells[source] for source in sources]) for name, sources in match.fields.items()}
+    of |= samples.by_field() if samples else {}
+    for name in required:
+        if name not in of:
+            of[name] = pl.repeat(None, chunk.cells.height, dtype=pl.String, eager=True)
+    return Cells(of, chunk.lines, as_text(chunk.cells[match.vertical[0]]) if match.vertical else None)
+
+
+def _survey(reader: Reader, definition: DatasetDefinition, required: list[str]) -> Iterator[Cells]:
+    columns = Columns(definition.input, definition)
+    for chunk in reader.completed(columns, whole=True):
+        if chunk.cells.height:
+            match = columns.match(chunk.cells.columns)
+            yield _by_field(chunk, match, Samples(chunk.cells, match, columns) if match.vertical else None, required)
+
+
+def _readings(definition: DatasetDefinition, orders: DateOrders, name: str, cells: Cells) -> Readings:
+    delivered = cells.of[name]
+    if not (delivered.dtype.is_numeric() or delivered.dtype in (pl.Date, pl.Datetime)):
+        cells = cells.replacing(name, as_text(delivered))
+    choose = partial(orders.choose, name, cells)
+    return read_times(cells.of[name], definition.fields[name].format, choose, definition.input.missing)
 
 
 def _joined(parts: list[pl.Series]) -> pl.Series:

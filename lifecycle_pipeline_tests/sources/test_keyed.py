@@ -1,3 +1,5 @@
+import gc
+import weakref
 from datetime import timedelta
 
 import polars as pl
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.ageing.tidy import is_untidy, tidy
+from lifecycle_pipeline.actions.collecting import keyed_records
 from lifecycle_pipeline.actions.collecting.aged_records import forget_aged
 from lifecycle_pipeline.actions.querying.browse import browse
 from lifecycle_pipeline.model.errors import InputError, RefusedError
@@ -47,7 +50,20 @@ def test_a_repeat_counts_once_and_a_change_replaces(keyed):
     assert_law(keyed)
 
 
+def test_a_collected_frame_is_let_go_at_once(keyed):
+    frame = pl.DataFrame(records(("a", NEW, 0)))
+    alive = weakref.ref(frame)
+    gc.disable()
+    try:
+        lp.collect(keyed, "d", frame)
+        del frame
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
 def test_the_last_version_wins_across_files_and_chunks(keyed, monkeypatch):
+    monkeypatch.setattr(keyed_records, "_ROWS_IN_MEMORY", 1)
     lp.collect(
         keyed, "d", [write_rows(keyed, records(("a", NEW, v), (f"k{n}", NEW, 0))) for n, v in enumerate([1, 2, 1])]
     )
