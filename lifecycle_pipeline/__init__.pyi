@@ -28,12 +28,12 @@ from .actions.defining.init import init as init
 from .actions.defining.removal import remove as remove
 from .actions.defining.unassigning import unassign as unassign
 from .actions.defining.usages import usages as usages
+from .actions.load_views.control import stop_view as stop_view
+from .actions.load_views.control import view_log as view_log
+from .actions.load_views.control import view_status as view_status
 from .actions.load_views.rollback import rollback_view as rollback_view
 from .actions.load_views.running import rebuild_view as rebuild_view
 from .actions.load_views.running import run_view as run_view
-from .actions.load_views.runs import stop_view as stop_view
-from .actions.load_views.runs import view_log as view_log
-from .actions.load_views.runs import view_status as view_status
 from .actions.load_views.schedules import add_schedule as add_schedule
 from .actions.load_views.schedules import edit_schedule as edit_schedule
 from .actions.load_views.schedules import remove_schedule as remove_schedule

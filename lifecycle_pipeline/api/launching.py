@@ -9,8 +9,8 @@ from http.client import HTTPConnection, HTTPException
 from typing import Any
 from urllib.parse import urlsplit
 
+from lifecycle_pipeline.actions.load_views.control import ask_to_stop
 from lifecycle_pipeline.actions.load_views.running import carry_out, reserved
-from lifecycle_pipeline.actions.load_views.runs import ask_to_stop
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.load_request import LoadRequest
 from lifecycle_pipeline.store.home import Store

@@ -4,7 +4,8 @@ import dagster as dg
 
 from lifecycle_pipeline.actions.watching.logs import logs
 from lifecycle_pipeline.actions.watching.statistics import ALL, stats
-from lifecycle_pipeline.actions.watching.status import DatasetStatus, TierStatus, tier_fields
+from lifecycle_pipeline.actions.watching.status import DatasetStatus, TierStatus
+from lifecycle_pipeline.actions.watching.tier_fields import tier_fields
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.instants import to_datetime, to_text
 from lifecycle_pipeline.model.sizes import counted, size_text

@@ -4,7 +4,7 @@ import dagster as dg
 from pydantic import Field
 
 from lifecycle_pipeline.actions.load_views import schedules as view_schedules
-from lifecycle_pipeline.actions.load_views.runs import stop_view, view_log, view_status
+from lifecycle_pipeline.actions.load_views.control import stop_view, view_log, view_status
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, use_case_job
 from lifecycle_pipeline.store.home import Store

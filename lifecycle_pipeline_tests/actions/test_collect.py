@@ -7,7 +7,7 @@ import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.collecting import commits as collect_commits
-from lifecycle_pipeline.actions.collecting.deliveries import accept, accept_all
+from lifecycle_pipeline.actions.collecting.deliveries import accept_all
 from lifecycle_pipeline.actions.collecting.rejected import collect_rejected
 from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError
 from lifecycle_pipeline.model.errors import DefinitionError, InputError
@@ -16,6 +16,11 @@ from lifecycle_pipeline.sources.base import Delivery, Messages
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.positions import read_position
 from lifecycle_pipeline_tests.support import add, assert_law, at, command, define, select
+
+
+def accept(store, dataset, delivery, source=""):
+    [report] = accept_all(store, dataset, [delivery], source=source)
+    return report
 
 
 def collect_text(store, content, name="rows.csv", **options):
@@ -134,8 +139,7 @@ def test_frames_and_messages_go_through_the_same_rules_with_their_position(store
         store, dataset, Delivery("topic", Messages(values, range(40, 45)), "h", {"0": 45}, tolerant=True), source="s"
     )
     assert select(store, "SELECT line FROM rejected WHERE source = 'topic' ORDER BY 1") == [(41,), (42,), (43,), (44,)]
-    with pytest.raises(InputError):
-        accept(store, dataset, Delivery("topic", b'{"x": 1}', "i", {"0": 46}), source="s")
+    assert accept(store, dataset, Delivery("topic", b'{"x": 1}', "i", {"0": 46}), source="s").refusal
     assert (read_position(store, dataset, "s"), select(store, "SELECT sum(v) FROM collected")) == ({"0": 45}, [(3,)])
 
 

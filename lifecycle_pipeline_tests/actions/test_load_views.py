@@ -11,9 +11,9 @@ import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions import summarising
 from lifecycle_pipeline.actions.ageing.tidy import tidy
 from lifecycle_pipeline.actions.load_views import staging
+from lifecycle_pipeline.actions.load_views.control import stop_view, view_log, view_status
 from lifecycle_pipeline.actions.load_views.rollback import rollback_view
 from lifecycle_pipeline.actions.load_views.running import rebuild_view, run_view
-from lifecycle_pipeline.actions.load_views.runs import stop_view, view_log, view_status
 from lifecycle_pipeline.actions.recovering.erase import erase
 from lifecycle_pipeline.actions.recovering.retract import retract
 from lifecycle_pipeline.model.errors import DefinitionError, InputError, NotFoundError, RefusedError

@@ -8,7 +8,8 @@ from lifecycle_pipeline.actions.defining.usages import usages
 from lifecycle_pipeline.actions.watching.checks import checks
 from lifecycle_pipeline.actions.watching.logs import logs
 from lifecycle_pipeline.actions.watching.statistics import stats
-from lifecycle_pipeline.actions.watching.status import due_rules, tier_fields
+from lifecycle_pipeline.actions.watching.status import due_rules
+from lifecycle_pipeline.actions.watching.tier_fields import tier_fields
 from lifecycle_pipeline.model.instants import to_datetime
 from lifecycle_pipeline.store.catalog import unreadable_datasets
 from lifecycle_pipeline_tests.support import add, at, define

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.load_views.runs import view_status
+from lifecycle_pipeline.actions.load_views.control import view_status
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline_tests.orchestration.serving import eventually, free_port
 from lifecycle_pipeline_tests.support import add, at, define

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lifecycle_pipeline as lp
+from lifecycle_pipeline.actions.load_views.control import stop_view
 from lifecycle_pipeline.actions.load_views.rollback import rollback_view
 from lifecycle_pipeline.actions.load_views.running import rebuild_view, run_view
-from lifecycle_pipeline.actions.load_views.runs import stop_view
 from lifecycle_pipeline.actions.summarising import summarise_here
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline_tests import oracle

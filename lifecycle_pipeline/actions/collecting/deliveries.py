@@ -56,14 +56,6 @@ def accept_all(
         keep_up(store, commits.dataset)
 
 
-def accept(store: Store, dataset: Dataset, delivery: Delivery, *, source: str = "") -> Report:
-    """One delivery. A refusal is raised."""
-    [report] = accept_all(store, dataset, [delivery], source=source)
-    if report.refusal:
-        raise report.refusal
-    return report
-
-
 class _Collector:
     def __init__(
         self,

@@ -21,8 +21,9 @@ from lifecycle_pipeline.actions.defining.change_rules import (
 )
 from lifecycle_pipeline.actions.defining.change_text import Change, changes_between
 from lifecycle_pipeline.actions.defining.definition_file import Origin, from_mapping, read_file, to_yaml
-from lifecycle_pipeline.actions.defining.expiring import expiring_sooner, oldest_undoable_move
+from lifecycle_pipeline.actions.defining.expiring import expiring_sooner
 from lifecycle_pipeline.actions.defining.leftovers import discard, sweep
+from lifecycle_pipeline.actions.recovering.cycle_history import undoable_moves
 from lifecycle_pipeline.model.definitions import Definitions
 from lifecycle_pipeline.model.errors import DamageError, RefusedError, suggest
 from lifecycle_pipeline.model.resolved import Dataset
@@ -201,7 +202,7 @@ def _checked_losses(store: Store, old: Dataset, new: Dataset | None) -> Iterator
     yield from losses(old, new, held)
     yield from expiring_sooner(store, old, new, held)
     regrouped = any(not keeps_groups(child, destination(child, new)) for child in old.children)
-    if (regrouped or reinterpreted(old, new)) and oldest_undoable_move(store, old) is not None:
+    if (regrouped or reinterpreted(old, new)) and undoable_moves(store, old):
         yield f"its last cycles can no longer be undone (to keep their rows, first: lifecycle undo {old.name})"
 
 

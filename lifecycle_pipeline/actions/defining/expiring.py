@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from lifecycle_pipeline.actions.recovering.cycle_history import undoable_moves
 from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.periods import Age
@@ -25,17 +26,8 @@ def expiring_sooner(store: Store, old: Dataset, new: Dataset, held: Mapping[str,
         if view.drain and not (former and former.drain) and held[COLLECTED].rows:
             yield f"loading '{name}' deletes the rows of {COLLECTED}"
     was, wanted = old.definition, new.definition
-    if expires(oldest_undoable_move(store, old), was.undo_window, wanted.undo_window):
+    if expires(min(undoable_moves(store, old).values(), default=None), was.undo_window, wanted.undo_window):
         yield f"cycles that ran more than {wanted.undo_window} ago can no longer be undone"
     oldest_rejected = store.value("SELECT min(at) FROM rejected_files WHERE dataset = ?", old.id)
     if expires(oldest_rejected, was.keep_rejected, wanted.keep_rejected):
         yield f"rejected rows that came more than {wanted.keep_rejected} ago are deleted"
-
-
-def oldest_undoable_move(store: Store, dataset: Dataset) -> int | None:
-    at: int | None = store.value(
-        "SELECT min(commits.at) FROM commits JOIN datasets ON datasets.id = dataset "
-        "WHERE dataset = ? AND kind = 'move' AND commits.id > final_commit",
-        dataset.id,
-    )
-    return at

@@ -68,8 +68,8 @@ def parse_settings(assignments: list[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f"'{assignment}' has no value.", "Write --set KEY=VALUE, such as input.decimal=,")
-        last, value = key.rpartition(".")[2], text
-        settings[key] = [part.strip() for part in text.split(",")] if last in _LISTS else value
+        last = key.rpartition(".")[2]
+        settings[key] = [part.strip() for part in text.split(",")] if last in _LISTS else text
         listed = text.startswith("[") and text.endswith("]") and last != "parser"
         if (
             listed

@@ -2,6 +2,7 @@
 
 from lifecycle_pipeline.actions.load_views.cascade import supplies
 from lifecycle_pipeline.actions.querying.key_filter import KeyFilter
+from lifecycle_pipeline.actions.querying.lost_keys import lost_until
 from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.inventory import Holding
@@ -22,8 +23,7 @@ def recomputable_since(store: Store, dataset: Dataset, table: Table, key_filter:
     """The start of a bucket. Before it rows were deleted, or aged to a coarser grain or fewer fields."""
     layout, held = table.layout, inventory(store, dataset)
     ends = [store.value("SELECT max(until) FROM deletions WHERE dataset = ?", dataset.id)]
-    for key in (*layout.keys, *(key_filter.keys if key_filter else ())):
-        ends.append(store.value("SELECT max(until) FROM lost_keys WHERE dataset = ? AND field = ?", dataset.id, key.id))
+    ends += (lost_until(store, dataset, key) for key in (*layout.keys, *(key_filter.keys if key_filter else ())))
     for child in dataset.children:
         has_all = {*layout.keys, *layout.results} <= {*child.layout.keys, *child.layout.results}
         latest = held.get(child.name, Holding()).latest

@@ -6,8 +6,9 @@ from contextlib import ExitStack
 
 from lifecycle_pipeline.actions.confirmation import confirm
 from lifecycle_pipeline.actions.crash_recovery import recover, working_on
+from lifecycle_pipeline.actions.load_views.control import view_named
 from lifecycle_pipeline.actions.load_views.draining import refill
-from lifecycle_pipeline.actions.load_views.runs import starting, taking_turn, view_named
+from lifecycle_pipeline.actions.load_views.runs import starting, taking_turn
 from lifecycle_pipeline.actions.tables import writing
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.instants import to_instant, to_text

@@ -5,10 +5,11 @@ from contextlib import ExitStack, contextmanager
 from datetime import date
 
 from lifecycle_pipeline.actions.confirmation import confirm
+from lifecycle_pipeline.actions.load_views.control import view_named
 from lifecycle_pipeline.actions.load_views.loading import Order, load
 from lifecycle_pipeline.actions.load_views.recomputable import recomputable_since
 from lifecycle_pipeline.actions.load_views.row_filter import view_filter
-from lifecycle_pipeline.actions.load_views.runs import starting, taking_turn, view_named
+from lifecycle_pipeline.actions.load_views.runs import starting, taking_turn
 from lifecycle_pipeline.actions.summarising import Summariser
 from lifecycle_pipeline.actions.tables import conform_now
 from lifecycle_pipeline.model.errors import LifecycleError, NotFoundError, RefusedError

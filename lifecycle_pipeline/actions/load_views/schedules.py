@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from lifecycle_pipeline.actions.defining.apply import change
 from lifecycle_pipeline.actions.defining.definition_file import from_mapping
-from lifecycle_pipeline.actions.load_views.runs import view_named
+from lifecycle_pipeline.actions.load_views.control import view_named
 from lifecycle_pipeline.model.definitions import Definitions
 from lifecycle_pipeline.model.errors import InputError, NotFoundError, suggest
 from lifecycle_pipeline.model.schedules import checked_schedule, next_runs, sentence

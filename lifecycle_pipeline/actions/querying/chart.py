@@ -34,12 +34,10 @@ def draw_chart(
     result = _gathered([result_or_pieces] if isinstance(result_or_pieces, pl.DataFrame) else result_or_pieces)
     time = dataset.time.name
     keys = [key.name for key in dataset.layout("all").keys if key.name in result.columns]
-    numbers = [name for name, dtype in result.schema.items() if dtype.is_numeric() and name not in (*keys, ROWS)] or [
-        ROWS
-    ]
+    numbers = [each for each, dtype in result.schema.items() if dtype.is_numeric() and each not in (*keys, ROWS)]
     series = _series(result, keys)
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        panels = numbers[:MOST_PANELS]
+        panels = numbers[:MOST_PANELS] or [ROWS]
         figure = Figure(figsize=(11, 1 + 2.1 * len(panels)), layout="constrained")
         figure.suptitle(dataset.name, x=0.01, ha="left", fontweight="bold")
         all_axes = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]

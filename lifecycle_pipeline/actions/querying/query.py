@@ -7,6 +7,7 @@ from datetime import date, datetime
 import polars as pl
 
 from lifecycle_pipeline.actions.querying.key_filter import KeyFilter, not_a_key
+from lifecycle_pipeline.actions.querying.lost_keys import lost_until
 from lifecycle_pipeline.actions.querying.results import results_over
 from lifecycle_pipeline.actions.querying.whole import whole
 from lifecycle_pipeline.actions.snapshot import Snapshot, snapshot
@@ -106,7 +107,7 @@ def _keys(
 def _kept_since(moment: Snapshot, key: Column, start: int, end: int) -> int | None:
     """None if the whole range has the key."""
     dataset = moment.dataset
-    lost = moment.store.value("SELECT max(until) FROM lost_keys WHERE dataset = ? AND field = ?", dataset.id, key.id)
+    lost = lost_until(moment.store, dataset, key)
     lacking, since = False, EARLIEST
     for child in dataset.children:
         held = moment.held.get(child.name, Holding())

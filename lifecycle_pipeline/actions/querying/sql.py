@@ -63,6 +63,7 @@ def _printable(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
 
 @contextmanager
 def _confined(store: Store, name: str, memory: str) -> Iterator[duckdb.DuckDBPyConnection]:
+    # An unknown name is refused before it names a lock.
     load_dataset(store, name)
     with Lock(store, name, "reading").shared():
         while True:

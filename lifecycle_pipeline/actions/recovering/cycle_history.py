@@ -6,6 +6,7 @@ from datetime import datetime
 from lifecycle_pipeline.actions.crash_recovery import recover
 from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.model.instants import to_datetime, to_instant, to_text
+from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.home import Store
 
@@ -42,3 +43,12 @@ def cycles(store: Store, dataset: str) -> list[CycleRecord]:
         )
         for cycle, at, who, first, undone, kept in found
     ]
+
+
+def undoable_moves(store: Store, dataset: Dataset) -> dict[int, int]:
+    """The commits that moved rows and are not final, each with its time."""
+    query = (
+        "SELECT id, at FROM commits "
+        "WHERE dataset = ?1 AND kind = 'move' AND id > (SELECT final_commit FROM datasets WHERE id = ?1)"
+    )
+    return dict(map(tuple, store.rows(query, dataset.id)))

@@ -15,9 +15,10 @@ from lifecycle_pipeline.actions.crash_recovery import working_on
 from lifecycle_pipeline.actions.defining.leftovers import sweep
 from lifecycle_pipeline.actions.querying.key_filter import KeyFilter
 from lifecycle_pipeline.actions.querying.republish import published_copies
+from lifecycle_pipeline.actions.recovering.cycle_history import undoable_moves
 from lifecycle_pipeline.actions.recovering.erase_histories import check_erasable, erase_from_histories
 from lifecycle_pipeline.actions.recovering.erase_rejected import RejectedMatcher
-from lifecycle_pipeline.actions.recovering.erase_selection import Selection, undoable_moves
+from lifecycle_pipeline.actions.recovering.erase_selection import Selection
 from lifecycle_pipeline.actions.recovering.rewriting import rewriting
 from lifecycle_pipeline.actions.recovering.scrub import scrub
 from lifecycle_pipeline.actions.tables import conform_now

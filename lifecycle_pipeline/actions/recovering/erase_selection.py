@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from lifecycle_pipeline.actions.querying.key_filter import KeyFilter
+from lifecycle_pipeline.actions.querying.lost_keys import lost_until
+from lifecycle_pipeline.actions.recovering.cycle_history import undoable_moves
 from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.errors import RefusedError
@@ -16,14 +18,6 @@ from lifecycle_pipeline.model.periods import Grain
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.database import LIVE, Database, between, table_sql
 from lifecycle_pipeline.store.home import Store
-
-
-def undoable_moves(store: Store, dataset: Dataset) -> list[int]:
-    query = (
-        "SELECT id FROM commits "
-        "WHERE dataset = ?1 AND kind = 'move' AND id > (SELECT final_commit FROM datasets WHERE id = ?1)"
-    )
-    return [commit for (commit,) in store.rows(query, dataset.id)]
 
 
 @dataclass(frozen=True)
@@ -69,8 +63,7 @@ class Selection:
             yield condition
 
     def lost_keys(self, store: Store) -> dict[Column, int]:
-        query = "SELECT max(until) FROM lost_keys WHERE dataset = ? AND field = ?"
-        return {key: until for key in self.keys if (until := store.value(query, self.dataset.id, key.id)) is not None}
+        return {key: until for key in self.keys if (until := lost_until(store, self.dataset, key)) is not None}
 
     def check_edges(self, database: Database) -> None:
         """A summary cannot give up part of its rows."""
@@ -96,7 +89,7 @@ class Selection:
 
     def _cut_at(self, database: Database, edge: int) -> tuple[Table, int, int] | None:
         """A bucket with chosen rows on both sides of the edge, that is stored or that undo could bring back."""
-        moves = undoable_moves(database.store, self.dataset)
+        moves = list(undoable_moves(database.store, self.dataset))
         for table in self.children if EARLIEST < edge < LATEST else ():
             start, end = _bucket_at(table, edge)
             if start < edge:

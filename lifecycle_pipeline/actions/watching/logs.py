@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import get_args
 
+from lifecycle_pipeline.actions.watching.ages import age_given
 from lifecycle_pipeline.actions.watching.status import selected
 from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.model.errors import InputError, suggest
 from lifecycle_pipeline.model.instants import parse_instant, to_text
-from lifecycle_pipeline.model.periods import Age
 from lifecycle_pipeline.store.catalog import load_dataset, rule_number
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.log import Level
@@ -63,7 +63,4 @@ def logs(
 def _start(store: Store, since: datetime | str) -> int:
     with suppress(InputError):
         return parse_instant(since)
-    try:
-        return before(store.now(), Age.parse(since))
-    except ValueError as error:
-        raise InputError(f"{error}.".replace("?.", "?"), "Give an age such as '7 days', or a time.") from None
+    return before(store.now(), age_given(since, "Give an age such as '7 days', or a time."))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal
 
+from lifecycle_pipeline.actions.watching.ages import age_given
 from lifecycle_pipeline.actions.watching.outlook import outlook_of
 from lifecycle_pipeline.actions.watching.status import DatasetStatus, status_of
 from lifecycle_pipeline.model.errors import InputError
@@ -102,10 +103,7 @@ def stats(store: Store, dataset: str, *, period: str = "1 week") -> Statistics:
 
 def _hours_in(period: str) -> int:
     advice = "Give a period from '1 hour' to '100 years'."
-    try:
-        age = Age.parse(period)
-    except ValueError as error:
-        raise InputError(f"{error}.".replace("?.", "?"), advice) from None
+    age = age_given(period, advice)
     if not HOUR <= age.length <= _LONGEST_PERIOD.length:
         raise InputError(f"There are no statistics for a period of {age}.", advice)
     # A month counts as 30 days, so that it divides into even steps.

@@ -10,7 +10,6 @@ from typing import Literal, get_args
 
 from lifecycle_pipeline.actions.crash_recovery import recover
 from lifecycle_pipeline.model.errors import LifecycleError, NotFoundError, suggest
-from lifecycle_pipeline.model.field import GROUPBY
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.periods import DAY, MINUTE
@@ -103,17 +102,6 @@ class DatasetStatus:
         return None if soonest == LATEST else soonest
 
 
-@dataclass(frozen=True)
-class TierField:
-    name: str
-    type: str
-    operations: tuple[str, ...]
-    columns: tuple[str, ...]
-    description: str
-    unit: str
-    indexed: bool
-
-
 def status(store: Store, dataset: str | None = None, *, tag: str | None = None) -> list[DatasetStatus]:
     """One dataset, those with a tag, or all; worst state first."""
     for (name,) in store.rows(_UNSETTLED, dataset):
@@ -168,26 +156,6 @@ def _status(store: Store, dataset: Dataset) -> DatasetStatus:
         assigned_at=assigned_at if dataset.rules else None,
         at=store.now(),
     )
-
-
-def tier_fields(dataset: Dataset, tier: str) -> list[TierField]:
-    """The fields that a tier holds. A delete rule's child has none."""
-    definition = dataset.definition
-    layouts = {child.name: child.layout for child in dataset.children}
-    uses: dict[str, dict[str, str]] = {name: {} for name in definition.fields}
-    if layout := layouts.get(tier):
-        for key in (layout.time, *layout.keys):
-            uses[key.name][GROUPBY] = key.name
-        for result in layout.results:
-            uses[result.column.name][result.operation] = result.name
-    return [
-        TierField(
-            *(name, field.type, tuple(uses[name]), tuple(uses[name].values()) or (name,)),
-            *(field.description, field.unit, tier == COLLECTED and name in definition.indexed_fields),
-        )
-        for name, field in definition.fields.items()
-        if tier == COLLECTED or uses[name]
-    ]
 
 
 def due_rules(store: Store, dataset: Dataset) -> list[int]:

@@ -8,9 +8,9 @@ from fastapi import APIRouter, FastAPI, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
 
+from lifecycle_pipeline.actions.load_views.control import ViewStatus, stop_view, view_definitions, view_log, view_status
 from lifecycle_pipeline.actions.load_views.rollback import rollback_view
 from lifecycle_pipeline.actions.load_views.running import rebuild_view
-from lifecycle_pipeline.actions.load_views.runs import ViewStatus, stop_view, view_definitions, view_log, view_status
 from lifecycle_pipeline.api.access import Admin, Reader, Writer
 from lifecycle_pipeline.api.bodies import documented, read_json
 from lifecycle_pipeline.api.launching import start_load, stop_loads

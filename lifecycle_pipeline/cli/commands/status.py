@@ -89,7 +89,7 @@ def _record(found: DatasetStatus) -> dict[str, Any]:
 
 
 def _print_detail(found: DatasetStatus) -> None:
-    from lifecycle_pipeline.actions.watching.status import tier_fields
+    from lifecycle_pipeline.actions.watching.tier_fields import tier_fields
     from lifecycle_pipeline.model.resolved import COLLECTED
 
     tiers = [
