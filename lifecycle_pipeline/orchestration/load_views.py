@@ -7,7 +7,7 @@ from typing import Any
 
 import dagster as dg
 
-from lifecycle_pipeline.actions.load_views.runs import view_named
+from lifecycle_pipeline.actions.load_views.control import view_named
 from lifecycle_pipeline.actions.load_views.schedules import describe_schedules
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.inventory import Holding

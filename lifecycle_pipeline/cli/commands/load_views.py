@@ -56,7 +56,7 @@ def stop(name: ViewName) -> None:
 
     Example: lifecycle load-view stop nightly
     """
-    from lifecycle_pipeline.actions.load_views.runs import stop_view
+    from lifecycle_pipeline.actions.load_views.control import stop_view
 
     typer.echo(printable("\n".join(map(str, stop_view(open_store(), name))) or f"'{name}' is not running."))
 
@@ -98,7 +98,7 @@ def status(
 
     Example: lifecycle load-view status nightly
     """
-    from lifecycle_pipeline.actions.load_views.runs import view_definitions, view_status
+    from lifecycle_pipeline.actions.load_views.control import view_definitions, view_status
     from lifecycle_pipeline.actions.load_views.schedules import describe_schedules
 
     store = open_store()
@@ -125,7 +125,7 @@ def runs(
 
     Example: lifecycle load-view runs nightly
     """
-    from lifecycle_pipeline.actions.load_views.runs import view_status
+    from lifecycle_pipeline.actions.load_views.control import view_status
 
     found = view_status(open_store(), name, limit).runs
     if not found:
@@ -148,7 +148,7 @@ def log(
 
     Example: lifecycle load-view log nightly
     """
-    from lifecycle_pipeline.actions.load_views.runs import view_log
+    from lifecycle_pipeline.actions.load_views.control import view_log
 
     print_records(list(map(vars, view_log(open_store(), name, limit))), ("at", "run", "level", "message"), output)
 
