@@ -12,7 +12,8 @@ from lifecycle_pipeline.model.base import InvalidAt
 from lifecycle_pipeline.sources.base import SourceError
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
-_USER_PART = re.compile(r"(?<=://)[^/@:]*(?::(.*))?@")
+# A user's name may hold an @ of its own, as in me@example.org.
+_USER_PART = re.compile(r"(?<=://)(?:[^/:]*@(?=[^/]*@))?[^/@:]*(?::(.*))?@")
 _SECRET_KEY = re.compile(
     r"(password|passwd|pwd|passphrase|secret|token|(secret|secret_access|account|private|api)[_.-]?key"
     r"|key\.pem|jaas\.config|connection_string)$",

@@ -70,6 +70,7 @@ def test_two_sources_cannot_share_a_position(store, sources):
     "source",
     [
         DATABASE | {"url": "postgresql://me:hunter2@127.0.0.1/db"},
+        DATABASE | {"url": "mysql://me@example.org:hunter2@127.0.0.1/db"},
         DATABASE | {"url": "postgresql://me:hun/t@er2@127.0.0.1/db"},
         DATABASE | {"url": "postgresql://127.0.0.1/db?user=me&password=hunter2"},
         KAFKA | {"options": {"sasl.password": "hunter2"}},
