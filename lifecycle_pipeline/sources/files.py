@@ -7,6 +7,7 @@ import stat
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
 
@@ -25,8 +26,7 @@ _UNFINISHED = "unfinished"
 def files_at(pattern: str) -> dict[str, os.stat_result]:
     """A file, all in a folder and below it, or all that match a pattern. The oldest come first."""
     found = {}
-    literal = os.path.lexists(pattern)
-    for match in [pattern] if literal else glob.iglob(pattern, recursive=True):  # noqa: PTH207
+    for match in [pattern] if os.path.lexists(pattern) else _matching(pattern):
         for path in _below(match) if os.path.isdir(match) else [match]:  # noqa: PTH112
             if path == pattern or not NO_DATA.search(path.rpartition(os.sep)[2]):
                 try:
@@ -35,6 +35,17 @@ def files_at(pattern: str) -> dict[str, os.stat_result]:
                     continue
     regular = ((path, info) for path, info in found.items() if stat.S_ISREG(info.st_mode) or path == pattern)
     return dict(sorted(regular, key=lambda file: (file[1].st_mtime_ns, file[0])))
+
+
+def _matching(pattern: str) -> Iterator[str]:
+    """A wildcard leads into no folder such as Spark's _temporary, unless the pattern asks for it by its mark."""
+    asked = list(filter(NO_DATA.search, pattern.split(os.sep)))  # noqa: PTH206
+
+    def holds_data(path: str) -> bool:
+        marked = filter(NO_DATA.search, path.split(os.sep))  # noqa: PTH206
+        return all(any(fnmatchcase(name, each) for each in asked) for name in marked)
+
+    return filter(holds_data, glob.iglob(pattern, recursive=True))  # noqa: PTH207
 
 
 def _below(folder: str) -> Iterator[str]:

@@ -98,3 +98,12 @@ def test_partition_folders_supply_columns_and_tell_equal_files_apart(store, fold
         (folder / f"k={key}").mkdir()
         (folder / f"k={key}" / "part-0").write_bytes(parquet(t=[at("01-01")], v=[1]))
     assert (taken(store), select(store, "SELECT k FROM collected ORDER BY k")) == (2, [("a",), ("b",)])
+
+
+@pytest.mark.parametrize(("pattern", "value"), [("**/*.csv", 1), ("*", 1), ("*/0/*", 1), ("_temp*/0/*.csv", 2)])
+def test_a_wildcard_leads_into_no_folder_of_unfinished_files(store, folder, pattern, value):
+    for number, name in enumerate(("done", "_temporary"), start=1):
+        (folder / name / "0").mkdir(parents=True)
+        (folder / name / "0" / "a.csv").write_text(f"t,v\n2024-01-0{number},{number}\n")
+    lp.collect(store, "d", [folder / pattern])
+    assert select(store, "SELECT v FROM collected") == [(value,)]
