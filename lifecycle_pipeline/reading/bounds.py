@@ -17,11 +17,9 @@ def out_of_bounds(values: pl.Series, column: Column, definition: DatasetDefiniti
 
     def like_values(written: Sequence[object]) -> pl.Series:
         if column.type in TIME_TYPES:
-            return (
-                pl.Series([parse_instant(str(each), definition.timezone) for each in written])
-                .cast(TIME)
-                .cast(values.dtype)
-            )
+            # A date is in no zone. East of Greenwich, its midnight would fall on the day before.
+            zone = "UTC" if column.type == "date" else definition.timezone
+            return pl.Series([parse_instant(str(each), zone) for each in written]).cast(TIME).cast(values.dtype)
         if column.type == "boolean":
             return pl.Series([str(each).lower() == "true" for each in written], dtype=pl.Boolean)
         text = pl.Series([str(each) for each in written], dtype=pl.String)

@@ -120,3 +120,9 @@ def test_a_later_day_shows_that_the_year_comes_last(monkeypatch):
     assert column(["24.03.15"] * 3 + ["25.03.15"], "date")[0][0] == date(2015, 3, 24)
     assert column(["24/03/99"], "date")[0] == [date(1999, 3, 24)]
     assert column(["24/03/15", "25/03/15"], "date")[0] == [date(2015, 3, 24), date(2015, 3, 25)]
+
+
+def test_the_bounds_of_a_date_do_not_move_with_the_zone():
+    january = {"type": "date", "min": "2024-01-01", "max": "2024-01-31"}
+    days = ["2023-12-31", "2024-01-01", "2024-01-31", "2024-02-01"]
+    assert column(days, january, zone="Europe/Brussels", **BRUSSELS)[0] == [date(2024, 1, 1), date(2024, 1, 31)]
