@@ -10,11 +10,11 @@ from lifecycle_pipeline.model.errors import suggest
 from lifecycle_pipeline.model.field import GROUPBY, NUMBER_TYPES, TIME_TYPES, Field
 from lifecycle_pipeline.model.input import InputOptions
 from lifecycle_pipeline.model.instants import ZoneName
+from lifecycle_pipeline.model.layout import GRAIN, ROWS
 from lifecycle_pipeline.model.periods import Age, Grain
 from lifecycle_pipeline.model.structures import with_structure
 
 MAX_FIELDS = 2000
-_RESERVED_COLUMNS = ("_rows", "_grain")
 
 
 class DatasetDefinition(Frozen):
@@ -66,6 +66,8 @@ class DatasetDefinition(Frozen):
         self._check_column_names()
         if self.strategy and self.retention:
             raise InvalidAt("'retention' stands in for a strategy: give only one of them", "retention")
+        if self.retention and self.retention.count == 0:
+            raise InvalidAt("an age must be more than zero", "retention")
         return self
 
     def _check_references(self) -> None:
@@ -97,7 +99,7 @@ class DatasetDefinition(Frozen):
                 raise InvalidAt("WAVG needs the dataset's 'weight_field'", "fields", name, "operations")
 
     def _check_column_names(self) -> None:
-        taken = {name: f"the built-in column '{name}'" for name in _RESERVED_COLUMNS}
+        taken = {name: f"the built-in column '{name}'" for name in (ROWS, GRAIN)}
         for name in self.fields:
             if not name.strip() or not name.isprintable():
                 raise InvalidAt(f"{name!r} is not a field name: it is blank or holds a control character", "fields")
