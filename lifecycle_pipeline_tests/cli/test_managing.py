@@ -31,6 +31,7 @@ def test_an_operators_day(store, lifecycle):
         ("fields", "d", "1", '"a, b",v'),
         ("fields", "d", "--reset"),
         ("indexes", "d", "--reset"),
+        ("tags", "d", "y\nz"),
         ("tags", "d", "x"),
         ("rename", "d", "v", "w"),
         ("remove", "field", "d.a, b", "--yes"),

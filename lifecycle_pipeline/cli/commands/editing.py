@@ -20,10 +20,12 @@ Reset = Annotated[bool, typer.Option("--reset", help="Go back to the default.")]
 
 
 def _listed(text: str | None) -> list[str] | None:
-    """Read as a line of CSV, so that a name with a comma can be quoted."""
+    """Read as CSV, so that a name with a comma can be quoted."""
     import csv
 
-    return None if text is None else [name for row in csv.reader([text], skipinitialspace=True) for name in row]
+    if text is None:
+        return None
+    return [name for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row]
 
 
 @define.command()
