@@ -56,7 +56,7 @@ def define_strategy(store: Store, config: StrategyConfig) -> object:
 
 class TagConfig(dg.Config):
     name: str
-    description: str = ""
+    description: str | None = None
 
 
 def define_tag(store: Store, config: TagConfig) -> object:
