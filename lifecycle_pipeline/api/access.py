@@ -28,9 +28,13 @@ async def acting(connection: HTTPConnection, role: Role) -> Store:
     user = await _user(connection)
     if not user.role.covers(role):
         raise HTTPException(403, f"This needs the role {role}, and '{user.name}' has the role {user.role}.")
+    return store_for(connection, user.name)
+
+
+def store_for(connection: HTTPConnection, name: str) -> Store:
     # The copy shares the threads' connections to the catalog.
     store: Store = copy.copy(connection.app.state.store)
-    store.who = f"{user.name} (HTTP)"
+    store.who = f"{name} (HTTP)"
     return store
 
 

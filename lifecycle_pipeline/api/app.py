@@ -12,6 +12,7 @@ from lifecycle_pipeline.api import routes
 from lifecycle_pipeline.api.access import SCHEMES
 from lifecycle_pipeline.api.passwords import Passwords
 from lifecycle_pipeline.api.problems import DOCUMENTED, answer_failures
+from lifecycle_pipeline.api.stream_queue import StreamQueue
 from lifecycle_pipeline.store.home import Store
 
 
@@ -25,7 +26,7 @@ def build_app(store: Store) -> FastAPI:
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},
     )
-    app.state.store, app.state.passwords = store, Passwords(store)
+    app.state.store, app.state.passwords, app.state.stream_queue = store, Passwords(store), StreamQueue()
     answer_failures(app)
     for module in pkgutil.iter_modules(routes.__path__):
         app.include_router(import_module(f"{routes.__name__}.{module.name}").router)

@@ -11,6 +11,7 @@ import uvicorn
 
 from lifecycle_pipeline.actions.users import users
 from lifecycle_pipeline.api.app import build_app
+from lifecycle_pipeline.api.stream_queue import POST_BYTES
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.store.home import Store
 
@@ -31,7 +32,7 @@ def serve(store: Store, host: str, port: int, certificate: Path | None, key: Pat
         log_level="warning",
         access_log=False,
         server_header=False,
-        ws_max_size=16_000_000,
+        ws_max_size=POST_BYTES,
         ws_per_message_deflate=False,
         timeout_graceful_shutdown=_STOP_SECONDS,
     )

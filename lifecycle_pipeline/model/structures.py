@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from lifecycle_pipeline.model.base import InvalidAt
 from lifecycle_pipeline.model.errors import suggest
+from lifecycle_pipeline.model.field import NUMBER_TYPES
 
 TIME, DURATION = "TS", "DURATION"
 SHARE = "share (0 to 1)"
@@ -174,7 +175,7 @@ def _completed(written: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
 def _custom(structure: Structure, field: dict[str, Any]) -> dict[str, Any]:
     if not structure.takes_performance:
         return {"operations": ["LAST"]}
-    return {"operations": ["WAVG"]} if field.get("type") in ("integer", "float", "decimal") else {}
+    return {"operations": ["WAVG"]} if field.get("type") in NUMBER_TYPES else {}
 
 
 def _check_is_setting(structure: Structure, name: str, field: dict[str, Any]) -> None:

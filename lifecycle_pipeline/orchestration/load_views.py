@@ -20,6 +20,7 @@ from lifecycle_pipeline.orchestration.markdown import escaped, table
 from lifecycle_pipeline.orchestration.runs import TASK_TAG, run_store
 from lifecycle_pipeline.orchestration.sensing import running_sensor, sparing_others
 from lifecycle_pipeline.orchestration.tiers import Metadata, tier_key
+from lifecycle_pipeline.orchestration.use_cases import flat_config
 from lifecycle_pipeline.orchestration.workers import summariser_for
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.home import Store
@@ -76,14 +77,10 @@ def _view(name: str, view: LoadView, blueprint: Blueprint) -> dg.Definitions:
     def history(context: dg.AssetExecutionContext) -> Iterator[Any]:
         yield from _load(context, name)
 
-    # The operator writes the keys at the top of the launchpad, not three levels down.
-    def to_run_config(config: dict[str, Any]) -> dict[str, Any]:
-        return {"ops": {history.op.name: {"config": config}}}
-
     job = dg.define_asset_job(
         f"load_view_{name}",
         [history],
-        config=dg.ConfigMapping(to_run_config, _RANGE),
+        config=flat_config(history.op.name, _RANGE),
         description=f"Loads the new rows of {escaped(', '.join(view.datasets))} into history\\_{escaped(name)}.",
         run_tags={TASK_TAG: "load"},
     )

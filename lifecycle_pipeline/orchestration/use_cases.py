@@ -65,15 +65,16 @@ def use_case_job(
             else:
                 context.log.info("Done." if outcome is None else str(outcome))
 
-    # The operator writes the keys at the top of the launchpad, not three levels down.
-    def to_run_config(config: dict[str, Any]) -> dict[str, Any]:
-        return {"ops": {step.name: {"config": config}}}
-
-    @dg.job(name=name, description=description, config=dg.ConfigMapping(to_run_config, fields))
+    @dg.job(name=name, description=description, config=flat_config(step.name, fields))
     def job() -> None:
         step()
 
     return job
+
+
+def flat_config(step: str, fields: Mapping[str, dg.Field]) -> dg.ConfigMapping:
+    """The operator writes the keys at the top of the launchpad, not three levels down."""
+    return dg.ConfigMapping(lambda config: {"ops": {step: {"config": config}}}, fields)
 
 
 def _fields(config: type[dg.Config], choices: Mapping[str, Collection[str]]) -> dict[str, dg.Field]:

@@ -13,6 +13,8 @@ from lifecycle_pipeline.reading.columns import Columns, folded
 
 _REJECTED = {"line": pl.Int64, "cause": pl.String, "reason": pl.String, "text": pl.String}
 NONE_REJECTED = pl.DataFrame(schema=_REJECTED)
+# A panic is no Exception, and Polars raises it for some damaged content.
+DECODER_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
 
 def rejects(

@@ -7,7 +7,7 @@ from itertools import chain, pairwise
 
 import polars as pl
 
-from lifecycle_pipeline.reading.chunk import Chunk, Reader, numbered, rejects
+from lifecycle_pipeline.reading.chunk import DECODER_FAILURES, Chunk, Reader, numbered, rejects
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.header import Header, find_header
 from lifecycle_pipeline.reading.odd_rows import OddRows
@@ -105,7 +105,7 @@ class _Table:
                 quote_char='"' if b'"' in content else None,
                 decimal_comma=commas,
             )
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        except DECODER_FAILURES:
             return None
         cells.columns = list(self._texts)
         return cells

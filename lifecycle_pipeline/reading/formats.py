@@ -5,9 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import polars as pl
-
-from lifecycle_pipeline.reading.chunk import IncompleteError, Reader
+from lifecycle_pipeline.reading.chunk import DECODER_FAILURES, IncompleteError, Reader
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.content import Content
 from lifecycle_pipeline.reading.delimited import DelimitedReader
@@ -56,6 +54,6 @@ def decoding() -> Iterator[None]:
     """Turns what a decoder says about damaged content into a refusal."""
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+    except DECODER_FAILURES as error:
         said = str(error).strip().splitlines()[0][:200]
         raise IncompleteError(f"It cannot be decoded: {said}.") from None

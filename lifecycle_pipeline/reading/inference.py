@@ -10,6 +10,7 @@ import polars as pl
 
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.field import NUMBER_TYPES, TIME_TYPES
+from lifecycle_pipeline.model.layout import GRAIN, ROWS
 from lifecycle_pipeline.reading.chunk import Chunk, Reader, numbered
 from lifecycle_pipeline.reading.columns import Columns, folded, is_unnamed
 from lifecycle_pipeline.reading.frames import as_text
@@ -136,7 +137,7 @@ def _add(proposal: Proposal, profile: Profile, times: int, **forced: Any) -> str
 
 
 def _free_name(wanted: str, taken: Collection[str]) -> str:
-    used = {name.casefold() for name in (*taken, "_rows", "_grain")}
+    used = {name.casefold() for name in (*taken, ROWS, GRAIN)}
     names = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(2)))
     return next(name for name in names if name.casefold() not in used)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from lifecycle_pipeline.reading.chunk import Chunk, Reader, numbered, rejects
+from lifecycle_pipeline.reading.chunk import DECODER_FAILURES, Chunk, Reader, numbered, rejects
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.limits import NESTING, TOO_DEEP, check_columns
 from lifecycle_pipeline.reading.text import NOT_UTF8, Text, count, split_lines
@@ -19,7 +19,6 @@ STRING = r'"(?:[^"\\]|\\.)*"'
 # Polars keeps whole numbers of 38 digits. Others go through a float, which holds 15 and exponents up to 308.
 _LONG_FRACTION = "|".join(rf"[0-9]{{{whole}}}\.[0-9]{{{16 - whole}}}" for whole in range(1, 16))
 _INEXACT = rf"-?(?:{_LONG_FRACTION}|[0-9]{{16,}}[.eE]|[0-9]{{38}}|[0-9.]+[eE][-+]?[0-9]{{3}})"
-_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
 
 @dataclass
@@ -75,7 +74,7 @@ def _read_uniform(content: bytes, rows: int, columns: Columns) -> pl.DataFrame |
         paths = _paths([json.loads(first)], columns, every=True)
         numbers = columns.plain_numbers(paths)
         cells = _decode(content, paths, numbers)
-    except (ValueError, *_FAILURES):
+    except (ValueError, *DECODER_FAILURES):
         return None
     # Every key has to be one that was read. A key is a colon after a quote.
     values = sum(rows - values.null_count() for values in cells.iter_columns()) + rows * (opened - 1)

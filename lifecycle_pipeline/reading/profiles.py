@@ -11,11 +11,10 @@ from lifecycle_pipeline.model.field import DEFAULT_SCALE, NUMBER_TYPES, FieldTyp
 from lifecycle_pipeline.reading.cells import MISSING_TEXT, tidy_text, tidy_values
 from lifecycle_pipeline.reading.frames import as_text
 from lifecycle_pipeline.reading.numbers import plain_text, without_unit
-from lifecycle_pipeline.reading.time_patterns import patterns_of, simplified
+from lifecycle_pipeline.reading.time_patterns import MOST_SHAPES, patterns_of, shape_of, simplified
 from lifecycle_pipeline.reading.times import epoch_unit
 
 _MOST_DISTINCT = 20_000
-_MOST_SHAPES = 64
 _CLOCK = r"^(1899-12-3[01] )?[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.,][0-9]+)?)?( ?[AaPp][Mm])?(Z| ?[-+][0-9:]{2,5})?$"
 _CODE_WORDS = (
     "id ids uid gid pid tid sid uuid guid code codes status port zip postcode plz ean sku isbn imei key flag flags "
@@ -165,10 +164,10 @@ def _time_kinds(values: pl.Series) -> dict[str, pl.Series]:
     if not maybe.any():
         return {}
     candidates = pl.DataFrame({"text": simplified(values)}).with_columns(
-        shape=pl.when(maybe).then(pl.col("text")).str.replace_all("[0-9]", "9").str.replace_all("[A-Z]?[a-z]{2,}", "a")
+        shape=shape_of(pl.when(maybe).then(pl.col("text")))
     )
     examples = (
-        candidates.drop_nulls().group_by("shape").agg(pl.col("text").min(), pl.len()).top_k(_MOST_SHAPES, by="len")
+        candidates.drop_nulls().group_by("shape").agg(pl.col("text").min(), pl.len()).top_k(MOST_SHAPES, by="len")
     )
     shapes = [shape for shape, text, _ in examples.rows() if _is_time(text)]
     is_time = candidates["shape"].is_in(shapes)

@@ -7,6 +7,7 @@ import polars as pl
 
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day first", "month first", "year first"
 ONE_WAY = ""
+MOST_SHAPES = 64
 # The first group is the last part of the interval's start.
 INTERVAL_END = r"(:[0-9]{2}(?:\.[0-9]+)?Z?)(?: - | to |/)[0-9]+[-./].*$"
 
@@ -63,6 +64,11 @@ def simplified(text: pl.Series) -> pl.Series:
     text = text.str.replace(r"(:[0-9]{2}),([0-9])", "$1.$2").str.replace(INTERVAL_END, "$1")
     text = text.str.replace(r"([-+][0-9]{4}) (?:[A-Z]{2,5}|\(.*\))$", "$1")
     return text.str.replace_many({f" {name}": f" {hours:+03}00" for name, hours in _ZONE_NAMES.items()})
+
+
+def shape_of(text: pl.Expr) -> pl.Expr:
+    """The same for times that one pattern can read."""
+    return text.str.replace_all("[0-9]", "9").str.replace_all("[A-Z]?[a-z]{2,}", "a")
 
 
 @lru_cache(maxsize=256)

@@ -11,9 +11,8 @@ from lifecycle_pipeline.model.input import EPOCHS, SPREADSHEET_DAYS
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.periods import DAY
 from lifecycle_pipeline.reading.cells import Fault, lost, tidy_values, without
-from lifecycle_pipeline.reading.time_patterns import ONE_WAY, has_offset, patterns_of, simplified
+from lifecycle_pipeline.reading.time_patterns import MOST_SHAPES, ONE_WAY, has_offset, patterns_of, shape_of, simplified
 
-_MOST_SHAPES = 64
 # Counts since 1970 name their unit by their size, between the years 1989 and 2096.
 _LEAST_SECONDS, _MOST_SECONDS = 6e8, 4e9
 # Meters and timetables end a day at 24:00.
@@ -161,9 +160,9 @@ def _by_shape(cells: pl.Series, choose: ChooseOrder, missing: Collection[str]) -
 
 
 def _same_shape(text: pl.Series) -> Iterator[pl.Series]:
-    shape = pl.col("text").str.replace_all("[0-9]", "9").str.replace_all("[A-Z]?[a-z]{2,}", "a").alias("shape")
+    shape = shape_of(pl.col("text")).alias("shape")
     groups = text.to_frame("text").with_row_index().drop_nulls().group_by(shape, maintain_order=True).agg("index")
-    yield from groups.sort(pl.col("index").list.len(), descending=True, maintain_order=True)["index"][:_MOST_SHAPES]
+    yield from groups.sort(pl.col("index").list.len(), descending=True, maintain_order=True)["index"][:MOST_SHAPES]
 
 
 def _by_example(text: pl.Series, example: str, choose: ChooseOrder) -> Readings | None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.dtypes import TIME
-from lifecycle_pipeline.model.field import GROUPBY, Field
+from lifecycle_pipeline.model.field import GROUPBY, TIME_TYPES, Field
 from lifecycle_pipeline.model.periods import DAY, HOUR, MINUTE
 
 _CELLS_PER_FRAME = 6_000_000
@@ -62,7 +62,7 @@ def generate(definition: DatasetDefinition, start: int, end: int, rhythm: Rhythm
         for name, field in definition.fields.items():
             if name in keys:
                 columns[name] = keys[name].gather(member)
-            elif field.type in ("date", "datetime"):
+            elif field.type in TIME_TYPES:
                 columns[name] = pl.Series(instant).cast(TIME).cast(pl.Date if field.type == "date" else TIME)
             elif name == definition.weight_field:
                 columns[name] = _typed(np.full(len(instant), step / 1e6), field)
@@ -103,7 +103,7 @@ def _keys(definition: DatasetDefinition, series: int) -> dict[str, pl.Series]:
             stride = stride * len(words) if stride * len(words) < series else 1
             continue
         number = number if name == identity else number % 12
-        if field.type in ("date", "datetime"):
+        if field.type in TIME_TYPES:
             keys[name] = number.cast(pl.Date).cast(pl.Date if field.type == "date" else TIME)
         elif field.type != "text":
             keys[name] = _typed(number.to_numpy() + 1.0, field)
@@ -115,8 +115,8 @@ def _keys(definition: DatasetDefinition, series: int) -> dict[str, pl.Series]:
 
 
 def _vocabulary(name: str, field: Field) -> tuple[object, ...]:
-    if allowed := getattr(field, "allowed", None):
-        return tuple(allowed)
+    if field.allowed:
+        return field.allowed
     if field.type == "boolean":
         return (True, False)
     found = (words for pattern, words in _WORDS.items() if re.search(pattern, name.lower()))
@@ -130,7 +130,7 @@ def _metric(name: str, field: Field, share: Floats, random: np.random.Generator)
     if field.type == "text":
         message = pl.Series(_MESSAGES).gather(random.integers(len(_MESSAGES), size=count))
         return message + ", trace " + pl.Series(random.integers(10**12, size=count)).cast(pl.String)
-    least, most = getattr(field, "min", None), getattr(field, "max", None)
+    least, most = field.min, field.max
     low = float(least) if least is not None else min(0.0, float(most or 0) - 100 * (float(most or 1) <= 0))
     high = float(most) if most is not None else low + (1000 if field.type == "integer" else 100)
     values = low + (high - low) * np.clip(share * (1 + 0.15 * random.standard_normal(count)), 0, 1)

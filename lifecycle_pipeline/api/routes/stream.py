@@ -1,7 +1,6 @@
 """Rows sent by POST, or over a WebSocket."""
 
 import asyncio
-import copy
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -11,7 +10,7 @@ from starlette.requests import HTTPConnection
 
 from lifecycle_pipeline.actions.collecting.reports import listed_causes
 from lifecycle_pipeline.actions.collecting.stream import PausedError, Post
-from lifecycle_pipeline.api.access import acting
+from lifecycle_pipeline.api.access import acting, store_for
 from lifecycle_pipeline.api.problems import explained
 from lifecycle_pipeline.api.stream_queue import POST_BYTES, POST_OVERHEAD, StreamQueue
 from lifecycle_pipeline.model.errors import InputError, NotFoundError
@@ -116,18 +115,14 @@ def _check_size(size: int) -> None:
 
 
 def _queue(connection: HTTPConnection) -> StreamQueue:
-    state = connection.app.state
-    if not hasattr(state, "stream_queue"):
-        state.stream_queue = StreamQueue()
-    queue: StreamQueue = state.stream_queue
+    queue: StreamQueue = connection.app.state.stream_queue
     return queue
 
 
 async def _sender(connection: HTTPConnection, dataset: str) -> Store:
     # Any web page could post to an open stream, so a browser, which names its origin, always has to log in.
     if not {"authorization", "token", "origin"} & {*connection.headers}:
-        store: Store = copy.copy(connection.app.state.store)
-        store.who = "anonymous (HTTP)"
+        store = store_for(connection, "anonymous")
         with suppress(NotFoundError):
             if not stream_of(load_dataset(store, dataset).definition).authentication:
                 return store

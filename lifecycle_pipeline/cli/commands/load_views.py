@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lifecycle_pipeline.cli.printing import Format, FormatOption, print_records
 from lifecycle_pipeline.cli.terminal import Yes, asking, open_store, printable, say
 from lifecycle_pipeline.model.errors import InputError
+
+if TYPE_CHECKING:
+    from lifecycle_pipeline.store.load_runs import LoadRun
 
 app = typer.Typer()
 views = typer.Typer(help="Load collected rows into history tables, at several scopes.", no_args_is_help=True)
@@ -29,6 +32,11 @@ def _parameters(given: list[str] | None) -> dict[str, str]:
     return {name: value for name, _, value in (each.partition("=") for each in given or ())}
 
 
+def _end_with(done: LoadRun) -> None:
+    typer.echo(printable(str(done)))
+    raise typer.Exit(0 if done.is_complete else 1)
+
+
 @views.command()
 def run(
     name: ViewName,
@@ -45,9 +53,7 @@ def run(
     from lifecycle_pipeline.actions.load_views.running import run_view
 
     given = _parameters(parameters)
-    done = run_view(open_store(), name, all_rows=all_rows, start=start, end=end, batch=batch, parameters=given)
-    typer.echo(printable(str(done)))
-    raise typer.Exit(0 if done.is_complete else 1)
+    _end_with(run_view(open_store(), name, all_rows=all_rows, start=start, end=end, batch=batch, parameters=given))
 
 
 @views.command()
@@ -70,9 +76,7 @@ def rebuild(name: ViewName, parameters: Parameters = None, yes: Yes = False) -> 
     from lifecycle_pipeline.actions.load_views.running import rebuild_view
 
     store, given = open_store(), _parameters(parameters)
-    done = asking(lambda yes: rebuild_view(store, name, parameters=given, yes=yes), yes)
-    typer.echo(printable(str(done)))
-    raise typer.Exit(0 if done.is_complete else 1)
+    _end_with(asking(lambda yes: rebuild_view(store, name, parameters=given, yes=yes), yes))
 
 
 @views.command()
@@ -84,9 +88,7 @@ def rollback(name: ViewName, yes: Yes = False) -> None:
     from lifecycle_pipeline.actions.load_views.rollback import rollback_view
 
     store = open_store()
-    done = asking(lambda yes: rollback_view(store, name, yes=yes), yes)
-    typer.echo(printable(str(done)))
-    raise typer.Exit(0 if done.is_complete else 1)
+    _end_with(asking(lambda yes: rollback_view(store, name, yes=yes), yes))
 
 
 @views.command()
