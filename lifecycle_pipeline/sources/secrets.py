@@ -16,9 +16,10 @@ _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _USER_PART = re.compile(r"(?<=://)(?:[^/:]*@(?=[^/]*@))?[^/@:]*(?::(.*))?@")
 _SECRET_KEY = re.compile(
     r"(password|passwd|pwd|passphrase|secret|token|(secret|secret_access|account|private|api)[_.-]?key"
-    r"|key\.pem|jaas\.config|connection_string)$",
+    r"|key\.pem|jaas\.config|connection_string|authorization)$",
     re.I,
 )
+_SCHEME = re.compile(r"^(Basic|Bearer|Token) ", re.I)
 _ADVICE = "a secret is never stored: write ${NAME}, and set that environment variable where lifecycle runs"
 
 
@@ -83,7 +84,7 @@ def _refuse_secrets_in(options: dict[str, JsonValue]) -> dict[str, JsonValue]:
     for key, value in options.items():
         if isinstance(value, dict):
             _refuse_secrets_in(value)
-        elif _SECRET_KEY.search(key) and not _VARIABLE.fullmatch(str(value)):
+        elif _SECRET_KEY.search(key) and not _VARIABLE.fullmatch(_SCHEME.sub("", str(value))):
             raise InvalidAt(_ADVICE, key)
         else:
             refuse_password_in(str(value))

@@ -75,6 +75,7 @@ def test_two_sources_cannot_share_a_position(store, sources):
         DATABASE | {"url": "postgresql://127.0.0.1/db?user=me&password=hunter2"},
         KAFKA | {"options": {"sasl.password": "hunter2"}},
         {"kind": "files", "path": "abfs://b/x", "options": {"account_key": "hunter2"}},
+        {"kind": "files", "path": "https://127.0.0.1/x", "options": {"headers": {"Authorization": "Bearer hunter2"}}},
         {"kind": "files", "path": "s3://b/x", "options": {"client_kwargs": {"aws_secret_access_key": "hunter2"}}},
     ],
 )
@@ -82,6 +83,12 @@ def test_a_secret_in_a_definition_is_refused_without_being_repeated(store, sourc
     with pytest.raises(DefinitionError, match="never stored") as refusal:
         define(store, sources=[source])
     assert "er2" not in str(refusal.value)
+
+
+def test_a_header_may_name_its_scheme_before_the_variable(store):
+    options = {"headers": {"Authorization": "Bearer ${TOKEN}"}}
+    define(store, sources=[{"kind": "files", "path": "https://127.0.0.1/x", "options": options}])
+    assert "Bearer ${TOKEN}" in lp.export(store)
 
 
 def test_secrets_are_escaped_in_urls_and_hidden_in_errors(monkeypatch):
