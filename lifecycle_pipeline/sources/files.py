@@ -14,6 +14,7 @@ from typing import Annotated, ClassVar, Self
 import pydantic
 from pydantic import JsonValue
 
+from lifecycle_pipeline.model.base import InvalidAt
 from lifecycle_pipeline.sources.base import Delivery, FileDelivery, Source, Step
 from lifecycle_pipeline.sources.partitions import partition_values
 from lifecycle_pipeline.store.positions import Position
@@ -74,7 +75,10 @@ class FilesSource(Source):
     settle_seconds: Annotated[float, pydantic.Field(ge=0)] = 60
 
     def anchored(self, folder: Path) -> Self:
-        path = Path(self.path).expanduser()
+        try:
+            path = Path(self.path).expanduser()
+        except RuntimeError:
+            raise InvalidAt("no user has the name after ~: for a home folder, write ~/FOLDER", "path") from None
         return self.model_copy(update={"path": os.path.normpath(Path(glob.escape(str(folder))) / path)})
 
     @property

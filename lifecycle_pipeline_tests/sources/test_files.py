@@ -5,7 +5,7 @@ import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.collecting.polling import has_news
-from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.errors import DefinitionError, InputError
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline_tests.reading.support import parquet
 from lifecycle_pipeline_tests.support import at, define, select
@@ -107,3 +107,8 @@ def test_a_wildcard_leads_into_no_folder_of_unfinished_files(store, folder, patt
         (folder / name / "0" / "a.csv").write_text(f"t,v\n2024-01-0{number},{number}\n")
     lp.collect(store, "d", [folder / pattern])
     assert select(store, "SELECT v FROM collected") == [(value,)]
+
+
+def test_the_home_of_an_unknown_user_is_refused(store):
+    with pytest.raises(DefinitionError, match="no user has the name"):
+        watch(store, "~incoming/*.csv")
