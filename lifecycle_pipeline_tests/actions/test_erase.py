@@ -1,4 +1,5 @@
 from datetime import date, timedelta
+from functools import partial
 
 import pytest
 
@@ -7,7 +8,7 @@ from lifecycle_pipeline.actions.recovering.backup import backup
 from lifecycle_pipeline.actions.recovering.erase import erase
 from lifecycle_pipeline.actions.recovering.undo import undo
 from lifecycle_pipeline.actions.recovering.verify import verify
-from lifecycle_pipeline.model.errors import InputError, RefusedError
+from lifecycle_pipeline.model.errors import DamageError, InputError, RefusedError
 from lifecycle_pipeline_tests.soak.searching import files_holding
 from lifecycle_pipeline_tests.support import add, at, define, select
 
@@ -120,3 +121,13 @@ def test_the_other_keys_rows_are_still_recognised_in_a_file_sent_again(store):
     erase(store, "d", where="user = 'a'", yes=True)
     with pytest.raises(InputError, match="overlaps"):
         add(store, rows(("01-01 10:00", "a", 4), ("01-01 11:00", "b", 2)))
+
+
+def test_a_missing_file_of_rejected_rows_is_named_as_damage(store):
+    define(store, ())
+    add(store, [("01-01", 1), ("01-02", "x")])
+    [path] = store.home.glob("datasets/d/rejected/*")
+    path.unlink()
+    for use in (partial(erase, start="2024", yes=True), lp.collect_rejected, partial(lp.sql, text="FROM collected")):
+        with pytest.raises(DamageError, match=f"{path.name}.* is missing"):
+            use(store, "d")

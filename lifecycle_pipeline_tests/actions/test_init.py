@@ -210,3 +210,10 @@ def test_names_stay_text_for_readers_of_older_yaml(start, tmp_path):
     assert list(start(",".join(names) + "\n2024-01-02,1,2,3,4,5\n")["fields"]) == names
     older = YAML(typ="safe", pure=True).load("%YAML 1.1\n---\n" + (tmp_path / "d.yaml").read_text())
     assert list(older["datasets"]["d"]["fields"]) == names
+
+
+@pytest.mark.parametrize("setting", ["time_field=[a]", "fields.v.min=2024-13-45"])
+def test_a_setting_of_the_wrong_shape_is_refused(tmp_path, setting):
+    (path := tmp_path / "rows.csv").write_text("t,v\n2024-01-01,1\n")
+    with pytest.raises(lp.LifecycleError, match=setting.partition("=")[0]):
+        init(path, "d", parse_settings([setting]))

@@ -55,3 +55,11 @@ def test_a_grown_file_is_taken_back_from_its_end(store):
     retract(store, "d", 2, yes=True)
     retract(store, "d", 1, yes=True)
     assert lp.collect(store, "d", path)[0].rows == 2
+
+
+def test_the_plan_says_that_rows_which_later_batches_skipped_leave_too(store):
+    define(store, (), input={"overlap": "skip"})
+    add(store, [("01-01", 1), ("01-02", 2)])
+    add(store, [("01-02", 2), ("01-03", 4)])
+    with pytest.raises(lp.UnconfirmedError, match="later batches brought again"):
+        retract(store, "d", 1)

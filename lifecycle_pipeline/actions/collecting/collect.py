@@ -10,6 +10,7 @@ from lifecycle_pipeline.actions.collecting.deliveries import accept_all
 from lifecycle_pipeline.actions.collecting.polling import collect_sources
 from lifecycle_pipeline.actions.collecting.rejected import retrying
 from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError, Report
+from lifecycle_pipeline.actions.defining.paths import expanded
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.frames import frame_hash
@@ -63,7 +64,7 @@ def delivered(pattern: str | Path) -> list[FileDelivery]:
     if pattern == STANDARD_INPUT:
         return [FileDelivery("standard input", lambda: open(sys.stdin.fileno(), "rb", closefd=False))]
     try:
-        paths = files_at(str(Path(pattern).expanduser()))
+        paths = files_at(str(expanded(pattern)))
     except OSError as error:
         raise InputError(f"{pattern} cannot be read: {error.strerror}.", "Check the path.") from None
     if not paths:

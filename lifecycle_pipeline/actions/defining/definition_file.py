@@ -17,6 +17,7 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.representer import SafeRepresenter
 from ruamel.yaml.resolver import VersionedResolver
 
+from lifecycle_pipeline.actions.defining.paths import expanded
 from lifecycle_pipeline.model.base import InvalidAt, Location
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.definitions import Definitions
@@ -125,7 +126,7 @@ def _anchored(name: str, dataset: DatasetDefinition, folder: Path, origin: Origi
             raise origin.error([((*at, *problem.location), str(problem))]) from None
     if publish := dataset.publish:
         try:
-            publish = refuse_password_in(publish) if "://" in publish else str(folder / Path(publish).expanduser())
+            publish = refuse_password_in(publish) if "://" in publish else str(folder / expanded(publish))
         except ValueError as problem:
             raise origin.error([(("datasets", name, "publish"), str(problem))]) from None
     return with_offered_retention(dataset.model_copy(update={"sources": tuple(sources), "publish": publish}))

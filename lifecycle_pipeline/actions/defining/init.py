@@ -78,7 +78,7 @@ def parse_settings(assignments: list[str]) -> dict[str, Any]:
         ):
             try:
                 settings[key] = YAML(typ="base" if listed else "safe", pure=True).load(text)
-            except YAMLError:
+            except (YAMLError, ValueError):
                 settings[key] = [part.strip() for part in text[1:-1].split(",")] if listed else text
     return settings
 
@@ -94,6 +94,8 @@ def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
             given["input"][rest] = value
         elif section in ("input", "fields"):
             raise InputError(f"'{path}' is not a key.", "Write input.KEY=VALUE or fields.NAME.KEY=VALUE.")
+        elif path == "time_field" and not isinstance(value, str):
+            raise InputError("'time_field' takes the name of one column.", "Write time_field=NAME.")
         else:
             given[path] = value
     return given

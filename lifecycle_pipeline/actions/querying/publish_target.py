@@ -7,13 +7,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from lifecycle_pipeline.actions.defining.paths import expanded
 from lifecycle_pipeline.model.errors import InputError, LifecycleError
 from lifecycle_pipeline.store.files import make_folder, sync_folder
 
 
 class Folder:
     def __init__(self, place: str | Path) -> None:
-        self._path = Path(place).expanduser().resolve()
+        self._path = expanded(place).resolve()
 
     def __str__(self) -> str:
         return str(self._path)

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 import duckdb
 import polars as pl
 
-from lifecycle_pipeline.actions.querying.sandbox import DEFAULT_MEMORY, DEFAULT_SECONDS, confine, limited
+from lifecycle_pipeline.actions.querying.sandbox import DEFAULT_MEMORY, DEFAULT_SECONDS, confine, first_lines, limited
 from lifecycle_pipeline.actions.querying.sql_views import as_pattern, collected_view, rejected_view, table_views
 from lifecycle_pipeline.actions.querying.whole import whole
 from lifecycle_pipeline.actions.tables import conform_now, in_shape
@@ -88,5 +88,8 @@ def _create_views_and_lock(database: Database, memory: str) -> None:
     try:
         for view, select in views.items():
             connection.execute(f"CREATE VIEW {quoted(view)} AS {select}")
-    except (duckdb.IOException, duckdb.InvalidInputException) as error:
-        raise DamageError(f"A file of '{dataset.name}' cannot be read: {error}", "Run 'lifecycle verify'.") from None
+    # DuckDB takes a missing file for a folder, which it may not list.
+    except (duckdb.IOException, duckdb.InvalidInputException, duckdb.PermissionException) as error:
+        missing = next((path for path in paths if not path.exists()), None)
+        cause = f"{missing} is missing." if missing else first_lines(error)
+        raise DamageError(f"A file of '{dataset.name}' cannot be read: {cause}", "Run 'lifecycle verify'.") from None

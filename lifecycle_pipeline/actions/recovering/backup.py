@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from lifecycle_pipeline.actions.crash_recovery import recover
+from lifecycle_pipeline.actions.defining.paths import expanded
 from lifecycle_pipeline.actions.recovering.verify import Verdict, raise_damage, verdicts
 from lifecycle_pipeline.model.errors import DamageError, NotFoundError, RefusedError
 from lifecycle_pipeline.store.catalog import dataset_names, load_dataset
@@ -39,7 +40,7 @@ class Copied:
 
 def backup(store: Store, to: str | Path) -> Copied:
     """Copies definitions, rows, undo files, log and users into a new or empty folder. Dagster's runs stay behind."""
-    copied = _copy(store.home, Path(to).expanduser().resolve(), partial(_copy_running, store))
+    copied = _copy(store.home, expanded(to).resolve(), partial(_copy_running, store))
     with if_writable():
         log(store, None, f"Backed up to {copied.target}.")
     return copied
@@ -47,12 +48,12 @@ def backup(store: Store, to: str | Path) -> Copied:
 
 def restore(backup: str | Path, home: str | Path | None = None) -> Copied:
     """Makes a store from a backup, in a new or empty folder (default: $LIFECYCLE_HOME). The backup is only read."""
-    source = Path(backup).expanduser().resolve()
+    source = expanded(backup).resolve()
     if not (source / CATALOG).is_file():
         problem = "is a backup that was never finished" if (source / _UNFINISHED).exists() else "holds no backup"
         raise NotFoundError(f"{source} {problem}.", "Name a folder that 'lifecycle backup' has written.")
     files = [*source.glob(f"{CATALOG}*"), *(path for path in (source / _DATASETS).rglob("*") if path.is_file())]
-    return _copy(source, Path(home or default_home()).expanduser().resolve(), partial(_copy_files, source, files))
+    return _copy(source, expanded(home or default_home()).resolve(), partial(_copy_files, source, files))
 
 
 def _copy(source: Path, target: Path, fill: Callable[[Path], None]) -> Copied:

@@ -9,6 +9,7 @@ from io import BytesIO
 import polars as pl
 
 from lifecycle_pipeline.actions.collecting.aged_records import forget_aged
+from lifecycle_pipeline.actions.collecting.rejected_files import read_rejected
 from lifecycle_pipeline.actions.collecting.upkeep import keep_up_locked
 from lifecycle_pipeline.actions.confirmation import confirm
 from lifecycle_pipeline.actions.crash_recovery import working_on
@@ -176,12 +177,9 @@ class _Erasure:
             "WHERE rejected_files.dataset = ?",
             self._dataset.id,
         ):
-            if (chosen := matcher.chosen(self._read_rejected(file), earliest, latest)).any():
+            if (chosen := matcher.chosen(read_rejected(self._store, self._dataset, file), earliest, latest)).any():
                 self._rejected[file] = chosen
                 self._places["rejected"] += int(chosen.sum())
-
-    def _read_rejected(self, file: str) -> pl.DataFrame:
-        return pl.read_parquet((rejected_folder(self._store, self._dataset) / file).read_bytes())
 
     def _unreached(self) -> list[str]:
         store, dataset, selection = self._store, self._dataset, self._selection
@@ -227,7 +225,7 @@ class _Erasure:
         forget_aged(store, dataset, selection.start, selection.end, keys)
 
     def _rewrite_rejected(self, file: str, chosen: pl.Series) -> tuple[str, *tuple[str | int, ...]]:
-        staying = self._read_rejected(file).filter(~chosen)
+        staying = read_rejected(self._store, self._dataset, file).filter(~chosen)
         if staying.is_empty():
             return "DELETE FROM rejected_files WHERE file = ?", file
         path, buffer = rejected_folder(self._store, self._dataset) / unique_name(), BytesIO()

@@ -81,10 +81,11 @@ def _holding_all(store: Store, dataset: Dataset, batch: Retracted) -> list[Segme
             holding.append(segment)
             held += rows
     if held != batch.rows:
+        replaced = " If they replaced records, send the earlier values again." * bool(dataset.definition.keys)
         raise RefusedError(
             f"{batch.rows - held:,} of the {counted(batch.rows, 'row')} of batch {batch.batch} have left {COLLECTED}.",
             f"If a cycle took them, 'lifecycle undo {dataset.name}' brings them back within the undo window. "
-            "'lifecycle erase' removes rows from every tier.",
+            f"'lifecycle erase' removes rows from every tier.{replaced}",
         )
     return holding
 
@@ -97,4 +98,7 @@ def _plan(store: Store, dataset: Dataset, batch: Retracted) -> str:
     ]
     if store.value("SELECT 1 FROM positions WHERE batch = ? AND source != ''", batch.batch):
         lines.append("A source delivered it, and will do so again unless you correct or remove the file first.")
+    skips = dataset.definition.keys or dataset.definition.input.overlap == "skip"
+    if skips and store.value("SELECT 1 FROM batches WHERE dataset = ? AND id > ?", dataset.id, batch.batch):
+        lines.append("Rows that later batches brought again are held only under this one, and leave with it.")
     return "\n".join(lines)

@@ -7,6 +7,7 @@ from functools import partial
 import duckdb
 import polars as pl
 
+from lifecycle_pipeline.actions.collecting.rejected_files import read_rejected
 from lifecycle_pipeline.model.errors import DamageError
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import ROWS, Table
@@ -94,9 +95,9 @@ def _segment_damage(store: Store, dataset: Dataset, segment: Segment) -> str | N
 def _rejected_damage(store: Store, dataset: Dataset, file: str, rows: int) -> str | None:
     path = rejected_folder(store, dataset) / file
     try:
-        found = pl.read_parquet(path.read_bytes()).height
-    except (OSError, pl.exceptions.PolarsError):
-        return f"{path} ({rows:,} rejected rows) is missing or cannot be read."
+        found = read_rejected(store, dataset, file).height
+    except DamageError as error:
+        return error.problem
     return None if found == rows else f"{path} has {found:,} rejected rows, and the ledger says {rows:,}."
 
 
