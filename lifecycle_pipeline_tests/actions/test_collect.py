@@ -265,3 +265,20 @@ def test_a_long_csv_whose_keys_are_tidy_in_some_blocks_only(store, monkeypatch):
         ("b", 14_000, 0.5),
         (None, 14_001, 0.5),
     ]
+
+
+def test_a_rejected_record_that_is_read_again_does_not_replace_its_correction(store):
+    fields = {"k": {"type": "text"}, "v": {"type": "float"}}
+    define(store, (), fields | {"v": {"type": "float", "max": 100}}, keys=["k"], input={"max_rejected": 1})
+    collect_text(store, "t,k,v\n2024-01-01,a,400\n2024-01-01,a,500\n2024-01-01,b,600\n")
+    collect_text(store, "t,k,v\n2024-01-01,a,50\n")
+    define(store, (), fields, keys=["k"])
+    assert [(report.rows, report.replacing, report.rejected) for report in collect_rejected(store, "d")] == [(1, 0, 2)]
+    assert select(store, "SELECT k, v FROM collected ORDER BY k") == [("a", 50), ("b", 600)]
+
+
+def test_a_name_that_starts_with_a_tilde_and_is_no_user_is_a_file(store, tmp_path, monkeypatch):
+    define(store, ())
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "~rows.csv").write_text("t,v\n2024-01-01,1\n")
+    assert lp.collect(store, "d", "~rows.csv")[0].rows == 1

@@ -38,14 +38,16 @@ def accept_all(
     dry_run: bool = False,
     sieves: Sequence[Sieve] = (),
     rest_of: int | None = None,
+    may_replace: bool = True,
 ) -> Iterator[Report]:
     """A report for each delivery, in order, once it is on disk. Steps are stored under the key `source`.
 
     A refused delivery is reported, and the others go on, unless it is a `Delivery` with a step: later steps would
     pass over its rows. `rest_of` is the batch of a file whose other rows these are: they are checked for overlap too.
+    Without `may_replace`, a keyed record that differs from the collected one is rejected.
     """
     with ExitStack() as resources, Commits(store, dataset, source, dry_run=dry_run) as commits:
-        collector = _Collector(store, commits, resources, sieves, dry_run, rest_of)
+        collector = _Collector(store, commits, resources, sieves, dry_run, rest_of, may_replace)
         for delivery in deliveries:
             if not collector.take(delivery):
                 break
@@ -65,6 +67,7 @@ class _Collector:
         sieves: Sequence[Sieve],
         dry_run: bool,
         rest_of: int | None,
+        may_replace: bool,
     ) -> None:
         self._store = store
         self._commits = commits
@@ -78,7 +81,7 @@ class _Collector:
         if commits.dataset.definition.keys:
             from lifecycle_pipeline.actions.collecting.keyed_records import Records
 
-            self._records = resources.enter_context(Records(store, commits.dataset, dry_run))
+            self._records = resources.enter_context(Records(store, commits.dataset, dry_run, may_replace))
 
     def take(self, delivery: Delivery | FileDelivery | Step) -> bool:
         """False if nothing after it may be taken."""

@@ -26,6 +26,7 @@ from lifecycle_pipeline.store.segments import read_segment
 _ROWS_IN_MEMORY = 2_000_000
 # Stand in for the hash of a record's content.
 _UNKNOWN, _RETIRED = 0, 1
+_MAYBE_OLDER = "the collected record with these keys and this time may be newer; to replace it, send this one anew"
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,11 @@ def _hashes(dataset: Dataset, rows: pl.DataFrame) -> tuple[NDArray[np.uint64], N
 class Records(ExitStack):
     """One collector's view of the records. Collectors take turns with each other, and with nobody else."""
 
-    def __init__(self, store: Store, dataset: Dataset, dry_run: bool) -> None:
+    def __init__(self, store: Store, dataset: Dataset, dry_run: bool, may_replace: bool) -> None:
         super().__init__()
         self.store = store
         self.dataset = dataset
+        self.may_replace = may_replace
         self.uncommitted: list[_Versions] = []
         self._needs_turn = not dry_run
 
@@ -106,6 +108,10 @@ class _RecordSieve(Sieve):
         wanted = pl.Series(identities).is_last_distinct() & pl.Series(held != contents)
         too_late = wanted & (pl.Series(held == _RETIRED) | (aged & pl.Series(held == _UNKNOWN)))
         changed = wanted & ~too_late & pl.Series(held != _UNKNOWN)
+        if not self._records.may_replace and changed.any():
+            # With their earlier versions, or one of these would be the last.
+            typed = typed.rejecting(pl.Series(np.isin(identities, identities[changed.to_numpy()])), _MAYBE_OLDER)
+            return self.sift(typed) if typed.rows.height else typed
         if (taken := wanted & ~too_late).any():
             self._remember(_Versions.of(self._dataset, typed.rows.filter(taken)))
         if changed.any():

@@ -12,6 +12,7 @@ from lifecycle_pipeline.actions.collecting.batch import Sieve
 from lifecycle_pipeline.actions.collecting.deliveries import accept_all
 from lifecycle_pipeline.actions.collecting.files import CUT_SHORT, declared_constants
 from lifecycle_pipeline.actions.collecting.overlap import NOT_COMPARABLE
+from lifecycle_pipeline.actions.collecting.rejected_files import read_rejected
 from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError, Report
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.resolved import Dataset
@@ -26,7 +27,6 @@ from lifecycle_pipeline.sources.partitions import partition_values
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.locks import Lock
-from lifecycle_pipeline.store.rejected import rejected_folder
 
 
 def collect_rejected(store: Store, dataset: str, *, dry_run: bool = False) -> list[Report]:
@@ -47,16 +47,15 @@ def retrying(store: Store, dataset: Dataset, batch: int | None = None, *, dry_ru
         with Lock(store, dataset.name, "writing").shared():
             if not _is_listed(store, name):
                 continue
-            rows = pl.read_parquet((rejected_folder(store, dataset) / name).read_bytes())
+            rows = read_rejected(store, dataset, name)
         reader = _Again(rows, header, dataset)
         reader.constants = declared_constants(partition_values(source), dataset)
         delivery = Delivery(
             f"rejected rows of {source}", reader, xxhash.xxh3_128_hexdigest(name.encode()), tolerant=True
         )
         # Exports that overlap may each have brought the same rejected row.
-        accepting = partial(
-            accept_all, store, dataset, [delivery], rest_of=origin if _was_file(store, origin) else None
-        )
+        rest_of = origin if _was_file(store, origin) else None
+        accepting = partial(accept_all, store, dataset, [delivery], rest_of=rest_of, may_replace=False)
         [report] = accepting(dry_run=True)
         if (report.rows or report.skipped) and not dry_run:
             [report] = accepting(sieves=[_Replacing(store, name, origin)])
