@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+from xxhash import xxh3_64_digest
 
 from lifecycle_pipeline.rollup.distinct import value_hashes
 
@@ -13,5 +14,10 @@ def fingerprints(columns: Sequence[pl.Series]) -> pl.Series:
     total = np.zeros(len(columns[0]), np.int64)
     for place, values in enumerate(columns):
         if values.null_count() < len(values):
-            total += value_hashes(values).fill_null(0).to_numpy() * (2 * place + 1)
+            total += value_hashes(values).fill_null(0).to_numpy() * _factor(place)
     return pl.Series(total)
+
+
+def _factor(place: int) -> int:
+    """Unrelated to the others and to any value's hash, or the same values in other columns could give the same sum."""
+    return int.from_bytes(xxh3_64_digest(str(place).encode()), signed=True) | 1
