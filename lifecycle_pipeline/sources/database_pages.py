@@ -50,6 +50,9 @@ class _Window:
         pairs = np.frombuffer(base64.b64decode(stored.get("hashes", "")), "<i8").reshape(2, -1)
         return cls(stored.get("floor"), stored.get("top"), pl.DataFrame({"cursor": pairs[0], "row": pairs[1]}))
 
+    def differs_from(self, other: "_Window") -> bool:
+        return self.floor != other.floor or not self.hashes["row"].sort().equals(other.hashes["row"].sort())
+
     def position(self, cursor: str) -> Position:
         pairs = b"".join(column.to_numpy().astype("<i8").tobytes() for column in self.hashes)
         return {
@@ -141,7 +144,7 @@ class Pages:
                     step |= stretches.extend(window.floor, floor, page.left_behind)
                 if page.rows.height:
                     yield self._delivery(f"up to {page.window.top}", page.rows, step)
-                elif (floor, page.window.hashes.height) != (window.floor, window.hashes.height):
+                elif page.window.differs_from(window):
                     yield Step(step)
                 if page.is_last:
                     return
@@ -232,7 +235,7 @@ class Pages:
         hashes = self._hashes(edges).with_columns(index=edges[_ROW], place=edges[_PLACE].cast(pl.Int64))
         again = hashes.filter(pl.col("place") & _IN_OLD > 0)
         is_new = pl.repeat(True, rows.height, eager=True).scatter(again["index"], False)
-        is_new.scatter(self._late(again, old.hashes), True)
+        is_new.scatter(self._late(again, old.hashes).sort(), True)
         window = _Window(floor, top, hashes.filter(pl.col("place") & _IN_NEW > 0)["cursor", "row"])
         left_behind = self._known_as(rows, rows[_PLACE].cast(pl.Int64) & _IN_NEW == 0)
         return _Page(rows.filter(is_new), window, full is None, left_behind)
@@ -268,7 +271,8 @@ class Pages:
         unseen = unseen.filter(nth.over("row") >= pl.col("len").fill_null(0)).drop("len")
         if not self._keys:
             # An updated row looks new too, but only a new one adds to the rows that have its cursor value.
+            # Where there are both, the new ones are most likely those that the database gives last.
             counts = pl.concat([again.select("cursor", more=1), seen.select("cursor", more=-1)])
             unseen = unseen.join(counts.group_by("cursor").sum(), "cursor", maintain_order="left")
-            unseen = unseen.filter(nth.over("cursor") < pl.col("more"))
+            unseen = unseen.reverse().filter(nth.over("cursor") < pl.col("more"))
         return unseen["index"]

@@ -161,6 +161,20 @@ def test_keys_tell_a_new_row_from_one_that_was_deleted(store, database):
     assert values(store) == [1, 2, 3]
 
 
+def test_an_updated_row_is_not_taken_for_a_new_one_that_ties(store, sqlite):
+    sqlite.run("CREATE TABLE readings (id, t, host, v)", insert((1, 0, "a", 1)))
+    read_from(store, sqlite, query="SELECT t, host, v FROM readings", cursor="t")
+    for changes in (
+        [],
+        ["UPDATE readings SET v = 10", insert((2, 0, "b", 2))],
+        ["UPDATE readings SET v = 20 WHERE id = 2"],
+        ["INSERT INTO readings (rowid, t, v) VALUES (0, '2024-01-01 00:00:00', 3)"],
+    ):
+        sqlite.run(*changes)
+        taken(store)
+    assert values(store) == [1, 2, 3]
+
+
 def test_a_refused_page_is_read_again_once_the_definition_is_mended(store, sqlite):
     sqlite.run(
         "CREATE TABLE readings (id, t, host, v, extra)", "INSERT INTO readings VALUES (1, '2024-01-01', 'a', 1, 2)"
