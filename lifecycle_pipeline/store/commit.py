@@ -55,7 +55,7 @@ class Commit:
             self.touch(table)
 
     def retire(self, table: Table, condition: str) -> None:
-        update = f"UPDATE {table_sql(table)} AS stored SET _died = {self.id} WHERE {LIVE} AND {condition}"
+        update = f"UPDATE {table_sql(table)} SET _died = {self.id} WHERE {LIVE} AND {condition}"
         self.database.connection.execute(update)
         self._touched[table.name] = table
 

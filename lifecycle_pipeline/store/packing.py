@@ -1,4 +1,4 @@
-"""Arranges a large segment's rows so that they are small on disk and quick to aggregate. No value changes."""
+"""Arranges a large segment's rows to be small on disk and quick to aggregate. No value changes, but -0.0 to 0.0."""
 
 from dataclasses import dataclass
 from functools import reduce
