@@ -17,7 +17,7 @@ lint: .venv/has-dev
 
 # SOAK_SEED=N repeats a run.
 soak: .venv/has-dev
-	HYPOTHESIS_PROFILE=soak $(BIN)/pytest -s lifecycle_pipeline_tests/soak
+	HYPOTHESIS_PROFILE=soak $(BIN)/pytest -n 2 --dist worksteal lifecycle_pipeline_tests/soak
 
 # make bench ONLY=ageing OPTIONS="--shapes design --repeats 1"
 ONLY ?= ageing questions growth files load_views sources interfaces scale

@@ -10,7 +10,7 @@ from lifecycle_pipeline.actions.defining.change_rules import destination, keeps_
 from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.layout import Layout, Table
-from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.resolved import Dataset, is_history
 from lifecycle_pipeline.rollup.operations import state_schema, table_schema
 from lifecycle_pipeline.rollup.summaries import adapt, merge, time_span, with_results
 from lifecycle_pipeline.store.catalog import load_dataset
@@ -105,11 +105,11 @@ def _copy(commit: Commit, table: Table, target: Table | None) -> None:
             commit.insert(target, with_results(states.select(*state_schema(target.layout), *versions), target.layout))
         else:
             merge_into(commit, target, merge(states, target.layout))
-        if not table.name.startswith("history/"):
+        if not is_history(table.name):
             _note_lost_keys(
                 commit, table.layout, target.layout, Calendar(target.grain, target.layout.zone).end(end - 1)
             )
-    if not same_groups and not table.name.startswith("history/"):
+    if not same_groups and not is_history(table.name):
         commit.make_final(commit.id)
     database.connection.execute(f"DROP TABLE {table_sql(old)}")
 

@@ -19,6 +19,10 @@ def child_name(rule_number: int) -> str:
     return f"rule_{rule_number}" if rule_number else COLLECTED
 
 
+def is_history(table_name: str) -> bool:
+    return table_name.startswith("history/")
+
+
 def shown_name(table: Table) -> str:
     """As users' SQL knows it."""
     kind, *view_and_scope = table.name.split("/")

@@ -6,6 +6,7 @@ from pydantic import Field
 from lifecycle_pipeline.actions.load_views import schedules as view_schedules
 from lifecycle_pipeline.actions.load_views.control import stop_view, view_log, view_status
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
+from lifecycle_pipeline.orchestration.load_views import completed
 from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, use_case_job
 from lifecycle_pipeline.store.home import Store
 
@@ -39,7 +40,7 @@ def rollback_load_view(store: Store, config: RollbackConfig) -> object:
     """Takes back a load view's latest run. The next run loads its rows again."""
     from lifecycle_pipeline.actions.load_views.rollback import rollback_view
 
-    return rollback_view(store, **config.arguments())
+    return completed(rollback_view(store, **config.arguments()))
 
 
 class RebuildConfig(ConfirmConfig, ViewConfig):
@@ -50,7 +51,7 @@ def rebuild_load_view(store: Store, config: RebuildConfig) -> object:
     """Recomputes a load view's history from all tiers. What they can no longer supply is kept."""
     from lifecycle_pipeline.actions.load_views.running import rebuild_view
 
-    return rebuild_view(store, **config.arguments())
+    return completed(rebuild_view(store, **config.arguments()))
 
 
 class ScheduleConfig(ViewConfig):

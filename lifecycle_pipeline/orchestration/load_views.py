@@ -122,11 +122,16 @@ def _load(context: dg.AssetExecutionContext, view: str) -> Iterator[dg.Materiali
     with run_store(context) as store:
         request = replace(LoadRequest(**context.op_execution_context.op_config), datasets=tuple(keys))
         run = carry_out(store, view, request, run=int(reserved or 0), summariser=summariser_for(context))
-        if not run.is_complete:
-            raise RefusedError(str(run), changed="Each dataset is loaded wholly or not at all.")
-        context.log.info(str(run))
+        context.log.info(str(completed(run)))
         for dataset, key in keys.items():
             yield dg.MaterializeResult(asset_key=key, metadata=_metadata(store, dataset, run))
+
+
+def completed(run: LoadRun) -> LoadRun:
+    """Fails the Dagster run unless every dataset was done."""
+    if not run.is_complete:
+        raise RefusedError(str(run), changed="Each dataset is changed wholly or not at all.")
+    return run
 
 
 def _metadata(store: Store, name: str, run: LoadRun) -> Metadata:

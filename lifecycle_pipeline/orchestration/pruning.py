@@ -84,7 +84,7 @@ def forget(instance: dg.DagsterInstance, keys: Sequence[dg.AssetKey]) -> None:
 
 def _own_events(instance: dg.DagsterInstance) -> SqlEventLogStorage | None:
     """Only the history of the store's own Dagster is ours to delete: another may hold other people's runs."""
-    ours = Path(instance.root_directory).resolve() == default_home().expanduser().resolve() / "dagster"
+    ours = Path(instance.root_directory).resolve() == default_home().resolve() / "dagster"
     events = instance.event_log_storage
     return events if ours and isinstance(events, SqlEventLogStorage) else None
 

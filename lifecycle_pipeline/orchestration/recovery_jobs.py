@@ -8,6 +8,7 @@ import pydantic
 
 from lifecycle_pipeline.model.errors import InputError, UnconfirmedError
 from lifecycle_pipeline.model.instants import parse_range
+from lifecycle_pipeline.model.paths import expanded
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.erase_filters import forget_filters
@@ -82,7 +83,7 @@ def erase(store: Store, config: EraseConfig) -> object:
 
 def _beside(store: Store, path: str) -> Path:
     """A run's own working folder is inside the store."""
-    return store.home.parent / Path(path).expanduser()
+    return store.home.parent / expanded(path)
 
 
 class BackupConfig(dg.Config):

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 
 from lifecycle_pipeline.model.base import InvalidAt
 from lifecycle_pipeline.model.input import Texts
+from lifecycle_pipeline.model.paths import expanded
 from lifecycle_pipeline.sources.base import Delivery, Source, Step
 from lifecycle_pipeline.sources.secrets import Url, without_user
 from lifecycle_pipeline.store.positions import Position
@@ -44,7 +45,7 @@ class DatabaseSource(Source):
         path = self.url.removeprefix("sqlite://")
         if path == self.url or path.lstrip("/").startswith("${"):
             return self
-        return self.model_copy(update={"url": f"sqlite://{folder / Path(path).expanduser()}"})
+        return self.model_copy(update={"url": f"sqlite://{folder / expanded(path)}"})
 
     @property
     def identity(self) -> str:

@@ -20,7 +20,9 @@ from lifecycle_pipeline.sources.partitions import partition_values
 from lifecycle_pipeline.store.positions import Position
 
 # Hidden files, the markers of Spark and Hadoop, editors' copies, and what is still being transferred.
-NO_DATA = re.compile(r"^[._]|^~\$|(~|\.(tmp|temp|part|partial|filepart|crdownload|download|swp|_COPYING_))$", re.I)
+NO_DATA = re.compile(
+    r"^[._]|^~\$|^lost\+found$|(~|\.(tmp|temp|part|partial|filepart|crdownload|download|swp|_COPYING_))$", re.I
+)
 _UNFINISHED = "unfinished"
 
 
@@ -34,8 +36,9 @@ def files_at(pattern: str) -> dict[str, os.stat_result]:
                     found[path] = os.stat(path)  # noqa: PTH116
                 except FileNotFoundError:  # rotated away since it was listed
                     continue
-    regular = ((path, info) for path, info in found.items() if stat.S_ISREG(info.st_mode) or path == pattern)
-    return dict(sorted(regular, key=lambda file: (file[1].st_mtime_ns, file[0])))
+    kinds = (stat.S_IFREG, stat.S_IFDIR)
+    wanted = ((path, info) for path, info in found.items() if stat.S_IFMT(info.st_mode) in kinds or path == pattern)
+    return dict(sorted(wanted, key=lambda file: (file[1].st_mtime_ns, file[0])))
 
 
 def _matching(pattern: str) -> Iterator[str]:
@@ -50,11 +53,14 @@ def _matching(pattern: str) -> Iterator[str]:
 
 
 def _below(folder: str) -> Iterator[str]:
-    for parent, folders, names in os.walk(folder):
+    """With the folders that cannot be listed, so that they are refused by name and not passed over."""
+    unlisted: list[OSError] = []
+    for parent, folders, names in os.walk(folder, onerror=unlisted.append):
         # A store inside the folder must not be collected into itself.
         is_store = "catalog.sqlite" in names
         folders[:] = [] if is_store else [name for name in folders if not NO_DATA.search(name)]
         yield from () if is_store else (f"{parent.rstrip(os.sep)}{os.sep}{name}" for name in names)
+    yield from (error.filename for error in unlisted)
 
 
 def printable_path(path: str) -> str:

@@ -34,14 +34,15 @@ def expanded_url(url: str) -> str:
 
 
 def expanded_options(options: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
-    return {
-        key: expanded(value)
-        if isinstance(value, str)
-        else expanded_options(value)
-        if isinstance(value, dict)
-        else value
-        for key, value in options.items()
-    }
+    return {key: _expanded_option(value) for key, value in options.items()}
+
+
+def _expanded_option(value: JsonValue) -> JsonValue:
+    if isinstance(value, dict):
+        return expanded_options(value)
+    if isinstance(value, list):
+        return list(map(_expanded_option, value))
+    return expanded(value) if isinstance(value, str) else value
 
 
 def _value(variable: re.Match[str]) -> str:
@@ -82,13 +83,23 @@ def refuse_password_in(url: str) -> str:
 
 def _refuse_secrets_in(options: dict[str, JsonValue]) -> dict[str, JsonValue]:
     for key, value in options.items():
-        if isinstance(value, dict):
-            _refuse_secrets_in(value)
-        elif _SECRET_KEY.search(key) and not _VARIABLE.fullmatch(_SCHEME.sub("", str(value))):
-            raise InvalidAt(_ADVICE, key)
-        else:
-            refuse_password_in(str(value))
+        _refuse_secret(key, value)
     return options
+
+
+def _refuse_secret(key: str, value: JsonValue) -> None:
+    match value:
+        case dict():
+            _refuse_secrets_in(value)
+        case [str(header), str() as text] if _SECRET_KEY.search(header):
+            _refuse_secret(header, text)
+        case list():
+            for each in value:
+                _refuse_secret(key, each)
+        case _ if _SECRET_KEY.search(key) and not _VARIABLE.fullmatch(_SCHEME.sub("", str(value))):
+            raise InvalidAt(_ADVICE, key)
+        case _:
+            refuse_password_in(str(value))
 
 
 Url = Annotated[str, AfterValidator(refuse_password_in)]

@@ -11,6 +11,7 @@ import polars as pl
 from lifecycle_pipeline.model.errors import DamageError
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import ROWS, Table
+from lifecycle_pipeline.model.resolved import is_history
 from lifecycle_pipeline.store.connections import registered
 from lifecycle_pipeline.store.database import LIVE, Database, literal, table_sql
 from lifecycle_pipeline.store.files import sync_folder
@@ -94,7 +95,7 @@ class Commit:
             self.record("DELETE FROM tables WHERE dataset = ? AND name = ?", self.dataset.id, name)
             raw_rows = self._count(table) if table else 0
             # History tables hold copies, which the law does not count.
-            if not name.startswith("history/"):
+            if not is_history(name):
                 self._balance += raw_rows - (held.raw_rows if (held := self.held_before.get(name)) else 0)
         if self._balance:
             raise DamageError(

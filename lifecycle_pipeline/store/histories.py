@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from lifecycle_pipeline.model.areas import NO_LAST_BATCH, Area
-from lifecycle_pipeline.model.resolved import COLLECTED, Dataset
+from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, is_history
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import Segment, deleted_rows, segments_where
 
@@ -49,9 +49,7 @@ def set_pending(commit: Commit, name: str, pending: Pending) -> None:
 def follow_tables(commit: Commit, stored: Set[str], wanted: Set[str]) -> None:
     """For the commit that creates and drops tables: a new history starts from the tiers as they are now."""
     dataset_id = commit.dataset.id
-    aged = any(
-        held.rows for name, held in commit.held_before.items() if name != COLLECTED and not name.startswith("history/")
-    )
+    aged = any(held.rows for name, held in commit.held_before.items() if name != COLLECTED and not is_history(name))
     pending = None if aged or deleted_rows(commit.database.store, commit.dataset) else EVERYTHING
     for name in stored - wanted:
         commit.record("DELETE FROM histories WHERE dataset = ? AND name = ?", dataset_id, name)

@@ -14,6 +14,7 @@ from typing import Any
 
 from lifecycle_pipeline.model.errors import DamageError, NotFoundError, RefusedError
 from lifecycle_pipeline.model.instants import to_instant
+from lifecycle_pipeline.model.paths import expanded
 from lifecycle_pipeline.store.catalog_file import Catalog, opening, turn_to_write, unshared
 from lifecycle_pipeline.store.disk import if_writable, keep_reserve
 from lifecycle_pipeline.store.files import make_folder, sync_folder
@@ -23,7 +24,7 @@ CATALOG = "catalog.sqlite"
 
 
 def default_home() -> Path:
-    return Path(os.environ.get("LIFECYCLE_HOME") or "lifecycle_data")
+    return expanded(os.environ.get("LIFECYCLE_HOME") or "lifecycle_data")
 
 
 def _login_name() -> str:
@@ -67,7 +68,7 @@ class Store:
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
         notify: Callable[[str], None] = lambda message: None,
     ) -> None:
-        self.home = Path(home or default_home()).expanduser().resolve()
+        self.home = expanded(home or default_home()).resolve()
         if "?" in str(self.home):
             problem = f"{self.home} has a '?' in it, which DuckDB reads as the start of options."
             raise RefusedError(problem, "Choose another folder.")

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.inventory import Holding
-from lifecycle_pipeline.model.layout import Layout, Table
+from lifecycle_pipeline.model.layout import Column, Layout, Table
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset
 from lifecycle_pipeline.store.home import Store
 
@@ -147,3 +147,10 @@ def stored_tables(store: Store, dataset: Dataset) -> dict[str, Table]:
     """The tables as they were last written, which a changed definition may have left behind."""
     found = store.rows("SELECT name, layout FROM tables WHERE dataset = ? ORDER BY name", dataset.id)
     return {name: Table(name, _layout_from(layout)) for name, layout in found}
+
+
+def lost_until(store: Store, dataset: Dataset, key: Column) -> int | None:
+    """Summaries before this time may have been made without the key. None if all have it."""
+    query = "SELECT max(until) FROM lost_keys WHERE dataset = ? AND field = ?"
+    until: int | None = store.value(query, dataset.id, key.id)
+    return until

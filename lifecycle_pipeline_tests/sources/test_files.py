@@ -54,6 +54,31 @@ def test_only_new_files_that_hold_data_are_news(store, folder):
     assert taken(store) == 0
 
 
+def test_a_folder_that_cannot_be_listed_is_named_and_the_rest_is_taken(store, folder, monkeypatch):
+    for name in ("locked", "lost+found"):
+        (folder / name).mkdir()
+    (folder / "a.csv").write_text("t,v\n2024-01-01,1\n")
+    listing = os.scandir
+
+    def as_a_plain_user(path):  # root may list anything
+        if str(path).startswith(str(folder / "lo")):
+            raise PermissionError(13, "Permission denied", path)
+        return listing(path)
+
+    monkeypatch.setattr(os, "scandir", as_a_plain_user)
+    with pytest.raises(InputError, match="locked was refused") as refusal:
+        lp.collect(store, "d")
+    assert "lost+found" not in str(refusal.value)
+    assert lp.status(store, "d")[0].accepted == 1
+
+
+def test_an_empty_name_is_not_the_current_folder(store, folder, monkeypatch):
+    (folder / "a.csv").write_text("t,v\n2024-01-01,1\n")
+    monkeypatch.chdir(folder)
+    with pytest.raises(InputError, match="name is empty"):
+        lp.collect(store, "d", [""])
+
+
 def test_a_refused_file_waits_until_it_or_the_definition_changes(store, folder):
     (folder / "a.csv").write_text("t,x\n2024-01-01,1\n")
     (folder / "b.csv").write_text("t,v\n2024-01-01,2\n")

@@ -76,6 +76,8 @@ def test_two_sources_cannot_share_a_position(store, sources):
         KAFKA | {"options": {"sasl.password": "hunter2"}},
         {"kind": "files", "path": "abfs://b/x", "options": {"account_key": "hunter2"}},
         {"kind": "files", "path": "https://127.0.0.1/x", "options": {"headers": {"Authorization": "Bearer hunter2"}}},
+        {"kind": "files", "path": "https://127.0.0.1/x", "options": {"headers": [["Authorization", "hunter2"]]}},
+        {"kind": "files", "path": "https://127.0.0.1/x", "options": {"logins": [{"password": "hunter2"}]}},
         {"kind": "files", "path": "s3://b/x", "options": {"client_kwargs": {"aws_secret_access_key": "hunter2"}}},
     ],
 )

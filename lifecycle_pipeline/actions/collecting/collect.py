@@ -10,8 +10,8 @@ from lifecycle_pipeline.actions.collecting.deliveries import accept_all
 from lifecycle_pipeline.actions.collecting.polling import collect_sources
 from lifecycle_pipeline.actions.collecting.rejected import retrying
 from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError, Report
-from lifecycle_pipeline.actions.defining.paths import expanded
 from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.paths import expanded
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.frames import frame_hash
 from lifecycle_pipeline.sources.base import Delivery, FileDelivery
@@ -63,6 +63,8 @@ def _with_rejected_of_repeats(
 def delivered(pattern: str | Path) -> list[FileDelivery]:
     if pattern == STANDARD_INPUT:
         return [FileDelivery("standard input", lambda: open(sys.stdin.fileno(), "rb", closefd=False))]
+    if pattern == "":  # which Path would take for the current folder
+        raise InputError("A file's name is empty.", "If it comes from a variable, check that this is set.")
     try:
         paths = files_at(str(expanded(pattern)))
     except OSError as error:

@@ -12,7 +12,6 @@ from lifecycle_pipeline.actions.collecting.batch import Sieve
 from lifecycle_pipeline.actions.collecting.deliveries import accept_all
 from lifecycle_pipeline.actions.collecting.files import CUT_SHORT, declared_constants
 from lifecycle_pipeline.actions.collecting.overlap import NOT_COMPARABLE
-from lifecycle_pipeline.actions.collecting.rejected_files import read_rejected
 from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError, Report
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.resolved import Dataset
@@ -27,6 +26,7 @@ from lifecycle_pipeline.sources.partitions import partition_values
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.rejected import read_rejected
 
 
 def collect_rejected(store: Store, dataset: str, *, dry_run: bool = False) -> list[Report]:

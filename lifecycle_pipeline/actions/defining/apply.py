@@ -251,7 +251,7 @@ def _save(store: Store, plan: ChangePlan) -> None:
     for old, new in plan.datasets:
         dataset_id = save_dataset(store, new)
         changed = details.get(new.name) or "its rules or load views"
-        log(store, dataset_id, f"Changed: {changed}" if old else f"Created with {len(new.columns)} fields.")
+        log(store, dataset_id, f"Changed: {changed}" if old else f"Created with {counted(len(new.columns), 'field')}.")
         if new.rules and not (old and old.rules and old.definition.strategy == new.definition.strategy):
             store.execute("UPDATE datasets SET assigned_at = ? WHERE id = ?", store.now(), dataset_id)
             store.execute("DELETE FROM rule_states WHERE dataset = ?", dataset_id)

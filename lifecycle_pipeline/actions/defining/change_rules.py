@@ -6,7 +6,7 @@ from dataclasses import replace
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import Column, Table
-from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, shown_name
+from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, is_history, shown_name
 from lifecycle_pipeline.model.sizes import counted
 
 _WHILE_INACTIVE = ("strategy", "retention", "archived_at_grain", "weight_field", "indexes", "keys")
@@ -17,7 +17,7 @@ def destination(table: Table, dataset: Dataset) -> Table | None:
     for wanted in dataset.tables:
         if (wanted.name, wanted.grain) == (table.name, table.grain):
             return wanted
-    children = () if table.name.startswith("history/") else dataset.children
+    children = () if is_history(table.name) else dataset.children
     return next((child for child in children if table.grain.fits_in(child.grain)), None)
 
 

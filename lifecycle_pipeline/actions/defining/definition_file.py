@@ -17,11 +17,11 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.representer import SafeRepresenter
 from ruamel.yaml.resolver import VersionedResolver
 
-from lifecycle_pipeline.actions.defining.paths import expanded
 from lifecycle_pipeline.model.base import InvalidAt, Location
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.definitions import Definitions
 from lifecycle_pipeline.model.errors import DefinitionError, suggest
+from lifecycle_pipeline.model.paths import expanded
 from lifecycle_pipeline.sources.kinds import checked_source, model_of
 from lifecycle_pipeline.sources.secrets import refuse_password_in
 from lifecycle_pipeline.sources.stream import with_offered_retention

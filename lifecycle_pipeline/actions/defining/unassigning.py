@@ -15,7 +15,7 @@ from lifecycle_pipeline.actions.watching.status import ARCHIVING, status_of
 from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.model.instants import EARLIEST
-from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.resolved import Dataset, is_history
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store.catalog import load_dataset, saving
 from lifecycle_pipeline.store.commit import Commit, committing
@@ -93,7 +93,7 @@ def _alone_with(store: Store, name: str, activity: str) -> Iterator[Dataset]:
 def _delete_rows(store: Store, name: str, yes: bool) -> Unassigned:
     confirm(store, _plan(store, load_dataset(store, name), "All of them are DELETED, with its rejected rows."), yes)
     with _alone_with(store, name, "deleting its rows") as dataset, snapshot(store, name) as moment:
-        rows = sum(held.raw_rows for tier, held in moment.held.items() if not tier.startswith("history/"))
+        rows = sum(held.raw_rows for tier, held in moment.held.items() if not is_history(tier))
         with _emptying(moment, Unassigned(name, rows)) as commit:
             commit.record("DELETE FROM rejected_files WHERE dataset = ?", dataset.id)
     return Unassigned(name, rows)
@@ -126,7 +126,7 @@ def _emptying(moment: Snapshot, outcome: Unassigned) -> Iterator[Commit]:
         for segment in moment.segments:
             commit.set_live(segment, segment.latest + 1, 0)
         for name in stored_tables(store, dataset):
-            if not name.startswith("history/"):
+            if not is_history(name):
                 commit.drop(name)
         reason = f"archived in {outcome.archive}" if outcome.archive else "unassigned"
         commit.count_deleted(outcome.rows, reason, until=_end_of_rows(moment))

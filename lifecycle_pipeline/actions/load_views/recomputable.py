@@ -2,7 +2,6 @@
 
 from lifecycle_pipeline.actions.load_views.cascade import supplies
 from lifecycle_pipeline.actions.querying.key_filter import KeyFilter
-from lifecycle_pipeline.actions.querying.lost_keys import lost_until
 from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.inventory import Holding
@@ -12,7 +11,7 @@ from lifecycle_pipeline.rollup.operations import states_of
 from lifecycle_pipeline.rollup.states import Count
 from lifecycle_pipeline.store.database import LIVE, open_for_reading, table_sql
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import inventory
+from lifecycle_pipeline.store.ledger import inventory, lost_until
 
 
 def can_feed(child: Table, table: Table, key_filter: KeyFilter | None) -> bool:

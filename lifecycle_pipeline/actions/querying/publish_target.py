@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from lifecycle_pipeline.actions.defining.paths import expanded
 from lifecycle_pipeline.model.errors import InputError, LifecycleError
+from lifecycle_pipeline.model.paths import expanded
 from lifecycle_pipeline.store.files import make_folder, sync_folder
 
 

@@ -7,7 +7,6 @@ from datetime import date, datetime
 import polars as pl
 
 from lifecycle_pipeline.actions.querying.key_filter import KeyFilter, not_a_key
-from lifecycle_pipeline.actions.querying.lost_keys import lost_until
 from lifecycle_pipeline.actions.querying.results import results_over
 from lifecycle_pipeline.actions.querying.whole import whole
 from lifecycle_pipeline.actions.snapshot import Snapshot, snapshot
@@ -20,6 +19,7 @@ from lifecycle_pipeline.model.layout import GRAIN, ROWS, Column, Resolution, Res
 from lifecycle_pipeline.model.periods import DAY, Grain
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.ledger import lost_until
 
 Time = datetime | date | str | None
 

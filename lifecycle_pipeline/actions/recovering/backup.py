@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 
 from lifecycle_pipeline.actions.crash_recovery import recover
-from lifecycle_pipeline.actions.defining.paths import expanded
 from lifecycle_pipeline.actions.recovering.verify import Verdict, raise_damage, verdicts
 from lifecycle_pipeline.model.errors import DamageError, NotFoundError, RefusedError
+from lifecycle_pipeline.model.paths import expanded
 from lifecycle_pipeline.store.catalog import dataset_names, load_dataset
 from lifecycle_pipeline.store.disk import if_writable
 from lifecycle_pipeline.store.files import copy_synced, make_folder, sync_folder

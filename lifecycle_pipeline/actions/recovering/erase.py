@@ -9,7 +9,6 @@ from io import BytesIO
 import polars as pl
 
 from lifecycle_pipeline.actions.collecting.aged_records import forget_aged
-from lifecycle_pipeline.actions.collecting.rejected_files import read_rejected
 from lifecycle_pipeline.actions.collecting.upkeep import keep_up_locked
 from lifecycle_pipeline.actions.confirmation import confirm
 from lifecycle_pipeline.actions.crash_recovery import working_on
@@ -39,7 +38,7 @@ from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.ledger import Segment, inventory, segment_folder, segments_where
 from lifecycle_pipeline.store.log import log
 from lifecycle_pipeline.store.parallel import in_parallel
-from lifecycle_pipeline.store.rejected import rejected_folder
+from lifecycle_pipeline.store.rejected import read_rejected, rejected_folder
 from lifecycle_pipeline.store.removal import without
 from lifecycle_pipeline.store.row_marks import forgetting_marks
 from lifecycle_pipeline.store.segments import read_segment

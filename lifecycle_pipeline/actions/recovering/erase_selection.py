@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import polars as pl
 
 from lifecycle_pipeline.actions.querying.key_filter import KeyFilter
-from lifecycle_pipeline.actions.querying.lost_keys import lost_until
 from lifecycle_pipeline.actions.recovering.cycle_history import undoable_moves
 from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.dtypes import instants
@@ -18,6 +17,7 @@ from lifecycle_pipeline.model.periods import Grain
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.database import LIVE, Database, between, table_sql
 from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.ledger import lost_until
 
 
 @dataclass(frozen=True)

@@ -100,5 +100,8 @@ def _plan(store: Store, dataset: Dataset, batch: Retracted) -> str:
         lines.append("A source delivered it, and will do so again unless you correct or remove the file first.")
     skips = dataset.definition.keys or dataset.definition.input.overlap == "skip"
     if skips and store.value("SELECT 1 FROM batches WHERE dataset = ? AND id > ?", dataset.id, batch.batch):
-        lines.append("Rows that later batches brought again are held only under this one, and leave with it.")
+        lines.append(
+            "Rows that later batches brought again are held only under this one, and leave with it. "
+            "To have them back, retract those batches too, and collect them again."
+        )
     return "\n".join(lines)

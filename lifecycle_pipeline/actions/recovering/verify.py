@@ -7,7 +7,6 @@ from functools import partial
 import duckdb
 import polars as pl
 
-from lifecycle_pipeline.actions.collecting.rejected_files import read_rejected
 from lifecycle_pipeline.model.errors import DamageError
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import ROWS, Table
@@ -27,7 +26,7 @@ from lifecycle_pipeline.store.ledger import (
 )
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.parallel import in_parallel
-from lifecycle_pipeline.store.rejected import rejected_folder
+from lifecycle_pipeline.store.rejected import read_rejected, rejected_folder
 from lifecycle_pipeline.store.segments import checked_content, read_segment
 
 

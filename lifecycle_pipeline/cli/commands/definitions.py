@@ -36,7 +36,7 @@ def apply(
         written, origin = read_text(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "standard input", Path.cwd())
     else:
         written, origin = read_file(file)
-    edit, is_first = partial(Definitions.overlaid, newer=written), not (default_home().expanduser() / CATALOG).exists()
+    edit, is_first = partial(Definitions.overlaid, newer=written), not (default_home() / CATALOG).exists()
     if dry_run or is_first:
         # Neither a trial nor a faulty file leaves an empty store behind.
         with TemporaryDirectory() as scratch:
