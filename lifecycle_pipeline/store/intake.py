@@ -77,8 +77,14 @@ class Intake:
         pieces = _recut(frames, self._dataset)
         # Starting threads would take longer than writing a small batch.
         first = list(islice(pieces, 1))
-        small = not first or first[0].height < rows_per_segment(self._dataset) // 2
-        self._segments += map(write, first) if small else in_parallel(write, chain(iter(first), pieces))
+        if not first or first[0].height < rows_per_segment(self._dataset) // 2:
+            self._segments += map(write, first)
+            return
+        import pyarrow
+
+        self._segments += in_parallel(write, chain(iter(first), pieces))
+        # Arrow would keep some hundred megabytes, which neither Polars nor DuckDB can use.
+        pyarrow.default_memory_pool().release_unused()
 
     def reject(self, rows: pl.DataFrame) -> dict[str, int]:
         """Takes unreadable rows, with the columns line, reason and text. Returns their file, for an entry."""

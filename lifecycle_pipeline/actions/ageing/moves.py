@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lifecycle_pipeline.actions.summarising import Summariser, Task, in_slices, summarise_here
 from lifecycle_pipeline.actions.tables import merge_into, writing
-from lifecycle_pipeline.model.layout import ROWS
+from lifecycle_pipeline.model.layout import ROWS, Table
 from lifecycle_pipeline.model.plan import Step
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.rollup.operations import state_schema
@@ -85,13 +85,9 @@ class Move:
                 slices = slices or database.slices(source, f"{LIVE} AND {between(time, end=self.step.cutoff)}")
                 if not slices:
                     return
-                within = between(time, *slices.pop(0))
                 with committing(database, "move", self.cycle) as commit:
-                    leaving = database.read(source, list(state_schema(source.layout)), f"{LIVE} AND {within}")
-                    states = merge(adapt(leaving, source.layout, child.layout), child.layout)
-                    merge_into(commit, child, states)
-                    commit.retire(source, within)
-            yield Moved(leaving.height, states.height, int(leaving[ROWS].sum()))
+                    moved = _pass_on(commit, source, child, between(time, *slices.pop(0)))
+            yield moved
 
     def _delete_child(self) -> Iterator[Moved]:
         source, due = self.dataset.children[-1], between(self.dataset.time, end=self.step.cutoff)
@@ -105,6 +101,15 @@ class Move:
             commit.retire(source, due)
             commit.count_deleted(raw_rows, f"rule {self.step.number}: {self.step.rule}", self.step.cutoff)
         yield Moved(rows, 0, raw_rows)
+
+
+def _pass_on(commit: Commit, source: Table, child: Table, within: str) -> Moved:
+    states = commit.database.read(source, list(state_schema(source.layout)), f"{LIVE} AND {within}")
+    rows_in, raw_rows = states.height, int(states[ROWS].sum())
+    states = merge(adapt(states, source.layout, child.layout), child.layout)
+    merge_into(commit, child, states)
+    commit.retire(source, within)
+    return Moved(rows_in, states.height, raw_rows)
 
 
 def _retire(commit: Commit, staying: dict[Segment, tuple[int, int]]) -> int:
