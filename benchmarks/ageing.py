@@ -83,9 +83,8 @@ def space_returned(folder, shape, source):
     print(f"  the store after three tiers: {sizes[0] / 1e6:.0f} MB, and {sizes[1] / 1e6:.0f} MB after the undo window")
 
 
-def decode(rows):
-    for _ in rows.collect_batches():
-        pass
+def decoding(rows, repeats):
+    return median(timed(lambda: sum(batch.height for batch in rows.collect_batches())) for _ in range(repeats))
 
 
 def decode_segments(home, shape):
@@ -101,7 +100,7 @@ def measure(shape, folder, options):
     parquet = shape.write_parquet(folder / "rows.parquet")
     loads, ages = contest(contenders, folder, shape, parquet, repeats)
     collect, floor, run = as_commands(folder, shape, parquet, repeats)
-    compare("collect Parquet", loads, collect, timed(decode, pl.scan_parquet(parquet)))
+    compare("collect Parquet", loads, collect, decoding(pl.scan_parquet(parquet), repeats))
     compare("one cycle", ages, run, floor)
     target("peak memory", ages[Lifecycle.name].megabytes, at_most=1000, unit=" MB")
     disk = {name: load.result / 1e6 for name, load in loads.items()}
@@ -111,7 +110,7 @@ def measure(shape, folder, options):
         pl.scan_parquet(parquet).head(shape.rows // 4).sink_csv(csv, datetime_format="%F %T")
         timings, _ = contest(contenders, folder, shape, csv, repeats, ages=False)
         types = dict(pl.scan_parquet(parquet).collect_schema()) | {"t": pl.String}
-        floor = timed(decode, pl.scan_csv(csv, schema=types))
+        floor = decoding(pl.scan_csv(csv, schema=types), repeats)
         compare("collect a quarter as CSV", timings, as_commands(folder, shape, csv, repeats)[0], floor)
     if "tiers" in options.works:
         loads, tiers = contest(contenders, folder, shape, parquet, repeats, tiers=3)
