@@ -107,6 +107,11 @@ def _room(states: pl.DataFrame) -> int:
     return sum(int(values.estimated_size()) * (3 if values.dtype == pl.List else 1) for values in states)
 
 
+def _all_overlap(segments: list[Segment]) -> bool:
+    """Then the next ones are likely to hold the same groups, which are far cheaper to merge before they are stored."""
+    return len(segments) > 1 and max(each.live_from for each in segments) < min(each.latest for each in segments)
+
+
 def in_slices(summaries: Iterable[Summary], layout: Layout) -> Iterator[Summary]:
     """Gathers summaries until they fill a slice. Later slices may hold more rows for the same buckets."""
     gathered: list[Segment] = []
@@ -128,7 +133,7 @@ def in_slices(summaries: Iterable[Summary], layout: Layout) -> Iterator[Summary]
         if size + latest >= SLICE_BYTES:
             parts[:] = [combine(parts, layout)]
             # Unordered rows shrink a lot when combined, and then there is room for more.
-            if (size := _room(parts[0])) >= SLICE_BYTES // 2:
+            if (size := _room(parts[0])) >= (SLICE_BYTES if _all_overlap(gathered) else SLICE_BYTES // 2):
                 size = 0
                 yield take()
     if gathered:

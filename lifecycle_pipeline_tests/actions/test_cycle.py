@@ -73,6 +73,18 @@ def test_backlog_moves_in_slices_and_a_field_may_arrive_meanwhile(store, monkeyp
     assert_law(store)
 
 
+def test_scattered_rows_are_merged_before_they_are_stored(store, monkeypatch):
+    hours = [at("01-01") + timedelta(hours=hour) for hour in range(100)]
+    # Their states take 2,400 bytes, which is more than half a slice.
+    monkeypatch.setattr(summarising, "SLICE_BYTES", 4000)
+    monkeypatch.setattr(summarising, "_BUNDLE_SEGMENTS", 2)
+    define(store, ["1 day: 1 hour"], {"v": {"type": "float", "operations": ["COUNT"]}})
+    for value in range(6):
+        add(store, [{"t": hour, "v": value} for hour in hours])
+    assert lp.run(store, "d")[0].rows_out == 100
+    assert select(store, "SELECT DISTINCT _rows FROM rule_1") == [(6,)]
+
+
 def test_automatic_cycles_honour_every(store, clock):
     define(store, ["7 days: 1 hour", "1 month: 1 day"])
     dataset = lp.status(store)[0].dataset
