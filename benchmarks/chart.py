@@ -1,4 +1,4 @@
-"""Draws the table of shapes in docs/performance.md, so that its figures stand in one place."""
+"""Draws the tables of shapes in docs/performance.md, so that their figures stand in one place."""
 
 import re
 from pathlib import Path
@@ -6,23 +6,29 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parent.parent / "docs"
+TABLE = re.compile(r"^### (.+)\n\n\| shape .*\n\| ---.*\n((?:\|.*×.*\n)+)", re.MULTILINE)
+ROW = re.compile(r"^\| (.+?) \|.* ([\d.]+)× \| ([\d.]+)× \|$", re.MULTILINE)
+
+
+def draw(axes, work, rows):
+    for offset, column, label in ((-0.21, 1, "in process"), (0.21, 2, "as a command")):
+        places, ratios = [place + offset for place in range(len(rows))], [float(row[column]) for row in rows]
+        axes.bar_label(axes.barh(places, ratios, 0.4, label=label), fmt="%.2f", padding=2, fontsize=8)
+    axes.axvline(1, color="black", linewidth=0.8, zorder=0, label="the faster peer")
+    axes.axvline(2, color="black", linewidth=0.8, linestyle="--", label="the goal")
+    axes.set_yticks(range(len(rows)), [row[0] for row in rows])
+    axes.set_title(work, loc="left")
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def main():
-    table = (DOCS / "performance.md").read_text().partition("| shape | collect")[2].partition("\n\n")[0]
-    rows = re.findall(r"^\| ([\w-]+)[^|]*\|.*?([\d.]+)×.*?([\d.]+)×", table, re.MULTILINE)
-    figure = Figure(figsize=(8, 3.8), layout="constrained")
-    axes = figure.subplots()
-    for offset, column, label in ((-0.2, 1, "collect Parquet"), (0.2, 2, "one cycle")):
-        ratios = [float(row[column]) for row in rows]
-        axes.bar_label(axes.barh([place + offset for place in range(len(rows))], ratios, 0.38, label=label), padding=2)
-    axes.axvline(1, color="black", linewidth=0.8, label="the faster peer")
-    axes.axvline(2, color="black", linewidth=0.8, linestyle="--", label="the goal")
-    axes.set_yticks(range(len(rows)), [row[0] for row in rows])
-    axes.set_xlabel("our speed, as a multiple of the faster peer's")
-    axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    figure = Figure(figsize=(10, 8), layout="constrained")
+    tables = TABLE.findall((DOCS / "performance.md").read_text())
+    for axes, (work, table) in zip(figure.subplots(2, 2, sharex=True).flat, tables, strict=True):
+        draw(axes, work, ROW.findall(table))
+    figure.supxlabel("our speed, as a multiple of the faster peer's")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(DOCS / "images" / "speed.png", dpi=100)
 
 
