@@ -14,7 +14,7 @@ from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.database import Database, as_of, between, open_for_reading
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import Segment, inventory, live_segments, segment_folder
+from lifecycle_pipeline.store.ledger import Segment, inventory, last_commit, live_segments, segment_folder
 from lifecycle_pipeline.store.locks import Lock
 
 
@@ -57,5 +57,5 @@ def _take(store: Store, name: str) -> Snapshot | None:
         dataset = load_dataset(store, name)
         if not in_shape(store, dataset):
             return None
-        commit = store.value("SELECT last_commit FROM datasets WHERE id = ?", dataset.id)
+        commit = last_commit(store, dataset)
         return Snapshot(store, dataset, commit, inventory(store, dataset), live_segments(store, dataset))

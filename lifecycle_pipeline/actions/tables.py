@@ -8,11 +8,12 @@ import polars as pl
 
 from lifecycle_pipeline.actions.defining.change_rules import destination, keeps_groups
 from lifecycle_pipeline.model.calendar import Calendar
+from lifecycle_pipeline.model.dtypes import time_span
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.layout import Layout, Table
 from lifecycle_pipeline.model.resolved import Dataset, is_history
 from lifecycle_pipeline.rollup.operations import state_schema, table_schema
-from lifecycle_pipeline.rollup.summaries import adapt, merge, time_span, with_results
+from lifecycle_pipeline.rollup.summaries import adapt, merge, with_results
 from lifecycle_pipeline.store.catalog import load_dataset
 from lifecycle_pipeline.store.commit import Commit, committing
 from lifecycle_pipeline.store.database import LIVE, Database, between, open_for_writing, quoted, table_sql
@@ -51,7 +52,7 @@ def merge_into(commit: Commit, table: Table, states: pl.DataFrame) -> None:
     if states.is_empty():
         return
     layout, database = table.layout, commit.database
-    earliest, latest = time_span(states, layout)
+    earliest, latest = time_span(states, layout.time)
     if commit.may_hold(table, earliest, latest + 1):
         with among(database, states[layout.group_ids]) as arriving:
             matches = f"{between(layout.time, earliest, latest + 1)} AND {arriving}"

@@ -32,6 +32,13 @@ def instants(time: Column) -> pl.Expr:
     return pl.col(time.id).cast(TIME).to_physical() if time.type == "date" else pl.col(time.id).to_physical()
 
 
+def time_span(rows: pl.DataFrame, time: Column) -> tuple[int, int]:
+    """The earliest and the latest instant of at least one row."""
+    instant = instants(time)
+    earliest, latest = rows.select(earliest=instant.min(), latest=instant.max()).row(0)
+    return earliest, latest
+
+
 def times(instant: pl.Expr, time: Column) -> pl.Expr:
     """The inverse of `instants`."""
     return instant.cast(TIME).cast(dtype_of(time)).alias(time.id)

@@ -5,7 +5,7 @@ from typing import cast
 
 import polars as pl
 
-from lifecycle_pipeline.model.dtypes import instants
+from lifecycle_pipeline.model.dtypes import instants, time_span
 from lifecycle_pipeline.model.layout import ROWS, Layout
 from lifecycle_pipeline.model.raw_rows import RawRows
 from lifecycle_pipeline.rollup.buckets import bucket_starts
@@ -71,7 +71,7 @@ def merge(states: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     """States of this grain or a finer one, with these keys or more, to one row per bucket and keys."""
     if states.is_empty():
         return empty(layout)
-    bucket = bucket_starts(instants(layout.time), layout, *time_span(states, layout)).alias(BUCKET)
+    bucket = bucket_starts(instants(layout.time), layout, *time_span(states, layout.time)).alias(BUCKET)
     steps = merge_steps(layout, frozenset(values.name for values in states if values.has_nulls()))
     return _selected(group(states.with_columns(bucket), layout, steps.aggregates), steps)
 
@@ -121,9 +121,3 @@ def finish(states: pl.DataFrame, layout: Layout) -> pl.DataFrame:
 
 def empty(layout: Layout) -> pl.DataFrame:
     return pl.DataFrame(schema=state_schema(layout))
-
-
-def time_span(states: pl.DataFrame, layout: Layout) -> tuple[int, int]:
-    instant = instants(layout.time)
-    earliest, latest = states.select(earliest=instant.min(), latest=instant.max()).row(0)
-    return earliest, latest

@@ -24,7 +24,7 @@ from lifecycle_pipeline.store.connections import borrowed, connect, to_frame
 from lifecycle_pipeline.store.disk import drawing_on_reserve, if_writable
 from lifecycle_pipeline.store.files import make_folder, sync_folder
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import database_path
+from lifecycle_pipeline.store.ledger import database_path, last_commit
 from lifecycle_pipeline.store.locks import Lock
 
 LIVE = "_died IS NULL"
@@ -105,13 +105,13 @@ class Database:
         commit, statements = self.row("SELECT id, statements FROM data.last_commit")
         with store.transaction():
             self.check_in_step(commit, ahead=1)
-            if commit > store.value("SELECT last_commit FROM datasets WHERE id = ?", dataset.id):
+            if commit > last_commit(store, dataset):
                 for statement in json.loads(statements):
                     store.execute(*statement)
             store.execute("UPDATE datasets SET last_commit = ?, committing = 0 WHERE id = ?", commit, dataset.id)
 
     def check_in_step(self, commit: int, ahead: int = 0) -> None:
-        known = self.store.value("SELECT last_commit FROM datasets WHERE id = ?", self.dataset.id)
+        known: int | None = last_commit(self.store, self.dataset)  # None if the dataset has been removed
         if known is None or not known <= commit <= known + ahead:
             raise DamageError(
                 f"{database_path(self.store, self.dataset)} is at commit {commit}, but the catalog is at {known}.",
@@ -123,7 +123,7 @@ def _attach(store: Store, dataset: Dataset, connection: duckdb.DuckDBPyConnectio
     path = database_path(store, dataset)
     try:
         if not path.exists():
-            if store.value("SELECT last_commit FROM datasets WHERE id = ?", dataset.id) != 0:
+            if last_commit(store, dataset) != 0:
                 raise DamageError(f"{path} is missing.", "Restore the store from a backup.")
             if options == _READ_ONLY:
                 connection.execute(f"ATTACH ':memory:' AS data; {_NO_COMMIT_YET}")
@@ -177,7 +177,7 @@ def open_for_reading(store: Store, dataset: Dataset, *, own_settings: bool = Fal
         [commit] = database.row("SELECT id FROM data.last_commit")
         if is_committing(store, dataset):
             # A full disk is a likely reason why it was interrupted. If it never happened, reading needs no write.
-            if commit == store.value("SELECT last_commit FROM datasets WHERE id = ?", dataset.id):
+            if commit == last_commit(store, dataset):
                 with if_writable():
                     database.catch_up()
             else:

@@ -149,6 +149,12 @@ def stored_tables(store: Store, dataset: Dataset) -> dict[str, Table]:
     return {name: Table(name, _layout_from(layout)) for name, layout in found}
 
 
+def last_commit(store: Store, dataset: Dataset) -> int:
+    """The newest that the catalog knows of, or 0."""
+    commit: int = store.value("SELECT last_commit FROM datasets WHERE id = ?", dataset.id)
+    return commit
+
+
 def lost_until(store: Store, dataset: Dataset, key: Column) -> int | None:
     """Summaries before this time may have been made without the key. None if all have it."""
     query = "SELECT max(until) FROM lost_keys WHERE dataset = ? AND field = ?"

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 import xxhash
 
-from lifecycle_pipeline.model.dtypes import dtype_of, instants
+from lifecycle_pipeline.model.dtypes import dtype_of, instants, time_span
 from lifecycle_pipeline.model.errors import DamageError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.layout import Column
@@ -40,8 +40,7 @@ def write_segment(folder: Path, dataset: Dataset, rows: pl.DataFrame) -> Segment
         packed = pack(rows, indexed)
         content, places, index = packed.parquet(), packed.places, {name: packed.listed(name) for name in indexed}
     write_synced(folder / name, content)
-    instant = instants(dataset.time)
-    earliest, latest = rows.select(earliest=instant.min(), latest=instant.max()).row(0)
+    earliest, latest = time_span(rows, dataset.time)
     columns = json.dumps({name: places.get(name) for name in rows.columns}, sort_keys=True)
     checksum = xxhash.xxh3_64_hexdigest(content)
     return SegmentFile(name, rows.height, len(content), checksum, columns, json.dumps(index), earliest, latest)

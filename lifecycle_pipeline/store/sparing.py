@@ -14,7 +14,7 @@ from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.disk import if_writable
 from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import database_path, segment_folder
+from lifecycle_pipeline.store.ledger import database_path, last_commit, segment_folder
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.rejected import rejected_folder
 
@@ -74,7 +74,7 @@ def _unused_files(store: Store, dataset: Dataset, wait: bool) -> set[Path]:
 def oldest_commit_read(store: Store, dataset: Dataset) -> int:
     """Under the work lock. No reader keeps to a moment before it."""
     if Lock(store, dataset.name, "reading").is_free():
-        return _last_commit(store, dataset)
+        return last_commit(store, dataset)
     return _take_turns(store, dataset, wait=False).oldest_commit_read
 
 
@@ -103,7 +103,7 @@ def _take_turns(store: Store, dataset: Dataset, wait: bool) -> _Note:
         files, no_writer = _unlisted_files(store, dataset)
         least = _ABANDONED if no_writer else _UNLISTED
         stages = {file.name: min(_UNUSED, max(least, note.stages.get(file.name, -1) + 1)) for file in files}
-        note = _Note(stages, _last_commit(store, dataset), note.commit)
+        note = _Note(stages, last_commit(store, dataset), note.commit)
         path.unlink(missing_ok=True)
         for lock in locks:
             lock.set_holders_apart()
@@ -114,7 +114,3 @@ def _take_turns(store: Store, dataset: Dataset, wait: bool) -> _Note:
 
 def _locks(store: Store, dataset: Dataset) -> list[Lock]:
     return [Lock(store, dataset.name, name) for name in ("writing", "reading")]
-
-
-def _last_commit(store: Store, dataset: Dataset) -> int:
-    return int(store.value("SELECT last_commit FROM datasets WHERE id = ?", dataset.id))

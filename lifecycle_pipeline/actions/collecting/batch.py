@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from lifecycle_pipeline.actions.collecting.reports import Report, listed_causes
-from lifecycle_pipeline.model.dtypes import instants
+from lifecycle_pipeline.model.dtypes import time_span
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.periods import DAY
 from lifecycle_pipeline.model.resolved import Dataset
@@ -89,8 +89,7 @@ class Batch:
                     rejected.clear()
                 if typed.rows.height:
                     self.rows += typed.rows.height
-                    instant = instants(self.dataset.time)
-                    self._ends += typed.rows.select(earliest=instant.min(), latest=instant.max()).row(0)
+                    self._ends += time_span(typed.rows, self.dataset.time)
                     yield typed.rows
         self._judge()
         for sieve in self.sieves:

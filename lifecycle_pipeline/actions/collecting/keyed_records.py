@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from lifecycle_pipeline.actions.collecting.aged_records import have_aged, identifying, with_all_columns
 from lifecycle_pipeline.actions.collecting.batch import Sieve
 from lifecycle_pipeline.actions.collecting.replacements import TOO_LATE
-from lifecycle_pipeline.model.dtypes import instants
+from lifecycle_pipeline.model.dtypes import instants, time_span
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.typed import Typed
 from lifecycle_pipeline.store.home import Store
@@ -122,8 +122,8 @@ class _RecordSieve(Sieve):
 
     def _held(self, rows: pl.DataFrame, identities: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], pl.Series]:
         """The content that each record has so far, and whether it is known to have aged."""
-        store, dataset, time = self._store, self._dataset, instants(self._dataset.time)
-        earliest, latest = rows.select(earliest=time.min(), latest=time.max()).row(0)
+        store, dataset = self._store, self._dataset
+        earliest, latest = time_span(rows, dataset.time)
         order = np.argsort(identities)
         rising, held = identities[order], np.full(rows.height, _UNKNOWN, np.uint64)
         with Lock(store, dataset.name, "writing").shared(), store.transaction(read_only=True):

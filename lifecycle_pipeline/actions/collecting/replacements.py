@@ -7,7 +7,7 @@ takes the record once, as it is at the time of the load.
 import polars as pl
 
 from lifecycle_pipeline.actions.collecting.aged_records import identifying, with_all_columns
-from lifecycle_pipeline.model.dtypes import instants
+from lifecycle_pipeline.model.dtypes import instants, time_span
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.frames import as_json
 from lifecycle_pipeline.store.files import sync_folder
@@ -51,7 +51,7 @@ def _apply(store: Store, dataset: Dataset, files: Intake, through: int, records:
     identity, time = [column.id for column in identifying(dataset)], instants(dataset.time)
     newest = records.unique(identity, keep="last").drop(_SENT_IN)
     rewritten, unplaced = [], records
-    earliest, latest = records.select(earliest=time.min(), latest=time.max()).row(0)
+    earliest, latest = time_span(records, dataset.time)
     for segment in live_segments(store, dataset, earliest, latest + 1):
         within = newest.filter(time.is_between(segment.live_from, segment.latest))
         if within.height and (done := _rewrite(store, dataset, segment, within)):

@@ -17,13 +17,13 @@ from lifecycle_pipeline.actions.querying.key_filter import KeyFilter
 from lifecycle_pipeline.actions.summarising import Task
 from lifecycle_pipeline.model.areas import Area
 from lifecycle_pipeline.model.calendar import Calendar
-from lifecycle_pipeline.model.dtypes import instants
+from lifecycle_pipeline.model.dtypes import instants, time_span
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST, to_text
 from lifecycle_pipeline.model.layout import ROWS, Layout, Table
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.rollup.operations import state_schema
-from lifecycle_pipeline.rollup.summaries import combine, time_span, with_results
+from lifecycle_pipeline.rollup.summaries import combine, with_results
 from lifecycle_pipeline.store.commit import Commit
 from lifecycle_pipeline.store.database import LIVE, Database, between
 from lifecycle_pipeline.store.histories import progress_of, whole_segments
@@ -80,7 +80,7 @@ class _Unloading:
         commit.insert(table, with_results(rest, table.layout))
 
     def _span(self, groups: pl.DataFrame) -> tuple[int, int]:
-        earliest, latest = time_span(groups, self.table.layout)
+        earliest, latest = time_span(groups, self.table.layout.time)
         return earliest, Calendar(self.table.grain, self.table.layout.zone).end(latest)
 
     def _recomputed(self, groups: pl.DataFrame) -> pl.DataFrame:

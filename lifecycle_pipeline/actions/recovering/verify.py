@@ -20,6 +20,7 @@ from lifecycle_pipeline.store.ledger import (
     database_path,
     deleted_rows,
     inventory,
+    last_commit,
     segment_folder,
     segments_where,
     stored_tables,
@@ -102,7 +103,7 @@ def _rejected_damage(store: Store, dataset: Dataset, file: str, rows: int) -> st
 
 def _database_damage(store: Store, dataset: Dataset) -> list[str]:
     path = database_path(store, dataset)
-    if not path.exists() and not store.value("SELECT last_commit FROM datasets WHERE id = ?", dataset.id):
+    if not path.exists() and not last_commit(store, dataset):
         return []
     try:
         with open_for_reading(store, dataset) as database:
