@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench workers soak
+.PHONY: demo test integration lint bench workers soak
 
 demo: .venv/has-product
 	$(BIN)/lifecycle demo
 
 test: .venv/has-dev
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m "not integration"
+
+integration: .venv/has-dev,celery
+	$(BIN)/pytest -m integration
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -17,7 +20,7 @@ lint: .venv/has-dev
 
 # SOAK_SEED=N repeats a run.
 soak: .venv/has-dev
-	HYPOTHESIS_PROFILE=soak $(BIN)/pytest -n 2 --dist worksteal lifecycle_pipeline_tests/soak
+	HYPOTHESIS_PROFILE=soak $(BIN)/pytest -n 2 --dist worksteal lifecycle_pipeline_tests/soak lifecycle_pipeline_tests/formats
 
 # make bench ONLY=ageing OPTIONS="--shapes design --repeats 1"
 ONLY ?= ageing questions growth files load_views sources interfaces scale

@@ -14,7 +14,7 @@ class Lifecycle:
         import lifecycle_pipeline as lp
         import lifecycle_pipeline.actions.ageing.moves
         import lifecycle_pipeline.actions.collecting.collect
-        import lifecycle_pipeline.store.packing
+        import lifecycle_pipeline.store.segments.packing
 
         self.lp, self.shape, self.tiers = lp, shape, tiers
         self.store = lp.Store(folder, create=True)

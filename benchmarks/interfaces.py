@@ -30,7 +30,7 @@ from lifecycle_pipeline_tests.orchestration.serving import serving
 AS_OF = NOW.isoformat()
 SQL = "SELECT host, avg(m0) FROM collected GROUP BY 1"
 LAUNCH = "mutation($run: ExecutionParams!) {launchRun(executionParams: $run) {...on LaunchRunSuccess {run {id}}}}"
-RUN = "query($id: ID!) {runOrError(runId: $id) {...on Run {status endTime}}}"
+RUN = "query($id: ID!) {runOrError(runId: $id) {...on Run {status endTime tags { key value }}}}"
 SENSORS = "{repositoriesOrError {...on RepositoryConnection {nodes {sensors {sensorState {id}}}}}}"
 PAUSE = "mutation($id: String) {stopSensor(id: $id) {__typename}}"
 
@@ -144,12 +144,20 @@ def dagster(store):
             run["runConfigData"] = json.dumps(given)
         if feature.delivers:
             (store.home.parent / "incoming" / feature.delivers.name).hardlink_to(feature.delivers)
+        if "confirm" in given:
+            # The run that shows the plan is not timed.
+            planned = ended(run | {"runConfigData": json.dumps(given | {"confirm": False})})
+            code = next(tag["value"] for tag in planned["tags"] if tag["key"] == "lifecycle/plan_code")
+            run["runConfigData"] = json.dumps(given | {"confirm": code})
         launched = time.time()
+        return ended(run)["endTime"] - launched
+
+    def ended(run):
         run_id = server.graphql(LAUNCH, run=run)["launchRun"]["run"]["id"]
         while not (run := server.graphql(RUN, id=run_id)["runOrError"])["endTime"]:
             time.sleep(0.5)
-        assert run["status"] == "SUCCESS", feature.name
-        return run["endTime"] - launched
+        assert run["status"] == "SUCCESS", run
+        return run
 
     with serving(store.home, "up") as server:
         # They would collect and age before they are asked to.

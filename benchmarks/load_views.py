@@ -18,12 +18,13 @@ FINER = {"day": "hour", "week": "day", "month": "day"}
 
 def _store(folder, shape, **view):
     import lifecycle_pipeline as lp
-    from lifecycle_pipeline.actions.tables import conform_now
+    from lifecycle_pipeline.store.session import changing
 
     store = lp.Store(folder, create=True)
     views = {"n": {"datasets": ["d"], "scopes": SCOPES} | view}
     lp.apply(store, {"datasets": {"d": shape.dataset()}, "load_views": views})
-    conform_now(store, "d")  # creates the tables, which is not timed for DuckDB either
+    with changing(store, "d", "preparing") as session:
+        session.snapshot(with_all_tables=True)  # creates the tables, which is not timed for DuckDB either
     return store
 
 
@@ -105,7 +106,7 @@ def four_scopes(folder, shape, repeats):
 def nightly(folder, shape, repeats):
     """The history's raw rows come hourly, which gives the same tables as minutes would, and are drained."""
     import lifecycle_pipeline as lp
-    from lifecycle_pipeline.actions.ageing.tidy import tidy
+    from lifecycle_pipeline.actions.ageing.clean_up import clean_up
     from lifecycle_pipeline.actions.load_views.running import run_view
 
     night = pl.concat(replace(shape, span=DAY).frames())
@@ -116,7 +117,7 @@ def nightly(folder, shape, repeats):
         for frame in replace(shape, step=3600, span=days * DAY).frames():
             lp.collect(store, "d", frame)
         run_view(store, "n")
-        tidy(lp.Store(store.home, clock=lambda store=store: store.clock() + timedelta(days=2)), "d")
+        clean_up(lp.Store(store.home, clock=lambda store=store: store.clock() + timedelta(days=2)), "d")
     for day in range(1, repeats + 1):
         for name, timings in trials.items():
             lp.collect(lp.Store(folder / name), "d", night.with_columns(pl.col("t") + timedelta(days=day)))

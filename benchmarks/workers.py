@@ -18,7 +18,7 @@ from benchmarks.contenders import Lifecycle
 from benchmarks.harness import Timing, figure, heading, in_fresh_process, median, timed
 from benchmarks.shapes import NOW, SET_ASIDE, SHAPES
 from lifecycle_pipeline.actions.ageing.cycle import run_rules
-from lifecycle_pipeline.actions.ageing.partials import handing_over, slice_count, summarise_slice
+from lifecycle_pipeline.engine.partials import handing_over, slice_count, summarise_slice
 from lifecycle_pipeline.orchestration.runs import AS_OF_TAG
 from lifecycle_pipeline_tests.orchestration.cluster import cluster, family
 from lifecycle_pipeline_tests.orchestration.driving import logged, materialize

@@ -26,6 +26,9 @@ from .actions.defining.editing import set_rule_fields as set_rule_fields
 from .actions.defining.editing import set_tags as set_tags
 from .actions.defining.init import init as init
 from .actions.defining.removal import remove as remove
+from .actions.defining.schedules import add_schedule as add_schedule
+from .actions.defining.schedules import edit_schedule as edit_schedule
+from .actions.defining.schedules import remove_schedule as remove_schedule
 from .actions.defining.unassigning import unassign as unassign
 from .actions.defining.usages import usages as usages
 from .actions.load_views.control import stop_view as stop_view
@@ -34,9 +37,6 @@ from .actions.load_views.control import view_status as view_status
 from .actions.load_views.rollback import rollback_view as rollback_view
 from .actions.load_views.running import rebuild_view as rebuild_view
 from .actions.load_views.running import run_view as run_view
-from .actions.load_views.schedules import add_schedule as add_schedule
-from .actions.load_views.schedules import edit_schedule as edit_schedule
-from .actions.load_views.schedules import remove_schedule as remove_schedule
 from .actions.querying.browse import browse as browse
 from .actions.querying.chart import draw_chart as draw_chart
 from .actions.querying.publish import publish as publish

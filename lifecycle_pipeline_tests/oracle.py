@@ -1,5 +1,6 @@
 """The right answers, from raw rows by the plainest means. Shares no code with the product."""
 
+import calendar
 import math
 import statistics
 from collections import defaultdict
@@ -43,6 +44,18 @@ def bucket(moment, grain, zone="UTC", split_weeks=True):
     if not isinstance(moment, datetime):
         return bucket(datetime(moment.year, moment.month, moment.day, tzinfo=UTC), grain, "UTC", split_weeks).date()
     return _bucket_of_minute(moment.astimezone(UTC).replace(second=0, microsecond=0), grain, zone, split_weeks)
+
+
+def earlier(moment, age, zone="UTC"):
+    """By the clock for minutes and hours, and else by the local calendar: a month back from 31 March is 29 February."""
+    count, unit = int(age.split()[0]), age.split()[1].removesuffix("s")
+    if unit in ("minute", "hour"):
+        return moment - timedelta(**{f"{unit}s": count})
+    local = moment.astimezone(ZoneInfo(zone)).replace(fold=0)
+    if unit in ("day", "week"):
+        return (local - timedelta(**{f"{unit}s": count})).astimezone(UTC)
+    year, month = divmod(local.year * 12 + local.month - 1 - count * (12 if unit == "year" else 1), 12)
+    return local.replace(year, month + 1, min(local.day, calendar.monthrange(year, month + 1)[1])).astimezone(UTC)
 
 
 def result(operation, rows, field, time="t", weight=None):

@@ -82,6 +82,6 @@ def test_readme_takes_a_newcomer_to_aged_rows(installed, tmp_path):
         eventually(lambda: server.has_materialized("power", "rule_2"))
         assert shell(look).endswith(blocks("README.md", "text")[0])
     assert lp.status(lp.Store(tmp_path / "lifecycle_data"))[0].tiers[0].held.rows == 0
-    demo = 'import pathlib, lifecycle_pipeline.actions.demo as demo; demo.prepare_demo(pathlib.Path("demo"))'
+    demo = 'import pathlib, lifecycle_pipeline.demo.prepare as demo; demo.prepare_demo(pathlib.Path("demo"))'
     shell(f"{sys.executable} -c '{demo}'")
     assert len(lp.status(lp.Store(tmp_path / "demo"))) == 3

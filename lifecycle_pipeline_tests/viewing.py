@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.load_views.running import run_view
-from lifecycle_pipeline.actions.summarising import summarise_here
+from lifecycle_pipeline.engine.summarising import summarise_here
 
 
 def define_view(store, scopes=("hour", "day", "month"), name="n", datasets=("d",), **keys):

@@ -34,7 +34,7 @@ async def acting(connection: HTTPConnection, role: Role) -> Store:
 def store_for(connection: HTTPConnection, name: str) -> Store:
     # The copy shares the threads' connections to the catalog.
     store: Store = copy.copy(connection.app.state.store)
-    store.who = f"{name} (HTTP)"
+    store.who, store.interface = f"{name} (HTTP)", "http"
     return store
 
 

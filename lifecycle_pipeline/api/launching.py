@@ -13,9 +13,10 @@ from lifecycle_pipeline.actions.load_views.control import ask_to_stop
 from lifecycle_pipeline.actions.load_views.running import carry_out, reserved
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.load_request import LoadRequest
+from lifecycle_pipeline.store.catalog import load_runs
+from lifecycle_pipeline.store.catalog.load_runs import RESERVED_RUN_TAG, LoadRun
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.load_runs import RESERVED_RUN_TAG, LoadRun, log_run, run_numbered
-from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.servers import running_dagster
 
 _LAUNCH = """mutation ($run: ExecutionParams!) {
     launchRun(executionParams: $run) { __typename ... on LaunchRunSuccess { run { runId } } }
@@ -31,7 +32,7 @@ _PATIENCE_SECONDS = 180
 def start_load(store: Store, view: str, request: LoadRequest) -> LoadRun:
     """Refused while any view runs."""
     reservation = ExitStack()
-    run = run_numbered(store, reservation.enter_context(reserved(store, view, request, alone=True)))
+    run = load_runs.numbered(store, reservation.enter_context(reserved(store, view, request, alone=True)))
     _Watcher(store, run, request, reservation).start()
     return run
 
@@ -55,13 +56,13 @@ class _Watcher(threading.Thread):
 
 def _see_through(store: Store, run: LoadRun, request: LoadRequest, reservation: ExitStack) -> None:
     with reservation:
-        if dagster := Lock(store, "store", "dagster").activity():
+        if (dagster := running_dagster(store)) and dagster.address:
             try:
-                _hand_to_dagster(store, dagster.split()[0], run, request)
+                _hand_to_dagster(store, dagster.address, run, request)
             except (OSError, HTTPException, LookupError, TypeError, ValueError) as error:
-                log_run(store, run.run, f"Dagster did not take the run: {error}", "WARNING")
+                load_runs.log(store, run.run, f"Dagster did not take the run: {error}", "WARNING")
         # Only one process can move a run on from STARTING, so a Dagster run that comes late does nothing.
-        if run_numbered(store, run.run).state == "STARTING":
+        if load_runs.numbered(store, run.run).state == "STARTING":
             try:
                 carry_out(store, run.view, request, run=run.run)
             except LifecycleError as error:
@@ -80,8 +81,8 @@ def _hand_to_dagster(store: Store, url: str, run: LoadRun, request: LoadRequest)
     if "run" not in (answer := _ask(url, _LAUNCH, run=launch)["launchRun"]):
         raise ValueError(answer["__typename"])
     launched, deadline = answer["run"]["runId"], time.monotonic() + _PATIENCE_SECONDS
-    log_run(store, run.run, f"Launched in Dagster: {url}/runs/{launched}")
-    while run_numbered(store, run.run).state == "STARTING" and time.monotonic() < deadline:
+    load_runs.log(store, run.run, f"Launched in Dagster: {url}/runs/{launched}")
+    while load_runs.numbered(store, run.run).state == "STARTING" and time.monotonic() < deadline:
         if _ask(url, _STATUS, id=launched)["runOrError"].get("status") in _ENDED:
             return
         time.sleep(1)

@@ -1,6 +1,5 @@
 """Every failure as JSON that gives the cause."""
 
-import sqlite3
 from typing import Any
 
 from fastapi import FastAPI
@@ -10,7 +9,9 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
 
+from lifecycle_pipeline.model.advice import spelled
 from lifecycle_pipeline.model.errors import DamageError, DefinitionError, InputError, LifecycleError, NotFoundError
+from lifecycle_pipeline.store.disk import STORAGE_ERRORS
 
 _STATUSES = {InputError: 400, DefinitionError: 400, NotFoundError: 404, DamageError: 500}
 
@@ -24,7 +25,7 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem, "descri
 
 
 def answer_failures(app: FastAPI) -> None:
-    expected = (LifecycleError, HTTPException, RequestValidationError, ClientDisconnect, OSError, sqlite3.Error)
+    expected = (LifecycleError, HTTPException, RequestValidationError, ClientDisconnect, *STORAGE_ERRORS)
     for kind in (*expected, Exception):
         app.add_exception_handler(kind, _answer)
 
@@ -40,7 +41,7 @@ async def _answer(connection: HTTPConnection, error: Exception) -> JSONResponse:
 def explained(error: Exception) -> tuple[int, str, str]:
     if isinstance(error, LifecycleError):
         status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 409)
-        return status, error.problem, f"{error.changed} {error.advice}".strip()
+        return status, error.problem, f"{error.changed} {spelled(error.next_steps, 'http')}".strip()
     if isinstance(error, HTTPException):
         return error.status_code, error.detail, ""
     if isinstance(error, RequestValidationError):
@@ -48,6 +49,6 @@ def explained(error: Exception) -> tuple[int, str, str]:
         return 400, " ".join(causes), "/docs describes each route."
     if isinstance(error, ClientDisconnect):
         return 400, "The request ended before its body did.", ""
-    if isinstance(error, OSError | sqlite3.OperationalError):
+    if isinstance(error, STORAGE_ERRORS):
         return 503, f"The store cannot be used: {error}.", "Check its disk, free space and permissions."
     return 500, f"The server failed with {type(error).__name__}.", "Its log says where."

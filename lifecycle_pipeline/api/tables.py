@@ -9,7 +9,7 @@ import polars as pl
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
-from lifecycle_pipeline.actions.querying.output import FileFormat, encode
+from lifecycle_pipeline.engine.output import FileFormat, encode
 from lifecycle_pipeline.model.errors import InputError, suggest
 
 MEDIA_TYPES: dict[FileFormat, str] = {

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from lifecycle_pipeline.store.home import Store
 
 
-def carry_out(store: Store, change: Callable[[bool], ChangePlan], yes: bool) -> None:
+def carry_out(store: Store, change: Callable[[bool | str], ChangePlan], yes: bool) -> None:
     plan = asking(change, yes)
     # A plan with losses has been shown by now, on standard error.
     if not (plan.losses and sys.stdout.isatty()):

@@ -3,7 +3,6 @@
 import atexit
 import gc
 import os
-import re
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -51,12 +50,6 @@ def build_app() -> typer.Typer:
     return app
 
 
-def is_about_the_disk(error: Exception) -> bool:
-    """The system, SQLite and DuckDB each have their own type of error for it, and say so only in words."""
-    causes = "space left|quota|read-?only|permission denied|disk|unable to open database|input/output"
-    return bool(re.search(causes, str(error), re.IGNORECASE))
-
-
 def main() -> None:
     # Looking for garbage among freshly imported modules, and again at exit, takes a quarter of a short command.
     gc.set_threshold(200_000)
@@ -66,11 +59,13 @@ def main() -> None:
     try:
         build_app()(prog_name="lifecycle")
     except LifecycleError as error:
-        say(f"Error: {error}")
+        say(f"Error: {error.told_in('command')}")
         sys.exit(1)
     except Exception as error:
         if os.environ.get("LIFECYCLE_DEBUG"):
             raise
+        from lifecycle_pipeline.store.disk import is_about_the_disk
+
         advice = _DISK_ADVICE if is_about_the_disk(error) else "LIFECYCLE_DEBUG=1 shows where."
         say(f"Error: {type(error).__name__}: {error}")
         say(f"Each step is stored whole or not at all, so no row is lost. {advice}")

@@ -18,7 +18,7 @@ from lifecycle_pipeline.model.sizes import size_text
 if TYPE_CHECKING:
     import polars as pl
 
-    from lifecycle_pipeline.actions.querying.output import FileFormat
+    from lifecycle_pipeline.engine.output import FileFormat
 
 TERMINAL_ROWS = 200
 _COLOURS = {"error": "red", "archiving": "magenta", "running": "blue", "ready": "green", "inactive": "yellow"}
@@ -35,7 +35,7 @@ FormatOption = Annotated[Format, typer.Option("--format", "-f", case_sensitive=F
 
 
 def print_frames(frames: Iterable[pl.DataFrame], output: Format) -> None:
-    from lifecycle_pipeline.actions.querying.output import encode
+    from lifecycle_pipeline.engine.output import encode
 
     if output == Format.table:
         _print_frames_as_table(frames)
@@ -109,7 +109,7 @@ def _print_table(columns: Sequence[str], rows: Sequence[Sequence[str]], numeric:
 def _print_frames_as_table(frames: Iterable[pl.DataFrame]) -> None:
     import polars as pl
 
-    from lifecycle_pipeline.actions.querying.output import as_text, decimal_text
+    from lifecycle_pipeline.engine.output import as_text, decimal_text
 
     def text(values: pl.Series) -> pl.Series:
         if values.dtype.is_float():

@@ -44,7 +44,7 @@ def for_each(names: list[str], action: Callable[[str], object]) -> None:
         except LifecycleError as error:
             if len(names) == 1:
                 raise
-            say(f"Error in '{name}': {error}")
+            say(f"Error in '{name}': {error.told_in('command')}")
             failed.append(name)
     if failed:
         say(f"{len(failed)} of {len(names)} datasets failed: {', '.join(failed)}.")

@@ -21,7 +21,7 @@ from lifecycle_pipeline.cli.terminal import say
 from lifecycle_pipeline.cli.watchdog import kill_with_descendants
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.servers import dagster_home, running_dagster, serving_dagster
 
 HOST = "127.0.0.1"
 API_PORT = 7003
@@ -32,13 +32,15 @@ _STOP_SECONDS = 15
 
 def serve(store: Store, port: int, api_port: int | None) -> None:
     """Runs until Ctrl-C or SIGTERM. However it ends, it leaves no process behind."""
-    url, lock = f"http://{HOST}:{port}", Lock(store, "store", "dagster")
-    if running := lock.activity():
-        raise RefusedError(f"Dagster is running on this store already: {running}.", "Use that one, or stop it first.")
+    url = f"http://{HOST}:{port}"
+    if running := running_dagster(store):
+        raise RefusedError(
+            f"Dagster is running on this store already: {running.description}.", "Use that one, or stop it first."
+        )
     # Held together, so that the two differ.
     with _reserve(port, "--port"), _reserve_for_api(api_port) as reserved:
         api_port = reserved.getsockname()[1]
-    with lock.exclusive(url):
+    with serving_dagster(store, url):
         home = _dagster_home(store)
         environment = {
             "LIFECYCLE_HOME": str(store.home),
@@ -74,7 +76,7 @@ def _reserve_for_api(port: int | None) -> socket.socket:
 
 
 def _dagster_home(store: Store) -> Path:
-    home = store.home / "dagster"
+    home = dagster_home(store)
     home.mkdir(exist_ok=True)
     if not (home / _SETTINGS.name).exists():
         shutil.copyfile(_SETTINGS, home / _SETTINGS.name)

@@ -39,20 +39,22 @@ def _notify(message: str) -> None:
 def open_store(*, create: bool = False) -> Store:
     from lifecycle_pipeline.store.home import Store
 
-    return Store(create=create, notify=_notify)
+    return Store(create=create, notify=_notify, interface="command")
 
 
-def asking(action: Callable[[bool], Outcome], yes: bool, question: str = "Go ahead?") -> Outcome:
-    """Runs a use case with `yes`. If it wants its plan confirmed, shows the plan, asks, and runs it again."""
-    try:
-        return action(yes)
-    except UnconfirmedError as unconfirmed:
-        say(unconfirmed.plan)
-        _plans_shown.add(unconfirmed.plan)
-    typer.echo(f"{question} [y/N] ", err=True, nl=False)
-    answer = sys.stdin.readline()
-    if not sys.stdin.isatty():
-        say("")
-    if answer.strip().lower() not in ("y", "yes"):
-        raise RefusedError("This was not confirmed.", "Answer y, or add --yes.")
-    return action(True)
+def asking(action: Callable[[bool | str], Outcome], yes: bool, question: str = "Go ahead?") -> Outcome:
+    """Runs a use case with `yes`. If it wants its plan confirmed, shows that, asks, and runs it again with its code."""
+    answer: bool | str = yes
+    while True:
+        try:
+            return action(answer)
+        except UnconfirmedError as unconfirmed:
+            say("The plan has changed meanwhile, and is now:\n" * bool(answer) + unconfirmed.plan)
+            _plans_shown.add(unconfirmed.plan)
+            answer = unconfirmed.code
+        typer.echo(f"{question} [y/N] ", err=True, nl=False)
+        typed = sys.stdin.readline()
+        if not sys.stdin.isatty():
+            say("")
+        if typed.strip().lower() not in ("y", "yes"):
+            raise RefusedError("This was not confirmed.", "Answer y, or add --yes.")

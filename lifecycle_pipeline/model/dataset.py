@@ -15,6 +15,7 @@ from lifecycle_pipeline.model.periods import Age, Grain
 from lifecycle_pipeline.model.structures import with_structure
 
 MAX_FIELDS = 2000
+DEFAULT_LOG_FILE_MEGABYTES = 10
 
 
 class DatasetDefinition(Frozen):

@@ -1,5 +1,7 @@
 """Each field type in Polars and in DuckDB."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from lifecycle_pipeline.model.layout import Column
@@ -17,6 +19,17 @@ _TYPES: dict[str, tuple[pl.DataType, str]] = {
 
 def dtype_of(column: Column) -> pl.DataType:
     return pl.Decimal(38, column.scale) if column.type == "decimal" else _TYPES[column.type][0]
+
+
+def with_all_columns(rows: pl.DataFrame, columns: Sequence[Column]) -> pl.DataFrame:
+    """A field may have had no values, or have been added or widened since."""
+    schema = rows.schema
+    mended = [
+        (pl.col(column.id) if column.id in schema else pl.lit(None)).cast(dtype_of(column)).alias(column.id)
+        for column in columns
+        if schema.get(column.id) != dtype_of(column)
+    ]
+    return rows.with_columns(mended) if mended else rows
 
 
 def sql_type(dtype: pl.DataType) -> str:

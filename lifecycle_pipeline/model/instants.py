@@ -77,7 +77,7 @@ def parse_range(start: date | str | None, end: date | str | None, zone: str) -> 
     first = EARLIEST if start is None else parse_instant(start, zone)
     last = LATEST if end is None else parse_instant(end, zone)
     if first >= last:
-        advice = "Swap --from and --to." if first > last else "--to is exclusive, so make it later."
+        advice = "Swap its start and its end." if first > last else "Its end is exclusive, so make that later."
         raise InputError(
             f"The range from {to_text(first)} to {to_text(last)} is {'reversed' if first > last else 'empty'}.", advice
         )

@@ -1,10 +1,14 @@
 """What one row of a child, a history table or a query holds."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.field import DEFAULT_SCALE, FieldType
+from lifecycle_pipeline.model.instants import EARLIEST, LATEST
+from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.periods import Grain
 
 ROWS = "_rows"
@@ -54,6 +58,9 @@ class Layout:
     def group_ids(self) -> list[str]:
         return [self.time.id, *(key.id for key in self.keys)]
 
+    def has_keys(self, columns: Iterable[Column]) -> bool:
+        return {column.id for column in columns} <= {key.id for key in self.keys}
+
     @cached_property
     def inputs(self) -> list[Column]:
         """The columns of raw rows that this layout reads."""
@@ -73,3 +80,15 @@ class Table:
     def grain(self) -> Grain:
         assert isinstance(self.layout.grain, Grain)
         return self.layout.grain
+
+    @property
+    def calendar(self) -> Calendar:
+        return Calendar(self.grain, self.layout.zone)
+
+    def ceiling(self, instant: int) -> int:
+        """The first start of a bucket from then on."""
+        return self.calendar.ceiling(instant) if EARLIEST < instant < LATEST else instant
+
+    def end_of(self, held: Holding | None) -> int:
+        """Where the last bucket that it holds ends."""
+        return EARLIEST if held is None or held.latest is None else self.calendar.end(held.latest)

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 
-from lifecycle_pipeline.model.areas import NO_LAST_BATCH, Area
+from lifecycle_pipeline.model.advice import Action
+from lifecycle_pipeline.model.batch_ranges import NO_LAST_BATCH, BatchTimeRange
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.instants import parse_range
 
@@ -26,7 +27,7 @@ class LoadRequest:
         if self.all_rows and (self.start, self.end, self.batch) != (None, None, None):
             raise InputError("A load takes all rows, or a range or a batch, not both.")
         if self.batch is not None and not 0 < self.batch < NO_LAST_BATCH:
-            raise InputError(f"{self.batch} is not the number of a batch.", "'lifecycle batches' lists them.")
+            raise InputError(f"{self.batch} is not the number of a batch.", (Action("batches"), " lists them."))
         if len(self.parameters) > _MOST_PARAMETERS:
             raise InputError(f"A run takes at most {_MOST_PARAMETERS} parameters.")
         for name, value in self.parameters.items():
@@ -42,5 +43,5 @@ class LoadRequest:
         words = [f"{word} {value}" for word, value in limits.items() if value is not None]
         return " ".join(["rows", *words]) if words else "all rows" if self.all_rows else "new rows"
 
-    def area(self, zone: str) -> Area:
-        return Area(self.batch or 1, self.batch or NO_LAST_BATCH, *parse_range(self.start, self.end, zone))
+    def rows(self, zone: str) -> BatchTimeRange:
+        return BatchTimeRange(self.batch or 1, self.batch or NO_LAST_BATCH, *parse_range(self.start, self.end, zone))

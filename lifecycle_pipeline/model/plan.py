@@ -27,6 +27,13 @@ class Step:
         return child_name(self.number)
 
 
+def delete_cutoff(dataset: Dataset, now: int) -> int:
+    """A cycle now would delete the rows before this time."""
+    if not dataset.rules or not dataset.rules[-1].delete:
+        return EARLIEST
+    return min(step.cutoff for step in plan_cycle(dataset, {}, now))
+
+
 def plan_cycle(dataset: Dataset, inventory: Mapping[str, Holding], now: int) -> list[Step]:
     zone = dataset.definition.timezone
     # Today's date is not older than an hour, so even deleting from collected takes whole dates.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lifecycle_pipeline.model.dataset import DatasetDefinition
+from lifecycle_pipeline.model.errors import NotFoundError
 from lifecycle_pipeline.model.field import GROUPBY
 from lifecycle_pipeline.model.layout import Column, Layout, Resolution, Result, Table
 from lifecycle_pipeline.model.load_view import LoadView
@@ -13,6 +14,7 @@ from lifecycle_pipeline.model.strategy import Rule
 
 COLLECTED = "collected"
 ARCHIVE = "archive"
+_CELLS_PER_SEGMENT = 7_000_000
 
 
 def child_name(rule_number: int) -> str:
@@ -51,6 +53,26 @@ class Dataset:
     @property
     def time(self) -> Column:
         return self.columns[self.definition.time_field]
+
+    @property
+    def identity(self) -> list[Column]:
+        """The fields that, with the time, tell one record of a keyed dataset from another."""
+        return [self.columns[name] for name in self.definition.keys if name != self.definition.time_field]
+
+    @cached_property
+    def rows_per_segment(self) -> int:
+        keys = self.layout("all").keys
+        # Free text takes the room of several numbers.
+        width = sum(8 if column.type == "text" and column not in keys else 1 for column in self.columns.values())
+        return max(10_000, min(600_000, _CELLS_PER_SEGMENT // width))
+
+    def rule_number(self, rule: int | str) -> int:
+        """Of a rule given as 1 or 'rule_1'."""
+        numbers = {str(number): number for number in range(1, len(self.rules) + 1)}
+        if (number := numbers.get(str(rule).removeprefix("rule_"))) is None:
+            advice = f"Its rules are numbered 1 to {len(numbers)}." if numbers else "It has no strategy."
+            raise NotFoundError(f"'{self.name}' has no rule '{rule}'.", advice)
+        return number
 
     def layout(self, grain: Resolution, fields: Collection[str] | None = None) -> Layout:
         definition = self.definition

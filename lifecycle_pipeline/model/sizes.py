@@ -1,5 +1,7 @@
 """Counts and numbers of bytes, as people read them."""
 
+from collections.abc import Mapping
+
 # The blocks that DuckDB takes for a table, however few its rows.
 LEAST_TABLE_BYTES = 150_000
 
@@ -14,3 +16,8 @@ def size_text(size: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def listed_causes(causes: Mapping[str, int]) -> str:
+    ranked = sorted(causes.items(), key=lambda cause: -cause[1])
+    return "; ".join(f"{cause} ({count:,})" for cause, count in ranked[:20]) + "; …" * (len(ranked) > 20)

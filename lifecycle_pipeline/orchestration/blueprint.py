@@ -1,6 +1,5 @@
 """The catalog as it was when the code location loaded. Definitions are built from this, never from the live store."""
 
-import hashlib
 from dataclasses import dataclass, field
 
 from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
@@ -9,7 +8,8 @@ from pydantic import TypeAdapter
 from lifecycle_pipeline.model.errors import NotFoundError
 from lifecycle_pipeline.model.load_view import LoadView
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.catalog import load_datasets, unreadable_datasets
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.definitions import load_datasets, unreadable_datasets
 from lifecycle_pipeline.store.home import Store
 
 _PIN = "lifecycle_blueprint"
@@ -32,14 +32,9 @@ class Blueprint:
 def catalog_fingerprint() -> str:
     """Changes with any definition. Empty while there is no store."""
     try:
-        return _fingerprint(Store())
+        return catalog.definitions.fingerprint(Store())
     except NotFoundError:
         return ""
-
-
-def _fingerprint(store: Store) -> str:
-    rows = store.rows("SELECT kind, name, body FROM definitions ORDER BY kind, name")
-    return hashlib.sha256(repr([tuple(row) for row in rows]).encode()).hexdigest()
 
 
 def _read_catalog() -> Blueprint:
@@ -48,9 +43,9 @@ def _read_catalog() -> Blueprint:
     except NotFoundError:
         return Blueprint()
     with store.transaction(read_only=True):
-        strategies = store.rows("SELECT name FROM definitions WHERE kind = 'strategies'")
+        strategies = tuple(catalog.definitions.names(store, "strategies"))
         datasets = {dataset.name: dataset for dataset in load_datasets(store)}
-        return Blueprint(_fingerprint(store), datasets, unreadable_datasets(store), tuple(row[0] for row in strategies))
+        return Blueprint(catalog.definitions.fingerprint(store), datasets, unreadable_datasets(store), strategies)
 
 
 def load_blueprint() -> Blueprint:

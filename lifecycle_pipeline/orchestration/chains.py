@@ -19,7 +19,7 @@ from lifecycle_pipeline.orchestration.markdown import escaped, prose
 from lifecycle_pipeline.orchestration.runs import AS_OF_TAG, OUTCOME_TAG, TASK_TAG, run_store
 from lifecycle_pipeline.orchestration.tiers import Metadata, tier_key, tier_metadata, tier_specs
 from lifecycle_pipeline.orchestration.workers import summariser_for
-from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline.store.home import Store
 
 Events = Iterator[dg.MaterializeResult[None] | dg.AssetObservation | dg.AssetCheckResult]
@@ -80,7 +80,7 @@ def _fail(context: dg.AssetExecutionContext, failures: list[LifecycleError]) -> 
         outcome = "rule in error" if isinstance(failures[-1], RuleError) else "refused"
         context.instance.add_run_tags(context.run.run_id, {OUTCOME_TAG: outcome})
     for error in failures[:-1]:
-        context.log.error(str(error))
+        context.log.error(error.told_in("dagster"))
     raise failures[-1]
 
 

@@ -68,7 +68,7 @@ def set_tags(store: Store, config: TagsConfig) -> object:
 
 def activate(store: Store, config: ConfirmedDatasetConfig) -> str:
     """Logs what the first cycle will aggregate and delete and, if confirmed, lets cycles run."""
-    changed = activation.activate(store, config.dataset, yes=config.confirm)
+    changed = activation.activate(store, config.dataset, yes=config.answer)
     return f"'{config.dataset}' is active{'. Its cycles start when they are due' if changed else ' already'}."
 
 
@@ -95,14 +95,14 @@ def unassign_and_archive(store: Store, config: ArchiveConfig) -> object:
     """Aggregates all tiers of an inactive dataset into a new one, and leaves it an orphan that still collects."""
     from lifecycle_pipeline.actions.defining.unassigning import unassign
 
-    return unassign(store, config.dataset, archive=config.archive or True, yes=config.confirm)
+    return unassign(store, config.dataset, archive=config.archive or True, yes=config.answer)
 
 
 def unassign_and_delete(store: Store, config: ConfirmedDatasetConfig) -> object:
     """Deletes all rows of an inactive dataset for good. A custom dataset is removed, a built-in one stays empty."""
     from lifecycle_pipeline.actions.defining.unassigning import unassign
 
-    return unassign(store, config.dataset, delete=True, yes=config.confirm)
+    return unassign(store, config.dataset, delete=True, yes=config.answer)
 
 
 def build(blueprint: Blueprint) -> dg.Definitions:

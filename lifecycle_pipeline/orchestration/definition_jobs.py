@@ -5,7 +5,8 @@ from typing import Literal
 import dagster as dg
 from pydantic import Field
 
-from lifecycle_pipeline.actions.defining import apply, definition_file, editing, removal, usages
+from lifecycle_pipeline.actions.defining import apply, editing, removal, usages
+from lifecycle_pipeline.engine import definition_file
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, DatasetConfig, use_case_job
 from lifecycle_pipeline.store.home import Store
@@ -20,7 +21,7 @@ def apply_definitions(store: Store, config: ApplyConfig) -> object:
     """Creates or changes datasets, strategies, rules, tags and load views. Only a loss of detail needs confirming."""
     written, origin = definition_file.read_text(config.yaml, "yaml", store.home.parent)
     return apply.change(
-        store, lambda current: current.overlaid(written), origin=origin, yes=config.confirm, dry_run=config.dry_run
+        store, lambda current: current.overlaid(written), origin=origin, yes=config.answer, dry_run=config.dry_run
     )
 
 
@@ -90,7 +91,7 @@ class RemoveConfig(ConfirmConfig):
 
 def remove(store: Store, config: RemoveConfig) -> object:
     """Removes a tag, rule, strategy, dataset or load view that nothing uses."""
-    return removal.remove(store, config.kind.replace("_", " "), config.name, yes=config.confirm)
+    return removal.remove(store, config.kind.replace("_", " "), config.name, yes=config.answer)
 
 
 class UsagesConfig(dg.Config):

@@ -12,8 +12,8 @@ from lifecycle_pipeline.model.sizes import counted, size_text
 from lifecycle_pipeline.orchestration.charts import state_badge, statistics_table
 from lifecycle_pipeline.orchestration.markdown import Markup, asset_link, escaped, prose, table, unbroken, wide
 from lifecycle_pipeline.orchestration.tiers import Metadata
+from lifecycle_pipeline.store.catalog.positions import refusals
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.positions import refusals
 
 _LOG_LINES = 25
 _LOG_CHARACTERS = 400

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import dagster as dg
 
-from lifecycle_pipeline.actions.ageing.tidy import is_untidy, tidy
+from lifecycle_pipeline.actions.ageing import clean_up as cleaning
 from lifecycle_pipeline.model.errors import LifecycleError, RefusedError
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.dead_runs import free_dead_runs
@@ -13,6 +13,7 @@ from lifecycle_pipeline.orchestration.pruning import prune
 from lifecycle_pipeline.orchestration.sensing import UNFINISHED, current_datasets, running_sensor, sparing_others
 from lifecycle_pipeline.orchestration.use_cases import use_case_job
 from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.maintenance.clean_up import needs_clean_up
 
 
 class CleanUpConfig(dg.Config):
@@ -24,7 +25,7 @@ def clean_up(store: Store, config: CleanUpConfig) -> str:
     problems = []
     for name in config.datasets:
         try:
-            tidy(store, name)
+            cleaning.clean_up(store, name)
         except LifecycleError as error:
             problems.append(f"'{name}': {error.problem}")
     if problems:
@@ -38,14 +39,14 @@ def build(blueprint: Blueprint) -> dg.Definitions:
     @running_sensor(seconds=300, job=job)
     def give_space_back(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         """Cleans up datasets whose undo window has passed with no cycle to do it."""
-        untidy, problems = [], list[str]()
+        due, problems = [], list[str]()
         if blueprint.datasets and not context.instance.get_runs(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED)):
             store = Store()
             for dataset in current_datasets(store, blueprint):
                 with sparing_others(context, dataset.name, problems):
-                    untidy += [dataset.name] if is_untidy(store, dataset) else []
-        if untidy:
-            return dg.RunRequest(run_config={"datasets": untidy})
+                    due += [dataset.name] if needs_clean_up(store, dataset) else []
+        if due:
+            return dg.RunRequest(run_config={"datasets": due})
         return dg.SkipReason(" ".join(["There is nothing to clean up.", *problems]))
 
     @running_sensor(seconds=30)

@@ -3,8 +3,8 @@
 import dagster as dg
 from pydantic import Field
 
-from lifecycle_pipeline.actions.load_views import schedules as view_schedules
-from lifecycle_pipeline.actions.load_views.control import stop_view, view_log, view_status
+from lifecycle_pipeline.actions.defining import schedules as view_schedules
+from lifecycle_pipeline.actions.load_views.control import describe_schedules, stop_view, view_log, view_status
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.load_views import completed
 from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, use_case_job
@@ -81,7 +81,7 @@ def remove_schedule(store: Store, config: ScheduleConfig) -> str:
 
 
 def _schedules(store: Store, config: ViewConfig) -> str:
-    return "\n".join(view_schedules.describe_schedules(store, config.view))
+    return "\n".join(describe_schedules(store, config.view))
 
 
 def build(blueprint: Blueprint) -> dg.Definitions:

@@ -7,8 +7,7 @@ from typing import Any
 
 import dagster as dg
 
-from lifecycle_pipeline.actions.load_views.control import view_named
-from lifecycle_pipeline.actions.load_views.schedules import describe_schedules
+from lifecycle_pipeline.actions.load_views.control import describe_schedules
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.load_request import LoadRequest
@@ -22,10 +21,10 @@ from lifecycle_pipeline.orchestration.sensing import running_sensor, sparing_oth
 from lifecycle_pipeline.orchestration.tiers import Metadata, tier_key
 from lifecycle_pipeline.orchestration.use_cases import flat_config
 from lifecycle_pipeline.orchestration.workers import summariser_for
-from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.definitions import load_dataset, view_named
+from lifecycle_pipeline.store.catalog.load_runs import RESERVED_RUN_TAG, LoadRun
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import inventory
-from lifecycle_pipeline.store.load_runs import DONE, RESERVED_RUN_TAG, LoadRun, runs_where
 
 _RANGE = {
     "all_rows": dg.Field(bool, False, description="Every row that the view lacks."),
@@ -43,7 +42,7 @@ def build(blueprint: Blueprint) -> dg.Definitions:
         store, seen, events = Store(), json.loads(context.cursor or "{}"), []
         for view in blueprint.views:
             with sparing_others(context, view, []):
-                for run in runs_where(store, "view = ? AND task = ?", view, DONE, limit=1):
+                for run in catalog.load_runs.latest(store, view, 1, only_complete=True):
                     events += _unreported(context.instance, store, run) if seen.get(view) != run.run else []
                     seen[view] = run.run
         return dg.SensorResult(asset_events=events, cursor=json.dumps(seen))
@@ -136,7 +135,7 @@ def completed(run: LoadRun) -> LoadRun:
 
 def _metadata(store: Store, name: str, run: LoadRun) -> Metadata:
     dataset = load_dataset(store, name)
-    held = inventory(store, dataset)
+    held = catalog.tables.inventory(store, dataset)
     scopes = {scope: held.get(each.name, Holding()) for scope, each in dataset.histories.get(run.view, {}).items()}
     rows = [(scope, each.rows, each.raw_rows) for scope, each in scopes.items()]
     return {

@@ -6,21 +6,13 @@ from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.orchestration.markdown import prose
-from lifecycle_pipeline.orchestration.runs import DAGSTER
 from lifecycle_pipeline.orchestration.tiers import Metadata
+from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
-
-_BY_DAGSTER = f"{DAGSTER} (%"
-
-# In both queries `+dataset` makes SQLite go by the few new ids, not by the dataset's whole history.
 
 
 def collected_outside(store: Store, dataset: Dataset, after: int) -> dict[str, Metadata]:
-    [(batches, rows, rejected, who)] = store.rows(
-        "SELECT count(*), sum(rows), sum(rejected), group_concat(DISTINCT who) FROM batches "
-        "WHERE +dataset = ? AND id > ? AND who NOT LIKE ?",
-        *(dataset.id, after, _BY_DAGSTER),
-    )
+    batches, rows, rejected, who = catalog.batches.totals_after(store, dataset, after, but="dagster")
     if not batches:
         return {}
     outcome = f"Collected {counted(rows, 'row')} in {counted(batches, 'batch')}"
@@ -28,12 +20,7 @@ def collected_outside(store: Store, dataset: Dataset, after: int) -> dict[str, M
 
 
 def aged_outside(store: Store, dataset: Dataset, after: int) -> dict[str, Metadata]:
-    runs = store.rows(
-        "SELECT rule, sum(rows_in), sum(rows_out), max(cutoff), sum(seconds), group_concat(DISTINCT who) "
-        "FROM rule_runs JOIN cycles ON cycles.id = cycle "
-        "WHERE +rule_runs.dataset = ? AND rule_runs.id > ? AND who NOT LIKE ? GROUP BY rule",
-        *(dataset.id, after, _BY_DAGSTER),
-    )
+    runs = catalog.cycles.totals_after(store, dataset, after, but="dagster")
     return {
         child_name(rule): {
             "outcome": _outside(f"Rule {rule} took {counted(rows_in, 'row')}", who),

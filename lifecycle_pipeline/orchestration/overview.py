@@ -14,7 +14,7 @@ from lifecycle_pipeline.orchestration.details import details_page, minute_text, 
 from lifecycle_pipeline.orchestration.markdown import Markup, asset_link, escaped, table, unbroken, wide
 from lifecycle_pipeline.orchestration.runs import run_store
 from lifecycle_pipeline.orchestration.tiers import OVERVIEW, OVERVIEW_GROUP, Metadata, details_key, tier_key
-from lifecycle_pipeline.store.catalog import unreadable_datasets
+from lifecycle_pipeline.store.catalog.definitions import unreadable_datasets
 
 _COLUMNS = [
     # Padded, or a state would wrap after its dot.

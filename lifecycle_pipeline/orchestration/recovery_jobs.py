@@ -6,14 +6,14 @@ from pathlib import Path
 import dagster as dg
 import pydantic
 
-from lifecycle_pipeline.model.errors import InputError, UnconfirmedError
+from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.instants import parse_range
 from lifecycle_pipeline.model.paths import expanded
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.erase_filters import forget_filters
 from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, DatasetConfig, use_case_job
-from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline.store.home import Store
 
 
@@ -23,12 +23,22 @@ class UndoConfig(DatasetConfig, ConfirmConfig):
 
 def undo(store: Store, config: UndoConfig) -> object:
     """Brings back what the last cycle moved or deleted, in full detail, and deactivates the dataset."""
-    from lifecycle_pipeline.actions.recovering.undo import plan_undo, undo
+    from lifecycle_pipeline.actions.recovering.undo import undo
 
-    # The launchpad asks nothing, so here even a single cycle shows its plan first.
-    if not config.confirm:
-        raise UnconfirmedError(plan_undo(store, config.dataset, to=config.to))
-    return undo(store, config.dataset, to=config.to, yes=True)
+    # The launchpad asks nothing, so even a single cycle shows its plan first: no plan has the empty code.
+    return undo(store, config.dataset, to=config.to, yes=config.answer or "")
+
+
+def cycles(store: Store, config: DatasetConfig) -> str:
+    """Lists the cycles that moved rows in the run's log, with the numbers that undo takes."""
+    from lifecycle_pipeline.actions.recovering.cycle_history import cycles
+
+    lines = [
+        f"{each}: "
+        + (f"can be undone until {each.undo_until:%FT%TZ}" if each.undo_until else "undone" if each.undone else "final")
+        for each in cycles(store, config.dataset)
+    ]
+    return "\n".join(lines) or f"No cycle of '{config.dataset}' has moved rows."
 
 
 class BatchesConfig(DatasetConfig):
@@ -54,11 +64,13 @@ def retract(store: Store, config: RetractConfig) -> object:
     """Takes back a batch whose rows are all still in collected, so that it can be collected again."""
     from lifecycle_pipeline.actions.recovering.retract import retract
 
-    return retract(store, config.dataset, config.batch, yes=config.confirm)
+    return retract(store, config.dataset, config.batch, yes=config.answer)
 
 
 class EraseConfig(DatasetConfig, ConfirmConfig):
-    where: str | None = pydantic.Field(None, description="A SQL condition over keys. The run does not keep it.")
+    where: str | None = pydantic.Field(
+        None, description="A SQL condition over keys, or fields that only raw rows have. The run does not keep it."
+    )
     start: str | None = pydantic.Field(None, description="The first time to erase.")
     end: str | None = pydantic.Field(None, description="The first time to keep.")
 
@@ -66,6 +78,7 @@ class EraseConfig(DatasetConfig, ConfirmConfig):
 def erase(store: Store, config: EraseConfig) -> object:
     """Removes rows for good, from every tier, history, published copy, rejected and the undo files."""
     from lifecycle_pipeline.actions.recovering.erase import erase
+    from lifecycle_pipeline.engine.erasing.selection import erasable_fields
 
     if config.where is None:
         return erase(store, **config.arguments())
@@ -74,9 +87,9 @@ def erase(store: Store, config: EraseConfig) -> object:
     # Any other fault of input is the filter's, and quotes it. Dagster would log it even as another error's context.
     with suppress(InputError):
         return erase(store, **config.arguments())
-    keys = ", ".join(key.name for key in dataset.layout("all").keys) or "it has none"
+    keys = ", ".join(key.name for key in erasable_fields(dataset)) or "it has none"
     raise InputError(
-        f"'where' is not a SQL condition over the keys of '{dataset.name}' ({keys}).",
+        f"'where' is not a SQL condition over the fields of '{dataset.name}' that it may name ({keys}).",
         "Text goes in single quotes. 'lifecycle erase' names the fault, which here would put the filter in the log.",
     )
 
@@ -117,7 +130,7 @@ def free_space(store: Store, config: FreeSpaceConfig) -> object:
     """Gives back the space that the undo window holds. Earlier cycles can then no longer be undone."""
     from lifecycle_pipeline.actions.recovering.free_space import free_space
 
-    return free_space(store, config.dataset, yes=config.confirm)
+    return free_space(store, config.dataset, yes=config.answer)
 
 
 class VerifyConfig(dg.Config):
@@ -136,6 +149,6 @@ def verify(store: Store, config: VerifyConfig) -> str:
 
 
 def build(blueprint: Blueprint) -> dg.Definitions:
-    use_cases = (undo, batches, retract, backup, restore, verify, free_space)
+    use_cases = (undo, cycles, batches, retract, backup, restore, verify, free_space)
     jobs = [use_case_job(use_case, blueprint) for use_case in use_cases]
     return dg.Definitions(jobs=[*jobs, use_case_job(erase, blueprint, first=forget_filters)])

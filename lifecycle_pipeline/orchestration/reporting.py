@@ -20,7 +20,8 @@ from lifecycle_pipeline.orchestration.overview import overview_page
 from lifecycle_pipeline.orchestration.pruning import forget, oldest_kept
 from lifecycle_pipeline.orchestration.sensing import running_sensor, sparing_others
 from lifecycle_pipeline.orchestration.tiers import OVERVIEW, details_key, tier_key, tier_metadata
-from lifecycle_pipeline.store.catalog import unreadable_datasets
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.definitions import unreadable_datasets
 from lifecycle_pipeline.store.home import Store
 
 _MARKS = "lifecycle/reported"
@@ -61,7 +62,7 @@ def build(blueprint: Blueprint) -> dg.Definitions:
         storage = context.instance.daemon_cursor_storage
         saved = storage.get_cursor_values({_MARKS}).get(_MARKS, "{}")
         marks = {name: Mark(**mark) for name, mark in json.loads(saved).items()}
-        outcome = _report_all(context, Store(), marks)
+        outcome = _report_all(context, Store(interface="dagster"), marks)
         if (text := json.dumps({name: asdict(mark) for name, mark in marks.items()})) != saved:
             storage.set_cursor_values({_MARKS: text})
         return dg.SkipReason(outcome)
@@ -100,7 +101,7 @@ def _report_overview(
 
 def _report_dataset(instance: dg.DagsterInstance, store: Store, found: DatasetStatus, mark: Mark) -> bool:
     dataset, now, checks = found.dataset, store.now(), evaluations(store, found)
-    last_entry = store.value("SELECT max(at) FROM log WHERE dataset = ?", dataset.id)
+    last_entry = catalog.log.last_entry_at(store, dataset)
     states = _digest(dataset.id, [(tier.state, tier.error) for tier in found.tiers], [each.passed for each in checks])
     figures = _digest([tier.held for tier in found.tiers], found.accepted, last_entry, next_cycle_text(found))
     if not mark.is_stale(now, states, figures):
@@ -108,7 +109,7 @@ def _report_dataset(instance: dg.DagsterInstance, store: Store, found: DatasetSt
     renewed = _forget_what_is_gone(instance, store, found, mark) + _with_old_samples(instance, store, found)
     with store.transaction(read_only=True):
         outside = collected_outside(store, dataset, mark.batch) | aged_outside(store, dataset, mark.rule_run)
-        newest = [store.value(f"SELECT coalesce(max(id), 0) FROM {table}") for table in ("batches", "rule_runs")]
+        newest = catalog.batches.last_id(store), catalog.cycles.newest_rule_run(store)
     for tier in found.tiers:
         key = tier_key(dataset.name, tier.name)
         if work := outside.get(tier.name, _RENEWED if key in renewed else None):
@@ -152,9 +153,7 @@ def _forget_what_is_gone(
 ) -> list[dg.AssetKey]:
     """Sample rows must not outlive their tier, their dataset or an erasure. Returns the assets that are now blank."""
     dataset, tiers = found.dataset, [tier.name for tier in found.tiers]
-    erasures = store.value(
-        "SELECT count(*) FROM deletions WHERE dataset = ? AND reason IN ('erased', 'unassigned')", dataset.id
-    )
+    erasures = catalog.commits.erasures(store, dataset)
     if mark.dataset_id and (dataset.id, erasures) != (mark.dataset_id, mark.erasures):
         gone = _keys_of(instance, dataset.name)
     else:

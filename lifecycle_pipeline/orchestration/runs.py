@@ -1,21 +1,20 @@
 """What every run shares: its tags, its store, and how it fails."""
 
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import dagster as dg
 
 from lifecycle_pipeline.model.errors import LifecycleError
+from lifecycle_pipeline.store.disk import STORAGE_ERRORS
 from lifecycle_pipeline.store.home import Store
 
 DATASET_TAG = "lifecycle/dataset"
 TASK_TAG = "lifecycle/task"
 AS_OF_TAG = "lifecycle/as_of"
 WHO_TAG = "lifecycle/who"
+PLAN_TAG = "lifecycle/plan_code"
 OUTCOME_TAG = "outcome"
-# The store's log tells work done here from work done outside by this.
-DAGSTER = "Dagster"
 
 RunContext = dg.OpExecutionContext | dg.AssetExecutionContext
 
@@ -27,8 +26,11 @@ def run_store(context: RunContext, *, create: bool = False) -> Iterator[Store]:
     launcher = tags.get(WHO_TAG) or tags.get("dagster/sensor_name") or tags.get("dagster/schedule_name")
     try:
         yield Store(
-            create=create, who=f"{DAGSTER} ({launcher or f'run {context.run.run_id[:8]}'})", notify=context.log.info
+            create=create,
+            who=f"Dagster ({launcher or f'run {context.run.run_id[:8]}'})",
+            notify=context.log.info,
+            interface="dagster",
         )
-    except (LifecycleError, OSError, sqlite3.OperationalError) as error:
-        context.log.error(str(error))
-        raise dg.Failure(str(error), allow_retries=False) from None
+    except (LifecycleError, *STORAGE_ERRORS) as error:
+        context.log.error(message := error.told_in("dagster") if isinstance(error, LifecycleError) else str(error))
+        raise dg.Failure(message, allow_retries=False) from None

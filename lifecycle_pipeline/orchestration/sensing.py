@@ -10,7 +10,7 @@ from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.tiers import tier_names
-from lifecycle_pipeline.store.catalog import load_datasets
+from lifecycle_pipeline.store.catalog.definitions import load_datasets
 from lifecycle_pipeline.store.home import Store
 
 WITH_PROCESS = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]

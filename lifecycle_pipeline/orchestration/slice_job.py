@@ -15,7 +15,7 @@ from dagster._core.events import EngineEventData
 from dagster._core.execution.api import execute_run
 from dagster._core.instance import InstanceRef
 
-from lifecycle_pipeline.actions.ageing.partials import Handover, summarise_slice
+from lifecycle_pipeline.engine.partials import Handover, summarise_slice
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.orchestration.worker_app import executor

@@ -44,7 +44,7 @@ def rebuild_source(store: Store, config: RebuildConfig) -> str:
     """Clears a Kafka source's checkpoint and reads again. No offset is counted twice."""
     from lifecycle_pipeline.actions.collecting.rebuild import rebuild
 
-    reports = rebuild(store, config.dataset, config.starting_offsets or None, source=config.source, yes=config.confirm)
+    reports = rebuild(store, config.dataset, config.starting_offsets or None, source=config.source, yes=config.answer)
     return "\n".join(["The checkpoint is rebuilt.", *map(str, reports)])
 
 

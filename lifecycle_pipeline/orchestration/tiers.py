@@ -123,8 +123,8 @@ def _result_type(result: Result) -> str:
 
 
 def _sample(store: Store, dataset: Dataset, tier: str) -> dg.MetadataValue[str]:
-    from lifecycle_pipeline.actions.querying.output import as_text
     from lifecycle_pipeline.actions.querying.sql import sql
+    from lifecycle_pipeline.engine.output import as_text
 
     frame = as_text(sql(store, dataset.name, f"FROM {tier} LIMIT {_SAMPLE_ROWS}"))[:, :_SAMPLE_COLUMNS]
     return wide(table(frame.columns, [[_cell(value) for value in row] for row in frame.rows()]))

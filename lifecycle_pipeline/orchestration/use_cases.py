@@ -9,9 +9,9 @@ from zlib import crc32
 import dagster as dg
 import pydantic
 
-from lifecycle_pipeline.model.errors import UnconfirmedError
+from lifecycle_pipeline.model.errors import RefusedError, UnconfirmedError
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
-from lifecycle_pipeline.orchestration.runs import DATASET_TAG, OUTCOME_TAG, run_store
+from lifecycle_pipeline.orchestration.runs import DATASET_TAG, OUTCOME_TAG, PLAN_TAG, run_store
 from lifecycle_pipeline.store.home import Store
 
 AnyConfig = TypeVar("AnyConfig", bound=dg.Config)
@@ -22,13 +22,19 @@ class DatasetConfig(dg.Config):
 
 
 class ConfirmConfig(dg.Config):
-    confirm: bool = pydantic.Field(
-        False, description="Until this is true, a run that could lose detail only logs its plan."
+    confirm: Any = pydantic.Field(
+        False,
+        description="The code of the plan to carry out. Without it, a run that could lose detail only logs its plan.",
     )
+
+    @property
+    def answer(self) -> bool | str:
+        """The launchpad keeps what was typed last, so only a plan's own code confirms it, and `true` does not."""
+        return False if isinstance(self.confirm, bool | None) else str(self.confirm)
 
     def arguments(self) -> dict[str, Any]:
         """For a use case whose parameters are named as these keys are."""
-        return self.model_dump(exclude={"confirm"}) | {"yes": self.confirm}
+        return self.model_dump(exclude={"confirm"}) | {"yes": self.answer}
 
 
 def use_case_job(
@@ -57,9 +63,17 @@ def use_case_job(
             try:
                 outcome = use_case(store, config)
             except UnconfirmedError as unconfirmed:
+                context.instance.add_run_tags(context.run.run_id, {PLAN_TAG: unconfirmed.code})
+                if given := context.op_config["confirm"]:
+                    why = (
+                        "'confirm: true' confirms no plan."
+                        if given is True
+                        else "That code is used up, or is another plan's."
+                    )
+                    raise RefusedError(f"{why} The plan is:\n{unconfirmed.plan}", unconfirmed.next_steps) from None
                 context.log.info(unconfirmed.plan)
                 context.log.warning(
-                    "Nothing was changed. To carry out this plan, launch it again with 'confirm: true'."
+                    f"Nothing was changed. To carry out this plan, launch it again with 'confirm: {unconfirmed.code}'."
                 )
                 context.instance.add_run_tags(context.run.run_id, {OUTCOME_TAG: "plan only"})
             else:
@@ -93,6 +107,8 @@ def _fields(config: type[dg.Config], choices: Mapping[str, Collection[str]]) -> 
 
 def _config_type(annotation: Any, name: str, choices: Collection[str]) -> Any:
     origin, inner = get_origin(annotation), [each for each in get_args(annotation) if each is not NoneType]
+    if annotation is Any:
+        return dg.Any
     if origin in (Union, UnionType):
         return dg.Noneable(_config_type(inner[0], name, choices))
     if origin is list:

@@ -18,7 +18,7 @@ from lifecycle_pipeline.model.worker_settings import BROKER, worker_settings
 from lifecycle_pipeline.orchestration.runs import RunContext
 
 if TYPE_CHECKING:
-    from lifecycle_pipeline.actions.summarising import Summariser, Summary, Task
+    from lifecycle_pipeline.engine.summarising import Summariser, Summary, Task
 
 # Time for a dead worker's slice to be noticed and done again, and for Dagster to start the run.
 _PATIENCE_IN_SLICES, _START_SECONDS = 2, 30
@@ -31,7 +31,7 @@ def summariser_for(context: RunContext) -> Summariser | None:
 
 
 def _summarise(context: RunContext, given: Iterable[Task]) -> Iterator[Summary]:
-    from lifecycle_pipeline.actions.summarising import summarise_here
+    from lifecycle_pipeline.engine.summarising import summarise_here
 
     tasks = list(given)
     return _on_workers(context, tasks) if _is_for_workers(context, tasks) else summarise_here(tasks)
@@ -53,7 +53,7 @@ def _is_for_workers(context: RunContext, tasks: list[Task]) -> bool:
 
 
 def _on_workers(context: RunContext, tasks: list[Task]) -> Iterator[Summary]:
-    from lifecycle_pipeline.actions.ageing.partials import handing_over
+    from lifecycle_pipeline.engine.partials import handing_over
     from lifecycle_pipeline.orchestration.slice_job import JOB, running_slices
 
     segments = counted(len(tasks), "segment")

@@ -46,7 +46,7 @@ def lost(before: pl.Series, after: pl.Series, complaint: str) -> list[Fault]:
     return [Fault(after.is_null() & before.is_not_null(), complaint)]
 
 
-def without(values: pl.Series, unwanted: pl.Series) -> pl.Series:
+def blanked(values: pl.Series, unwanted: pl.Series) -> pl.Series:
     return values.set(unwanted.fill_null(False), None) if unwanted.any() else values
 
 
@@ -79,13 +79,13 @@ def tidy_text(cells: pl.Series, missing: Collection[str]) -> pl.Series:
         return cells
     text = _trimmed(pl.first().str.strip_chars_end("\0")).str.normalize("NFC")
     tidy = cells.to_frame("cell").select(text).to_series()
-    return without(tidy, tidy.is_in(list(missing)))
+    return blanked(tidy, tidy.is_in(list(missing)))
 
 
 def tidy_values(cells: pl.Series, missing: Collection[str]) -> pl.Series:
     """For cells that are to become anything but text."""
     tidy = cells.to_frame("cell").select(_trimmed(pl.first().str.normalize("NFKC"))).to_series()
-    return without(tidy, tidy.str.to_lowercase().is_in([*_MISSING_VALUE, *map(str.lower, missing)]))
+    return blanked(tidy, tidy.str.to_lowercase().is_in([*_MISSING_VALUE, *map(str.lower, missing)]))
 
 
 def read_booleans(text: pl.Series, missing: Collection[str]) -> Parsed:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from types import MappingProxyType
 
 import numpy as np
@@ -11,18 +12,36 @@ import polars as pl
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading.columns import Columns, folded
 
-_REJECTED = {"line": pl.Int64, "cause": pl.String, "reason": pl.String, "text": pl.String}
+_REJECTED = {"line": pl.Int64, "cause": pl.String, "reason": pl.String, "text": pl.String, "kind": pl.String}
 NONE_REJECTED = pl.DataFrame(schema=_REJECTED)
 # A panic is no Exception, and Polars raises it for some damaged content.
 DECODER_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
 
+class RejectKind(StrEnum):
+    """Of the rejected rows that are treated apart from others. It is stored with them."""
+
+    ENCODING = "encoding"
+    OTHER_WIDTH = "other width"
+    TOO_DEEP = "too deep"
+    UNSUPPORTED_METRIC = "unsupported metric"
+    CUT_SHORT = "cut short"
+    NOT_COMPARABLE = "not comparable"
+
+
 def rejects(
-    lines: pl.Series, texts: pl.Series, cause: str | pl.Series, reason: pl.Series | None = None
+    lines: pl.Series,
+    texts: pl.Series,
+    cause: str | pl.Series,
+    reason: pl.Series | None = None,
+    kind: str | pl.Series | None = None,
 ) -> pl.DataFrame:
     """A cause is shared by many rows and quotes no value, so it can be counted and logged. A reason is one row's."""
-    causes = pl.repeat(cause, len(lines), dtype=pl.String, eager=True) if isinstance(cause, str) else cause
-    columns = (lines, causes, causes if reason is None else reason, texts)
+    causes, kinds = (
+        each if isinstance(each, pl.Series) else pl.repeat(each, len(lines), dtype=pl.String, eager=True)
+        for each in (cause, kind)
+    )
+    columns = (lines, causes, causes if reason is None else reason, texts, kinds)
     return pl.DataFrame(dict(zip(_REJECTED, columns, strict=True))).cast(NONE_REJECTED.schema)
 
 

@@ -17,14 +17,14 @@ from lifecycle_pipeline.reading.cells import (
     MISSING_TEXT,
     Fault,
     Parsed,
+    blanked,
     composed,
     is_tidy,
     read_booleans,
     shown,
     tidy_text,
-    without,
 )
-from lifecycle_pipeline.reading.chunk import Chunk, Reader
+from lifecycle_pipeline.reading.chunk import Chunk, Reader, RejectKind
 from lifecycle_pipeline.reading.columns import Columns, Match, is_unnamed
 from lifecycle_pipeline.reading.frames import as_text
 from lifecycle_pipeline.reading.local_times import LocalTimes
@@ -101,7 +101,7 @@ class Conversion:
             columns.append(values.alias(column.id))
         typed = Typed(pl.DataFrame(columns), chunk.unreadable, chunk)
         if samples and samples.unsupported.any():
-            typed = typed.rejecting(samples.unsupported, samples.causes())
+            typed = typed.rejecting(samples.unsupported, samples.causes(), kind=RejectKind.UNSUPPORTED_METRIC)
         return typed.rejecting_for(findings)
 
     def _check_for_time(self, cells: pl.DataFrame, match: Match) -> None:
@@ -135,7 +135,7 @@ class Conversion:
         except AmbiguousError as error:
             if not self._tolerant or error.rows is None or not error.rows.any():
                 raise
-            clear = cells.replacing(column.name, without(cells.of[column.name], error.rows))
+            clear = cells.replacing(column.name, blanked(cells.of[column.name], error.rows))
             values, faults = self._read_what_is_clear(column, clear)
             return values, [
                 Fault(error.rows, f"is ambiguous until {error.choices[0].partition('=')[0]} is set"),
@@ -168,7 +168,7 @@ class Conversion:
     def _read_text(self, name: str, text: pl.Series) -> pl.Series:
         if not self._reader.untyped:
             text = text if self._reader.typed else composed(text)
-            return without(text, text.is_in(self._options.missing)) if self._options.missing else text
+            return blanked(text, text.is_in(self._options.missing)) if self._options.missing else text
         allowed = self._definition.fields[name].allowed or ()
         missing = [*(word for word in MISSING_TEXT if word not in allowed), *self._options.missing]
         if name in self._plain_keys and len(text) > 5000 and text.head(5000).n_unique() < 2500:

@@ -148,10 +148,14 @@ class _Table:
         table = pl.concat([table, mended]).sort("at")
         cells = self._decode(table["csv"].str.join("\n").item().encode() + b"\n", {}) if table.height else None
         if cells is None or cells.height != table.height:
-            odd.wrong += [(at, "cannot be read as CSV", text) for at, text, _ in table.rows()]
+            odd.wrong += [(at, "cannot be read as CSV", text, None) for at, text, _ in table.rows()]
             cells, table = pl.DataFrame(schema=self._texts), table.clear()
-        wrong = pl.DataFrame(odd.wrong, schema={"at": pl.Int64, "cause": pl.String, "text": pl.String}, orient="row")
-        unreadable = rejects(wrong["at"] + block.first_line, wrong["text"], "the line " + wrong["cause"])
+        wrong = pl.DataFrame(
+            odd.wrong, schema={"at": pl.Int64, "cause": pl.String, "text": pl.String, "kind": pl.String}, orient="row"
+        )
+        unreadable = rejects(
+            wrong["at"] + block.first_line, wrong["text"], "the line " + wrong["cause"], kind=wrong["kind"]
+        )
         chunk = Chunk(cells, table["at"] + block.first_line, table["text"].gather, unreadable)
         if end == len(lines):
             return chunk, None

@@ -11,7 +11,7 @@ import polars as pl
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.field import NUMBER_TYPES, TIME_TYPES
 from lifecycle_pipeline.model.layout import GRAIN, ROWS
-from lifecycle_pipeline.reading.chunk import Chunk, Reader, numbered
+from lifecycle_pipeline.reading.chunk import Chunk, Reader, RejectKind, numbered
 from lifecycle_pipeline.reading.columns import Columns, folded, is_unnamed
 from lifecycle_pipeline.reading.frames import as_text
 from lifecycle_pipeline.reading.header import has_time_cell, is_unit_row, no_header
@@ -28,6 +28,7 @@ _SAMPLE = 2000
 class Survey:
     rows: int = 0
     first_unreadable: str = ""
+    has_rows_of_other_width: bool = False
     irregular: set[str] = field(default_factory=set)
     profiles: dict[str, Profile] = field(default_factory=dict)
 
@@ -50,6 +51,7 @@ def survey(reader: Reader, columns: Columns, time: str | None = None) -> Survey:
         is_early, found.rows = found.rows < _ROWS_IN_FULL, found.rows + rows.height
         if chunk.unreadable.height and not found.first_unreadable:
             found.first_unreadable = "line {:,}: {}".format(*chunk.unreadable["line", "reason"].row(0))
+            found.has_rows_of_other_width = chunk.unreadable["kind"][0] == RejectKind.OTHER_WIDTH
         found.irregular |= set() if reader.untyped or reader.typed else _irregular_objects(chunk.cells)
         for cells in rows.iter_columns():
             if not columns.skips(cells.name) and cells.name.partition(".")[0] not in found.irregular:

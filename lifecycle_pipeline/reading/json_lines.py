@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from lifecycle_pipeline.reading.chunk import DECODER_FAILURES, Chunk, Reader, numbered, rejects
+from lifecycle_pipeline.reading.chunk import DECODER_FAILURES, Chunk, Reader, RejectKind, numbered, rejects
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.limits import NESTING, TOO_DEEP, check_columns
 from lifecycle_pipeline.reading.text import NOT_UTF8, Text, count, split_lines
@@ -54,9 +54,13 @@ def read_objects(content: bytes, lines: pl.Series, columns: Columns) -> Chunk:
     texts, invalid = split_lines(content)
     table = pl.DataFrame({"line": lines, "text": texts, "invalid": invalid})
     table = table.filter(pl.col("text").str.contains(r"[^\s\x00\x1a]"))
-    objects, causes = _checked(table["text"].str.strip_prefix("\ufeff").str.strip_chars(), table["invalid"], columns)
+    objects, causes, kinds = _checked(
+        table["text"].str.strip_prefix("\ufeff").str.strip_chars(), table["invalid"], columns
+    )
     bad, good = table.filter(causes.is_not_null()), table.filter(causes.is_null())
-    unreadable = rejects(bad["line"], bad["text"], "the line " + causes.drop_nulls())
+    unreadable = rejects(
+        bad["line"], bad["text"], "the line " + causes.drop_nulls(), kind=kinds.filter(causes.is_not_null())
+    )
     return Chunk(_read_varied(objects.filter(causes.is_null()), columns), good["line"], good["text"].gather, unreadable)
 
 
@@ -95,12 +99,13 @@ def _count_pairs(content: bytes, pair: str) -> int:
     return int(np.count_nonzero((codes[:-1] == ord(pair[0])) & (codes[1:] == ord(pair[1]))))
 
 
-def _checked(texts: pl.Series, invalid: pl.Series, columns: Columns) -> tuple[pl.Series, pl.Series]:
-    """The lines as Polars can read them, and why it cannot read the others."""
-    causes = pl.repeat(None, len(texts), dtype=pl.String, eager=True).set(invalid, NOT_UTF8)
+def _checked(texts: pl.Series, invalid: pl.Series, columns: Columns) -> tuple[pl.Series, pl.Series, pl.Series]:
+    """The lines as Polars can read them, and the cause and kind of those that it cannot read."""
+    kinds = pl.repeat(None, len(texts), dtype=pl.String, eager=True).set(invalid, RejectKind.ENCODING)
     for at in (texts.str.count_matches(r"[\[{]") > NESTING).arg_true():
         if _depth(texts.slice(at, 1)) > NESTING:
-            causes[at] = TOO_DEEP
+            kinds[at] = RejectKind.TOO_DEEP
+    causes = kinds.replace({RejectKind.ENCODING.value: NOT_UTF8, RejectKind.TOO_DEEP.value: TOO_DEEP})
     texts = texts.set(causes.is_not_null(), None).str.strip_suffix(",")
     causes = causes.set(causes.is_null() & ~texts.str.starts_with("{").fill_null(True), "is not a JSON object")
     doubtful = (
@@ -108,7 +113,7 @@ def _checked(texts: pl.Series, invalid: pl.Series, columns: Columns) -> tuple[pl
     )
     at = (doubtful & causes.is_null()).arg_true()
     mended = pl.Series(list(map(_with_numbers_as_text, texts.gather(at))), dtype=pl.String)
-    return texts.scatter(at, mended), causes.scatter(at.filter(mended.is_null()), "is not valid JSON")
+    return texts.scatter(at, mended), causes.scatter(at.filter(mended.is_null()), "is not valid JSON"), kinds
 
 
 def _would_be_rounded(lines: pl.Series, columns: Columns) -> pl.Series:

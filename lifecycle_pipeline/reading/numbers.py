@@ -8,7 +8,7 @@ import polars as pl
 
 from lifecycle_pipeline.model.field import DECIMAL_DIGITS
 from lifecycle_pipeline.model.layout import Column
-from lifecycle_pipeline.reading.cells import Fault, Parsed, lost, tidy_values, without
+from lifecycle_pipeline.reading.cells import Fault, Parsed, blanked, lost, tidy_values
 
 _NOT_A_NUMBER = "is not a number"
 _TOO_LARGE = "is too large for an integer"
@@ -56,7 +56,7 @@ def plain_text(tidy: pl.Series, mark: str) -> pl.Series:
     """As programs write them. Missing where the text is no number."""
     text = signed(tidy)
     plain = text.str.replace_all(_group_marks(mark), "").str.replace(",", ".", literal=True)
-    return without(plain, ~text.str.contains(_pattern(mark)))
+    return blanked(plain, ~text.str.contains(_pattern(mark)))
 
 
 def is_plain(cells: pl.Series, mark: str | None) -> bool:
@@ -76,7 +76,7 @@ def read_numbers(cells: pl.Series, column: Column, mark: Callable[[], str], miss
     """`mark` gives the decimal mark of text, and is asked only if that matters."""
     if missing and cells.dtype != pl.String:
         codes = pl.Series(list(missing)).cast(pl.Float64, strict=False)
-        cells = without(cells, cells.cast(pl.Float64).is_in(codes.drop_nulls().implode()))
+        cells = blanked(cells, cells.cast(pl.Float64).is_in(codes.drop_nulls().implode()))
     if cells.dtype.is_float():
         return _from_floats(cells if column.type != "float" else cells.cast(pl.Float64), column)
     if cells.dtype == pl.String:
@@ -94,12 +94,12 @@ def _from_floats(values: pl.Series, column: Column) -> Parsed:
     # A sum is finite only if every value is, and costs far less than asking each.
     if not math.isfinite(values.sum()):
         faults = [Fault(infinite, "is infinite")] if (infinite := values.is_infinite()).any() else []
-        values = without(values, ~values.is_finite())
+        values = blanked(values, ~values.is_finite())
     if column.type == "float":
         return values, faults
     if column.type == "integer":
         fractional = values != values.floor()
-        whole = without(values, fractional).cast(pl.Int64, strict=False)
+        whole = blanked(values, fractional).cast(pl.Int64, strict=False)
         return whole, faults + [Fault(fractional, "is not a whole number")] * fractional.any() + lost(
             values, whole, _TOO_LARGE
         )
@@ -110,12 +110,12 @@ def _from_floats(values: pl.Series, column: Column) -> Parsed:
 def _from_text(cells: pl.Series, column: Column, mark: Callable[[], str], missing: Collection[str]) -> Parsed:
     if missing:
         codes = pl.Series(list(missing)).cast(pl.Float64, strict=False).drop_nulls().implode()
-        cells = without(cells, cells.is_in(list(missing)) | cells.cast(pl.Float64, strict=False).is_in(codes))
+        cells = blanked(cells, cells.is_in(list(missing)) | cells.cast(pl.Float64, strict=False).is_in(codes))
     if column.type == "integer" and (whole := cells.cast(pl.Int64, strict=False)).null_count() == cells.null_count():
         return whole, []
     text, decimal_mark = cells, mark()
     if decimal_mark == ",":
-        text = without(cells, cells.str.contains(r"\.[^e]*$")).str.replace(",", ".", literal=True)
+        text = blanked(cells, cells.str.contains(r"\.[^e]*$")).str.replace(",", ".", literal=True)
     values, faults = text.cast(pl.Float64, strict=False), []
     if values.null_count() > cells.null_count():
         odd = (values.is_null() & cells.is_not_null()).arg_true()
@@ -129,7 +129,7 @@ def _from_text(cells: pl.Series, column: Column, mark: Callable[[], str], missin
     values, infinite = _from_floats(values, Column(column.id, column.name, "float"))
     if column.type == "float":
         return values, faults + infinite
-    exact, inexact = _exact(without(text, values.is_null()), column)
+    exact, inexact = _exact(blanked(text, values.is_null()), column)
     return exact, faults + infinite + inexact
 
 
@@ -144,7 +144,7 @@ def _exact(text: pl.Series, column: Column) -> Parsed:
         too_fine = parts.select((digits > 0) & (digits - whole.str.len_bytes() - exponent > scale)).to_series()
         if too_fine.any():
             faults = [Fault(too_fine, f"has more than {scale} decimal places" if scale else "is not a whole number")]
-            text = without(text, too_fine)
+            text = blanked(text, too_fine)
     if column.type == "integer":
         values = text.cast(pl.Decimal(38, 0), strict=False).cast(pl.Int64, strict=False)
         return values, faults + lost(text, values, _TOO_LARGE)

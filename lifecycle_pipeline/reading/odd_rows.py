@@ -5,6 +5,7 @@ import re
 
 import polars as pl
 
+from lifecycle_pipeline.reading.chunk import RejectKind
 from lifecycle_pipeline.reading.header import Header
 from lifecycle_pipeline.reading.limits import LINE_BYTES
 from lifecycle_pipeline.reading.text import NOT_UTF8
@@ -24,7 +25,7 @@ class OddRows:
         # A delimiter at the end of the header makes no column that rows must have.
         self._least_width = self._width - (not header.cells[-1].strip())
         self.mended: list[tuple[int, str, str]] = []
-        self.wrong: list[tuple[int, str, str]] = []
+        self.wrong: list[tuple[int, str, str, str | None]] = []
         self.continued: list[int] = []
 
     def read(self, starts: list[int], more: bool) -> int:
@@ -48,9 +49,13 @@ class OddRows:
 
     def _take(self, start: int, cells: list[str], length: int) -> int:
         if self._invalid.intersection(range(start, start + length)):
-            self._refuse(start, NOT_UTF8)
+            self._refuse(start, NOT_UTF8, RejectKind.ENCODING)
         elif len(cells) < self._least_width or any(map(str.strip, cells[self._width :])):
-            self._refuse(start, f"has {len(cells)} cell{'s' * (len(cells) != 1)} where {self._width} are expected")
+            self._refuse(
+                start,
+                f"has {len(cells)} cell{'s' * (len(cells) != 1)} where {self._width} are expected",
+                RejectKind.OTHER_WIDTH,
+            )
         else:
             full = [*cells, ""][: self._width]
             quoted = self._delimiter.join('"' + cell.replace('"', '""') + '"' for cell in full)
@@ -59,6 +64,6 @@ class OddRows:
             return start + length
         return start + 1
 
-    def _refuse(self, start: int, cause: str) -> None:
+    def _refuse(self, start: int, cause: str, kind: str | None = None) -> None:
         if not re.match(r"#[ #]|#[A-Z]\w+: ", line := self._lines[start]):
-            self.wrong.append((start, cause, line))
+            self.wrong.append((start, cause, line, kind))

@@ -8,7 +8,7 @@ import polars as pl
 
 from lifecycle_pipeline.model.errors import InputError, suggest
 from lifecycle_pipeline.model.input import is_plug_in
-from lifecycle_pipeline.reading.chunk import Chunk, Reader, numbered, rejects
+from lifecycle_pipeline.reading.chunk import Chunk, Reader, RejectKind, numbered, rejects
 from lifecycle_pipeline.reading.columns import Columns, folded
 from lifecycle_pipeline.reading.text import NOT_UTF8, Text, split_lines
 
@@ -35,7 +35,10 @@ class ParsedReader(Reader):
             unread = cells.select(pl.all_horizontal(pl.all().is_null())).to_series() | table["invalid"]
             bad = table.filter(unread)
             causes = bad["invalid"].replace_strict({True: NOT_UTF8, False: "does not match input.parser"})
-            unreadable = rejects(bad["line"], bad["text"], "the line " + causes.cast(pl.String))
+            kinds = bad["invalid"].replace_strict(
+                {True: RejectKind.ENCODING.value}, default=None, return_dtype=pl.String
+            )
+            unreadable = rejects(bad["line"], bad["text"], "the line " + causes.cast(pl.String), kind=kinds)
             is_row = ~unread
             is_row[0] &= not (block.first_line == 1 and _is_header(cells))
             good = table.filter(is_row)

@@ -10,7 +10,7 @@ import polars as pl
 from lifecycle_pipeline.model.input import EPOCHS, SPREADSHEET_DAYS
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.periods import DAY
-from lifecycle_pipeline.reading.cells import Fault, lost, tidy_values, without
+from lifecycle_pipeline.reading.cells import Fault, blanked, lost, tidy_values
 from lifecycle_pipeline.reading.time_patterns import MOST_SHAPES, ONE_WAY, has_offset, patterns_of, shape_of, simplified
 
 # Counts since 1970 name their unit by their size, between the years 1989 and 2096.
@@ -34,12 +34,12 @@ class Readings:
     def only_local(self) -> pl.Series:
         if isinstance(self.local, bool):
             return self.values if self.local else self.values.clear(len(self.values))
-        return without(self.values, ~self.local)
+        return blanked(self.values, ~self.local)
 
 
 def read_times(cells: pl.Series, pattern: str | None, choose: ChooseOrder, missing: Collection[str]) -> Readings:
     if missing and not cells.dtype.is_temporal():
-        cells = without(cells, cells.cast(pl.String).is_in(list(missing)))
+        cells = blanked(cells, cells.cast(pl.String).is_in(list(missing)))
     if cells.dtype == pl.Date or isinstance(cells.dtype, pl.Datetime):
         readings = _from_typed(cells)
     elif pattern in (*EPOCHS, SPREADSHEET_DAYS):
@@ -58,7 +58,7 @@ def _in_range(values: pl.Series) -> pl.Series:
     least, most = values.min(), values.max()
     if not isinstance(least, int) or not isinstance(most, int) or (least >= EARLIEST + DAY and most < LATEST - DAY):
         return values
-    return without(values, ~values.is_between(EARLIEST, LATEST, "left"))
+    return blanked(values, ~values.is_between(EARLIEST, LATEST, "left"))
 
 
 def _from_typed(cells: pl.Series) -> Readings:
@@ -115,7 +115,7 @@ def _parse(text: pl.Series, pattern: str) -> pl.Series:
     repeats = len(text) > 1000 and text.head(1000).n_unique() < 250
     values = text.str.to_datetime(pattern, time_unit="us", strict=False, cache=repeats).cast(pl.Int64)
     if values.null_count() > text.null_count() and (at_end := text.str.contains(_END_OF_DAY)).any():
-        midnights = _parse(without(text, ~at_end).str.replace(_END_OF_DAY, "${1}00$2"), pattern)
+        midnights = _parse(blanked(text, ~at_end).str.replace(_END_OF_DAY, "${1}00$2"), pattern)
         return values.fill_null(midnights + DAY)
     return values
 
@@ -172,7 +172,7 @@ def _by_example(text: pl.Series, example: str, choose: ChooseOrder) -> Readings 
         return Readings(readings[order], not has_offset(patterns[order]))
     if re.fullmatch(r"[0-9]{9,19}(\.[0-9]*)?", example) and (unit := epoch_unit(text)):
         counted = _from_count(text, unit, ()).values
-        return Readings(without(counted, ~counted.is_between(_LEAST_SECONDS * 1e6, _MOST_SECONDS * 1e6)), False)
+        return Readings(blanked(counted, ~counted.is_between(_LEAST_SECONDS * 1e6, _MOST_SECONDS * 1e6)), False)
     return None
 
 

@@ -26,13 +26,15 @@ class Typed:
     def lines(self) -> pl.Series:
         return self.chunk.lines.gather(self._positions)
 
-    def without(self, rows: pl.Series) -> "Typed":
+    def skipping(self, rows: pl.Series) -> "Typed":
         return replace(self, rows=self.rows.filter(~rows), positions=self._positions.filter(~rows))
 
-    def rejecting(self, rows: pl.Series, cause: str | pl.Series, reason: pl.Series | None = None) -> "Typed":
+    def rejecting(
+        self, rows: pl.Series, cause: str | pl.Series, reason: pl.Series | None = None, *, kind: str | None = None
+    ) -> "Typed":
         at = self._positions.filter(rows)
-        more = rejects(self.chunk.lines.gather(at), self.chunk.text(at), cause, reason).drop_nulls("text")
-        return replace(self.without(rows), rejected=pl.concat([self.rejected, more]))
+        more = rejects(self.chunk.lines.gather(at), self.chunk.text(at), cause, reason, kind).drop_nulls("text")
+        return replace(self.skipping(rows), rejected=pl.concat([self.rejected, more]))
 
     def rejecting_for(self, findings: list[Finding]) -> "Typed":
         """Each row is rejected for its first fault."""

@@ -5,12 +5,10 @@ Each sample stays a row, with a value in its metric's field alone. So no result 
 
 import polars as pl
 
-from lifecycle_pipeline.reading.cells import without
+from lifecycle_pipeline.reading.cells import blanked
 from lifecycle_pipeline.reading.columns import Columns, Match, folded
 from lifecycle_pipeline.reading.frames import as_text
 from lifecycle_pipeline.reading.limits import check_columns
-
-UNSUPPORTED = "unsupported metric "
 
 
 class Samples:
@@ -28,12 +26,12 @@ class Samples:
         return self._spread(self._fields)
 
     def unsupported_columns(self) -> pl.DataFrame:
-        return pl.DataFrame(self._spread(without(self._names, ~self.unsupported | (self._names == ""))))
+        return pl.DataFrame(self._spread(blanked(self._names, ~self.unsupported | (self._names == ""))))
 
     def causes(self) -> pl.Series:
-        return UNSUPPORTED + self._names.filter(self.unsupported).str.head(60).replace("", "(none)")
+        return "unsupported metric " + self._names.filter(self.unsupported).str.head(60).replace("", "(none)")
 
     def _spread(self, names: pl.Series) -> dict[str, pl.Series]:
         present = names.unique().drop_nulls().sort()
         check_columns(len(present))
-        return {name: without(self._values, names.ne_missing(name)) for name in present}
+        return {name: blanked(self._values, names.ne_missing(name)) for name in present}

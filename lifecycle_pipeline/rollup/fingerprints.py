@@ -11,10 +11,16 @@ from lifecycle_pipeline.rollup.distinct import value_hashes
 
 def fingerprints(columns: Sequence[pl.Series]) -> pl.Series:
     """A missing value adds nothing, so a column that is appended and still empty changes none."""
-    total = np.zeros(len(columns[0]), np.int64)
-    for place, values in enumerate(columns):
-        if values.null_count() < len(values):
-            total += value_hashes(values).fill_null(0).to_numpy() * _factor(place)
+    return combined(
+        [value_hashes(each) if each.null_count() < len(each) else pl.zeros(len(each), eager=True) for each in columns]
+    )
+
+
+def combined(hashes: Sequence[pl.Series]) -> pl.Series:
+    """The fingerprints, from each column's own hashes."""
+    total = np.zeros(len(hashes[0]), np.int64)
+    for place, each in enumerate(hashes):
+        total += each.cast(pl.Int64).fill_null(0).to_numpy() * _factor(place)
     return pl.Series(total)
 
 

@@ -11,7 +11,7 @@ from pydantic import PrivateAttr
 from lifecycle_pipeline.model.base import Frozen
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.errors import LifecycleError
-from lifecycle_pipeline.store.positions import Position
+from lifecycle_pipeline.model.position import Position
 
 if TYPE_CHECKING:
     import polars as pl

@@ -11,9 +11,9 @@ from pydantic import Field, model_validator
 from lifecycle_pipeline.model.base import InvalidAt
 from lifecycle_pipeline.model.input import Texts
 from lifecycle_pipeline.model.paths import expanded
+from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.sources.base import Delivery, Source, Step
 from lifecycle_pipeline.sources.secrets import Url, without_user
-from lifecycle_pipeline.store.positions import Position
 
 if TYPE_CHECKING:
     from lifecycle_pipeline.sources.database_pages import Pages

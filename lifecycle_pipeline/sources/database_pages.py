@@ -20,6 +20,7 @@ import polars as pl
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.errors import suggest
 from lifecycle_pipeline.model.field import GROUPBY
+from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.reading.columns import Columns, folded
 from lifecycle_pipeline.reading.frames import as_text
@@ -28,7 +29,6 @@ from lifecycle_pipeline.sources.base import Delivery, SourceError, Step
 from lifecycle_pipeline.sources.database_stretches import Rows, Stretch, Stretches
 from lifecycle_pipeline.sources.secrets import expanded_url
 from lifecycle_pipeline.sources.sql_dialects import connect, stacked
-from lifecycle_pipeline.store.positions import Position
 
 if TYPE_CHECKING:
     from lifecycle_pipeline.sources.database import DatabaseSource

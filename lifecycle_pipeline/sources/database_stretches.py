@@ -15,9 +15,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.reading.frames import as_text
 from lifecycle_pipeline.rollup.fingerprints import fingerprints
-from lifecycle_pipeline.store.positions import Position
 
 Codes = NDArray[np.int64]
 Chosen = NDArray[np.bool_]

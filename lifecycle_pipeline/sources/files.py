@@ -15,9 +15,9 @@ import pydantic
 from pydantic import JsonValue
 
 from lifecycle_pipeline.model.base import InvalidAt
+from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.sources.base import Delivery, FileDelivery, Source, Step
 from lifecycle_pipeline.sources.partitions import partition_values
-from lifecycle_pipeline.store.positions import Position
 
 # Hidden files, the markers of Spark and Hadoop, editors' copies, and what is still being transferred.
 NO_DATA = re.compile(

@@ -11,10 +11,10 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
+from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.sources.base import Delivery, Messages, Source, SourceError, Step
 from lifecycle_pipeline.sources.extras import needing_extra
 from lifecycle_pipeline.sources.secrets import Options, expanded, expanded_options
-from lifecycle_pipeline.store.positions import Position
 
 EARLIEST_OFFSET, LATEST_OFFSET = -2, -1
 _MESSAGES_PER_BATCH = 100_000

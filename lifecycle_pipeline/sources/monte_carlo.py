@@ -10,8 +10,8 @@ from lifecycle_pipeline.model.base import InvalidAt
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST, parse_instant, to_text
 from lifecycle_pipeline.model.periods import DAY, Age
+from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.sources.base import Delivery, Source, SourceError, Step
-from lifecycle_pipeline.store.positions import Position
 
 _CELLS_PER_BATCH = 6_000_000
 

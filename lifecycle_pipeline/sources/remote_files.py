@@ -10,12 +10,12 @@ from typing import IO, Any, ClassVar
 
 from pydantic import Field
 
+from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.sources.base import FileDelivery, Source, Step
 from lifecycle_pipeline.sources.files import NO_DATA
 from lifecycle_pipeline.sources.partitions import partition_values
 from lifecycle_pipeline.sources.remote_storage import open_url
 from lifecycle_pipeline.sources.secrets import Options, Url, without_user
-from lifecycle_pipeline.store.positions import Position
 
 _CHANGE_MARKS = ("ETag", "etag", "modificationTime", "mtime", "updated", "created")
 

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from lifecycle_pipeline.model.dataset import DatasetDefinition
+from lifecycle_pipeline.model.dataset import DEFAULT_LOG_FILE_MEGABYTES, DatasetDefinition
 from lifecycle_pipeline.model.periods import Age
+from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.sources.base import Delivery, Source
-from lifecycle_pipeline.store.positions import Position
 
 
 def _megabytes(written: Any) -> int:
@@ -20,7 +20,7 @@ def _megabytes(written: Any) -> int:
 
 
 class StreamSource(Source):
-    log_file_size: Annotated[int, BeforeValidator(_megabytes)] = 10
+    log_file_size: Annotated[int, BeforeValidator(_megabytes)] = DEFAULT_LOG_FILE_MEGABYTES
     authentication: bool = True
     offer_retention: bool = True
 

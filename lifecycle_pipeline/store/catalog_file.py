@@ -14,11 +14,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 
-from lifecycle_pipeline.store.locks import held
+from lifecycle_pipeline.store.locks import held, in_order
 
 _BUSY_SECONDS = 3600
 # By suffix, the bytes that SQLite read-locks for as long as a connection is open. They are part of its file format.
-_SIGNS_OF_LIFE = {"": (2**30 + 2, 510), "-shm": (128, 1)}
+_SHARED_LOCK_BYTES = {"": (2**30 + 2, 510), "-shm": (128, 1)}
 
 
 def opening(path: Path, *, wait: bool = True) -> AbstractContextManager[bool]:
@@ -27,10 +27,10 @@ def opening(path: Path, *, wait: bool = True) -> AbstractContextManager[bool]:
 
 
 class _Anchor:
-    """Repeats SQLite's signs of life with locks that belong to an open file, which no other close() drops."""
+    """Holds SQLite's shared-lock bytes with OFD locks, which another close() cannot drop."""
 
     def __init__(self, path: Path) -> None:
-        for suffix, (start, length) in _SIGNS_OF_LIFE.items():
+        for suffix, (start, length) in _SHARED_LOCK_BYTES.items():
             file = os.open(f"{path}{suffix}", os.O_RDONLY)
             weakref.finalize(self, os.close, file).atexit = False
             if sys.platform == "darwin":
@@ -56,8 +56,8 @@ class Catalog(sqlite3.Connection):
         self._path, self._anchor = path, None
         try:
             self.executescript(
-                "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; "
-                "PRAGMA journal_mode = WAL; PRAGMA user_version"
+                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON; "
+                "PRAGMA secure_delete = ON; PRAGMA journal_mode = WAL; PRAGMA user_version"
             )
             # A reader that cannot rebuild a stale -shm must not vouch for it.
             if os.access(f"{path}-shm", os.W_OK):
@@ -78,9 +78,19 @@ class Catalog(sqlite3.Connection):
             self._anchor = None
 
 
-def turn_to_write(path: Path) -> AbstractContextManager[bool]:
+@contextmanager
+def turn_to_write(path: Path) -> Iterator[None]:
     """SQLite's own lock for this could be dropped in the middle of a transaction."""
-    return held(path.parent / "locks" / "catalog-writing")
+    with in_order(lock := path.parent / "locks" / "catalog-writing", "catalog"), held(lock):
+        yield
+
+
+def copy_in_memory(catalog: sqlite3.Connection, *, read_only: bool = False) -> sqlite3.Connection:
+    copy = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+    catalog.backup(copy)
+    copy.executescript(f"PRAGMA foreign_keys = ON; PRAGMA query_only = {read_only}")
+    copy.row_factory = sqlite3.Row
+    return copy
 
 
 @contextmanager

@@ -1,163 +1,248 @@
 """One transaction over a dataset's rows. It commits only if no row appears or vanishes uncounted."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple
-from typing import Any
 
 import polars as pl
 
-from lifecycle_pipeline.model.errors import DamageError
+from lifecycle_pipeline.model.advice import Action
+from lifecycle_pipeline.model.dtypes import sql_type, time_span
+from lifecycle_pipeline.model.errors import DamageError, OutdatedError, RefusedError
+from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import ROWS, Table
 from lifecycle_pipeline.model.resolved import is_history
-from lifecycle_pipeline.store.connections import registered
-from lifecycle_pipeline.store.database import LIVE, Database, literal, table_sql
+from lifecycle_pipeline.rollup.operations import table_schema
+from lifecycle_pipeline.rollup.summaries import merge, with_results
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.commits import CommitKind
+from lifecycle_pipeline.store.catalog.segments import Live, Segment
+from lifecycle_pipeline.store.catalog.writer import Deferred
 from lifecycle_pipeline.store.files import sync_folder
-from lifecycle_pipeline.store.finality import making_final
-from lifecycle_pipeline.store.ledger import Segment, inventory, layout_text
+from lifecycle_pipeline.store.segments.files import checked_content
+from lifecycle_pipeline.store.segments.rewrite import Rewritten
+from lifecycle_pipeline.store.tables.connections import literal, registered, table_sql
+from lifecycle_pipeline.store.tables.database import Database
+from lifecycle_pipeline.store.tables.rows import LIVE, Rows
+
+_TIERS = "the tiers"
 
 
 class Commit:
     def __init__(self, database: Database) -> None:
-        self.database = database
-        self.dataset = database.dataset
+        self.database, self.store, self.dataset = database, database.store, database.dataset
         self.id: int = database.row("SELECT id + 1 FROM data.last_commit")[0]
-        self.held_before = inventory(database.store, database.dataset)
-        self._statements: list[tuple[Any, ...]] = []
+        # Changes to the catalog that take effect with this commit.
+        self.ledger = Deferred(self.store)
+        self.held_before = catalog.tables.inventory(self.store, self.dataset)
+        self._histories_before = catalog.histories.states(self.store, self.dataset)
+        self.histories = dict(self._histories_before)
         self._touched: dict[str, Table | None] = {}
-        self._rewritten: set[str] = set()
-        self._balance = 0  # raw rows gained by collected or counted as deleted, less those newly accepted
+        self._to_recount: set[str] = set()
+        # Of the tiers, and of each history table: the raw rows gained, less those accounted for.
+        self._balance = Counter[str]()
+        # By an earlier commit: the rows that it deleted, and that taking it back can no longer return.
+        self._lost_to_undo = Counter[int]()
 
-    def record(self, sql: str, *parameters: Any) -> None:
-        """A change to the catalog that takes effect with this commit."""
-        self._statements.append((sql, *parameters))
+    def _execute(self, sql: str) -> None:
+        self.database.connection.execute(sql)
 
-    def touch(self, table: Table) -> None:
-        """Has the table counted again. Whoever changes one with SQL of their own calls this."""
+    def recount(self, table: Table) -> None:
         self._touched[table.name] = table
-        self._rewritten.add(table.name)
+        self._to_recount.add(table.name)
 
-    def create(self, table: Table, schema: Mapping[str, pl.DataType]) -> None:
-        self.database.create(table, schema)
-        self.touch(table)
+    def create(self, table: Table) -> None:
+        columns = ", ".join(f"{name} {sql_type(dtype)}" for name, dtype in table_schema(table.layout).items())
+        self._execute(f"CREATE TABLE {table_sql(table)} ({columns}, _born INTEGER, _died INTEGER)")
+        self.recount(table)
 
     def drop(self, name: str) -> None:
-        self.database.connection.execute(f"DROP TABLE IF EXISTS {table_sql(name)}")
+        self._execute(f"DROP TABLE IF EXISTS {table_sql(name)}")
         self._touched[name] = None
 
-    def insert(self, table: Table, rows: pl.DataFrame) -> None:
-        born = "" if "_born" in rows.columns else f", {self.id} AS _born"
-        with registered(self.database.connection, "incoming", rows):
-            self.database.connection.execute(f"INSERT INTO {table_sql(table)} BY NAME SELECT *{born} FROM incoming")
+    def insert(self, table: Table, states: pl.DataFrame) -> None:
+        """Of groups that the table does not have."""
+        born = "" if "_born" in states.columns else f", {self.id} AS _born"
+        with registered(self.database.connection, "incoming", with_results(states, table.layout)):
+            self._execute(f"INSERT INTO {table_sql(table)} BY NAME SELECT *{born} FROM incoming")
         self._touched[table.name] = table
         if not born:
-            self.touch(table)
+            self.recount(table)
 
-    def retire(self, table: Table, condition: str) -> None:
-        update = f"UPDATE {table_sql(table)} SET _died = {self.id} WHERE {LIVE} AND {condition}"
-        self.database.connection.execute(update)
+    def merge(self, table: Table, states: pl.DataFrame) -> None:
+        """Adds states in the table's layout, merging them with the rows that it holds for the same bucket and keys."""
+        if states.is_empty():
+            return
+        earliest, latest = time_span(states, table.layout.time)
+        if table.name in self._touched or self.held_before.get(table.name, Holding()).overlaps(earliest, latest + 1):
+            same_groups = Rows(earliest, latest + 1, groups=states[table.layout.group_ids])
+            if (held := self.database.read(table, same_groups)).height:
+                self.retire(table, same_groups)
+                states = merge(pl.concat([held, states]), table.layout)
+        self.insert(table, states)
+
+    def retire(self, table: Table, rows: Rows) -> None:
+        """They stay in the file until this commit is final."""
+        with rows.in_table(self.database, table) as condition:
+            self._execute(f"UPDATE {table_sql(table)} SET _died = {self.id} WHERE {condition}")
         self._touched[table.name] = table
 
-    def may_hold(self, table: Table, start: int, end: int) -> bool:
-        held = self.held_before.get(table.name)
-        return table.name in self._touched or (held is not None and held.overlaps(start, end))
+    def delete(self, table: Table, rows: Rows) -> None:
+        """For good."""
+        moves = () if is_history(table.name) else catalog.commits.undoable_moves(self.store, self.dataset)
+        with rows.in_table(self.database, table) as condition:
+            chosen = f"FROM {table_sql(table)} WHERE {condition}"
+            versions = self.database.connection.execute(f"SELECT _born, _died, sum({ROWS}) {chosen} GROUP BY ALL")
+            for born, died, count in versions.fetchall():
+                self._lost_to_undo[born] -= count * (born in moves)
+                self._lost_to_undo[died] += count * (died in moves)
+            self._execute(f"DELETE {chosen}")
+        self.recount(table)
 
-    def cut(self, segment: Segment, live_from: int, live_rows: int) -> None:
-        """Retires a segment's older rows, remembering how to bring them back."""
-        self.record("INSERT INTO cuts VALUES (?, ?, ?, ?)", segment.id, self.id, segment.live_from, segment.live_rows)
-        self.set_live(segment, live_from, live_rows)
+    def retire_in_segment(self, segment: Segment, staying: Live) -> int:
+        """Returns how many rows leave collected. They stay in the file until this commit is final."""
+        catalog.segments.save_undo_step(self.ledger, segment, self.id, Live(segment.live_from, segment.live_rows))
+        return -self._set_live(segment, staying)
 
-    def set_live(self, segment: Segment, live_from: int, live_rows: int) -> None:
-        self.record("UPDATE segments SET live_from = ?, live_rows = ? WHERE id = ?", live_from, live_rows, segment.id)
-        self._balance += live_rows - segment.live_rows
+    def retire_segments(self, segments: Sequence[Segment]) -> int:
+        return sum(self.retire_in_segment(segment, Live(segment.latest + 1, 0)) for segment in segments)
+
+    def _set_live(self, segment: Segment, live: Live) -> int:
+        catalog.segments.update(self.ledger, segment, **live._asdict())
+        self._balance[_TIERS] += live.live_rows - segment.live_rows
+        return live.live_rows - segment.live_rows
+
+    def replace(self, rewritten: Rewritten) -> None:
+        """The rows that it has lost are gone for good."""
+        rewritten.record(self.ledger)
+        self._balance[_TIERS] -= rewritten.live_rows_removed
+        self._lost_to_undo.update(rewritten.retired_rows_removed)
 
     def count_deleted(self, rows: int, reason: str, until: int | None = None) -> None:
-        """Negative for rows that come back."""
-        self.record("INSERT INTO deletions VALUES (?, ?, ?, ?, ?)", self.dataset.id, self.id, reason, rows, until)
-        self._balance += rows
+        """Negative for rows that come back. `until` is for rows that stay in the histories: all were older."""
+        catalog.deletions.add(self.ledger, self.dataset, self.id, rows, reason, until)
+        self._balance[_TIERS] += rows
 
     def count_accepted(self, rows: int) -> None:
-        self.record("UPDATE datasets SET accepted = accepted + ? WHERE id = ?", rows, self.dataset.id)
-        self._balance -= rows
+        catalog.datasets.count_accepted(self.ledger, self.dataset, rows)
+        self._balance[_TIERS] -= rows
 
-    def rewrites_history(self) -> None:
+    def count_loaded(self, history: Table, rows: int) -> None:
+        """Negative for accepted rows that leave it."""
+        self._balance[history.name] -= rows
+
+    def take_back(self, commits: Sequence[int], tables: Sequence[Table]) -> int:
+        """Returns how many rows come back to collected. No later commit may have changed these tables."""
+        store, dataset, returned = self.store, self.dataset, 0
+        steps = catalog.segments.undo_steps(store, dataset, min(commits) - 1)
+        for segment in catalog.segments.listed(store, dataset):
+            if (own := steps.get(segment.id, {})).keys() & commits:
+                if own.keys() - commits:
+                    raise RefusedError(f"A load view has drained '{dataset.name}' since.", "Roll its load back first.")
+                checked_content(segment)
+                returned += self._set_live(segment, own[min(own)])
+        catalog.segments.remove_undo_steps(self.ledger, dataset, commits)
+        born, died = (f"{column} IN ({', '.join(map(str, commits))})" for column in ("_born", "_died"))
+        for table in tables:
+            if is_history(table.name):
+                came, went = (self.database.count_where(table, each).raw_rows for each in (born, died))
+                self.count_loaded(table, went - came)
+            self._execute(f"DELETE FROM {table_sql(table)} WHERE {born}")
+            self._execute(f"UPDATE {table_sql(table)} SET _died = NULL WHERE {died}")
+            self.recount(table)
+        for reason, rows in catalog.deletions.by_reason(store, dataset, commits).items():
+            self.count_deleted(-rows, reason)
+        catalog.deletions.forget_times(self.ledger, dataset, commits)
+        catalog.commits.mark_undone(self.ledger, dataset, commits)
+        return returned
+
+    def ends_snapshots(self) -> None:
         """Tells readers of an earlier moment that it is gone."""
-        self.record("UPDATE datasets SET last_rewrite = ? WHERE id = ?", self.id, self.dataset.id)
+        catalog.datasets.update(self.ledger, self.dataset.id, last_rewrite=self.id)
 
-    def make_final(self, through: int) -> None:
-        """Gives up the way back from the commits up to this one. Their retired rows may then be removed."""
-        self._statements += making_final(self.dataset, through)
+    def make_final(self) -> None:
+        """Gives up the way back from this commit and all before it. Their retired rows may then be removed."""
+        catalog.datasets.raise_final_commit(self.ledger, self.dataset, self.id)
+        catalog.segments.remove_undo_steps(self.ledger, self.dataset, through=self.id)
 
     def _close(self) -> None:
+        ledger, dataset = self.ledger, self.dataset
+        for earlier, rows in self._lost_to_undo.items():
+            for commit, change in ((earlier, -rows), (self.id, rows)) if rows else ():
+                catalog.deletions.add(ledger, dataset, commit, change, "erased")
+        for name, state in self.histories.items():
+            if state != self._histories_before.get(name):
+                catalog.histories.save(ledger, dataset, name, state)
         for name, table in self._touched.items():
-            self.record("DELETE FROM tables WHERE dataset = ? AND name = ?", self.dataset.id, name)
-            raw_rows = self._count(table) if table else 0
-            # History tables hold copies, which the law does not count.
-            if not is_history(name):
-                self._balance += raw_rows - (held.raw_rows if (held := self.held_before.get(name)) else 0)
-        if self._balance:
-            raise DamageError(
-                f"The rows of '{self.dataset.name}' do not add up: {self._balance:+,} after this change.",
-                "Run 'lifecycle verify' to find the damage.",
-            )
+            self._close_table(name, table)
+        for place, surplus in self._balance.items():
+            if surplus:
+                raise DamageError(
+                    f"The rows of '{dataset.name}' do not add up: {surplus:+,} in {place} after this change.",
+                    ("Run ", Action("verify", dataset=dataset.name), " to find the damage."),
+                )
         self._rehearse()
-        statements = literal(json.dumps(self._statements))
-        self.database.connection.execute(f"UPDATE data.last_commit SET id = {self.id}, statements = {statements}")
+        self._execute(
+            f"UPDATE data.last_commit SET id = {self.id}, statements = {literal(json.dumps(ledger.statements))}"
+        )
+
+    def _close_table(self, name: str, table: Table | None) -> None:
+        catalog.tables.remove(self.ledger, self.dataset, name)
+        held = self._holding(table) if table else Holding()
+        if table:
+            catalog.tables.add(self.ledger, self.dataset, table, held)
+        elif is_history(name):
+            catalog.histories.remove(self.ledger, self.dataset, name)
+            catalog.loads.remove_orphaned(self.ledger)
+            return
+        self._balance[name if is_history(name) else _TIERS] += (
+            held.raw_rows - self.held_before.get(name, Holding()).raw_rows
+        )
 
     def _rehearse(self) -> None:
         """A statement that the catalog refused after DuckDB had committed would block the dataset for ever."""
-        store = self.database.store
-        store.execute("BEGIN IMMEDIATE")
+        self.store.execute("BEGIN IMMEDIATE")
         try:
-            for statement in self._statements:
-                store.execute(*statement)
+            for statement in self.ledger.statements:
+                self.store.execute(*statement)
         finally:
-            store.catalog.rollback()
-
-    def _summary(self, table: Table, condition: str) -> Holding:
-        time = table.layout.time.id
-        rows, raw_rows, earliest, latest = self.database.row(
-            f"SELECT count(*), coalesce(sum({ROWS}), 0), epoch_us(min({time})), epoch_us(max({time})) "
-            f"FROM {table_sql(table)} WHERE {condition}"
-        )
-        return Holding(rows, raw_rows, 0, earliest, latest)
+            self.store.catalog.rollback()
 
     def _holding(self, table: Table) -> Holding:
         """From the rows that this commit added and retired where that settles it, so a long history costs nothing."""
-        held = self.held_before.get(table.name)
-        if table.name in self._rewritten or held is None or held.earliest is None or held.latest is None:
-            return self._summary(table, LIVE)
-        added = self._summary(table, f"_born = {self.id} AND {LIVE}")
-        retired = self._summary(table, f"_died = {self.id} AND _born < {self.id}")
+        held, count = self.held_before.get(table.name), self.database.count_where
+        if table.name in self._to_recount or held is None or held.earliest is None or held.latest is None:
+            return count(table, LIVE)
+        added, retired = (
+            count(table, f"_born = {self.id} AND {LIVE}"),
+            count(table, f"_died = {self.id} AND _born < {self.id}"),
+        )
         ends = [time for time in (added.earliest, added.latest) if time is not None]
         if not {held.earliest, held.latest} & {retired.earliest, retired.latest} <= set(ends):
-            return self._summary(table, LIVE)
+            return count(table, LIVE)
         rows, raw_rows = held.rows + added.rows - retired.rows, held.raw_rows + added.raw_rows - retired.raw_rows
         return Holding(rows, raw_rows, 0, min([held.earliest, *ends]), max([held.latest, *ends]))
 
-    def _count(self, table: Table) -> int:
-        rows, raw_rows, _, earliest, latest = astuple(self._holding(table))
-        cells = rows * (len(table.layout.group_ids) + len(table.layout.results))
-        self.record(
-            "INSERT INTO tables VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            *(self.dataset.id, table.name, layout_text(table.layout), rows, raw_rows, cells, earliest, latest),
-        )
-        return int(raw_rows)
-
 
 @contextmanager
-def committing(database: Database, kind: str, cycle: int | None = None) -> Iterator[Commit]:
+def committing(
+    database: Database, kind: CommitKind, cycle: int | None = None, takes_rows_before: int = EARLIEST
+) -> Iterator[Commit]:
     store, dataset, connection = database.store, database.dataset, database.connection
-    store.execute("UPDATE datasets SET committing = 1 WHERE id = ?", dataset.id)
+    # From here on a collector acknowledges no correction until it has seen what this commit does.
+    with store.transaction():
+        if catalog.corrections.are_waiting(store, dataset, takes_rows_before):
+            raise OutdatedError(f"A record of '{dataset.name}' was corrected meanwhile.", "Try again.")
+        catalog.datasets.update(store, dataset.id, commit_pending=True)
     connection.begin()
     # After a failure the caller's `with` closes the connection, which takes the transaction back.
     commit = Commit(database)
-    commit.record("INSERT INTO commits VALUES (?, ?, ?, ?, ?)", dataset.id, commit.id, kind, cycle, store.now())
+    catalog.commits.add(commit.ledger, dataset, commit.id, kind, cycle)
     yield commit
     commit._close()
     connection.commit()
     # DuckDB syncs its log, but not the folder entry of a log that it has just created.
     sync_folder(store.folder_of(dataset.name))
-    database.catch_up()
+    database.replay_last_commit()

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import sqlite3
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,12 +26,25 @@ def is_unwritable(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in _SYSTEMS
 
 
+# What a disk that cannot be used raises, outside DuckDB.
+STORAGE_ERRORS = (OSError, sqlite3.OperationalError)
+
+
+def is_about_the_disk(error: Exception) -> bool:
+    """DuckDB gives no code: it fails a commit or a checkpoint that it cannot write with a type of its own."""
+    if (duckdb := sys.modules.get("duckdb")) and isinstance(error, duckdb.Error):
+        return isinstance(error, duckdb.IOException | duckdb.TransactionException | duckdb.FatalException)
+    return (
+        is_unwritable(error) or getattr(error, "errno", 0) == errno.EIO or isinstance(error, sqlite3.OperationalError)
+    )
+
+
 @contextmanager
 def if_writable(otherwise: Callable[[], object] = lambda: None) -> Iterator[None]:
     """For writes that a reader can do without."""
     try:
         yield
-    except (OSError, sqlite3.OperationalError) as error:
+    except STORAGE_ERRORS as error:
         if not is_unwritable(error):
             raise
         otherwise()
@@ -56,3 +70,7 @@ def drawing_on_reserve(home: Path, work: Callable[[], object]) -> None:
         return
     release_reserve(home)
     work()
+
+
+def bytes_of_datasets(home: Path) -> int:
+    return sum(path.stat().st_size for path in (home / "datasets").rglob("*") if path.is_file())

@@ -1,8 +1,22 @@
 """Writing files so that they survive a power cut."""
 
+import errno
+import fcntl
 import os
 import shutil
 from pathlib import Path
+
+
+def sync_file(descriptor: int) -> None:
+    """On macOS, fsync leaves the bytes in the drive's cache. Some file systems there offer nothing more."""
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+        try:
+            fcntl.fcntl(descriptor, full_sync)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):
+                raise
+    os.fsync(descriptor)
 
 
 def sync_folder(folder: Path) -> None:
@@ -12,7 +26,7 @@ def sync_folder(folder: Path) -> None:
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync_file(descriptor)
     finally:
         os.close(descriptor)
 
@@ -27,9 +41,13 @@ def make_folder(folder: Path) -> None:
 def write_synced(path: Path, content: bytes | memoryview) -> None:
     """The caller syncs the folder, once for all of its files."""
     with path.open("xb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+        try:
+            file.write(content)
+            file.flush()
+            sync_file(file.fileno())
+        except OSError:
+            path.unlink()
+            raise
 
 
 def copy_synced(source: Path, target: Path) -> None:

@@ -3,6 +3,7 @@
 import getpass
 import os
 import sqlite3
+import tempfile
 import threading
 import time
 import weakref
@@ -10,16 +11,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from lifecycle_pipeline.model.advice import Action, Advice, Interface, spelled
 from lifecycle_pipeline.model.errors import DamageError, NotFoundError, RefusedError
 from lifecycle_pipeline.model.instants import to_instant
 from lifecycle_pipeline.model.paths import expanded
-from lifecycle_pipeline.store.catalog_file import Catalog, opening, turn_to_write, unshared
+from lifecycle_pipeline.store.catalog_file import Catalog, copy_in_memory, opening, turn_to_write, unshared
 from lifecycle_pipeline.store.disk import if_writable, keep_reserve
 from lifecycle_pipeline.store.files import make_folder, sync_folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CATALOG = "catalog.sqlite"
 
 
@@ -47,16 +49,18 @@ class _Connections(threading.local):
     own: _ThreadsCatalog | None = None
     # For one reading, on a disk that takes no write.
     unshared: sqlite3.Connection | None = None
+    in_memory: sqlite3.Connection | None = None
 
     @property
     def current(self) -> sqlite3.Connection | None:
-        return self.own.connection if self.own and self.own.connection.is_open else self.unshared
+        return self.in_memory or (self.own.connection if self.own and self.own.connection.is_open else self.unshared)
 
 
 class Store:
     """Opens the store at `home` (default: $LIFECYCLE_HOME, or ./lifecycle_data). Threads may share one.
 
-    `who` is named in the log, and `notify` is told of waits and of progress on long work.
+    `who` is named in the log, and `notify` is told of waits and of progress on long work. Advice is spelled
+    for the `interface`.
     """
 
     def __init__(
@@ -67,6 +71,7 @@ class Store:
         who: str | None = None,
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
         notify: Callable[[str], None] = lambda message: None,
+        interface: Interface = "python",
     ) -> None:
         self.home = expanded(home or default_home()).resolve()
         if "?" in str(self.home):
@@ -75,6 +80,8 @@ class Store:
         self.who = who or _login_name()
         self.clock = clock
         self.notify = notify
+        self.interface = interface
+        self._in_memory: sqlite3.Connection | None = None
         self._path = self.home / CATALOG
         self._connections = _Connections()
         if create:
@@ -84,7 +91,7 @@ class Store:
         elif not self._path.is_file():
             raise NotFoundError(
                 f"There is no store at {self.home}.",
-                "Create one with 'lifecycle apply FILE.yaml', or point LIFECYCLE_HOME at yours.",
+                ("Create one with ", Action("apply", definitions="FILE.yaml"), ", or point LIFECYCLE_HOME at yours."),
             )
         self._check_version()
 
@@ -94,10 +101,30 @@ class Store:
     def folder_of(self, dataset: str) -> Path:
         return self.home / "datasets" / dataset
 
+    def spelled(self, advice: Advice) -> str:
+        return spelled(advice, self.interface)
+
+    def scratch_file(self) -> IO[bytes]:
+        """It has no name, so a kill leaves nothing behind. The system's own folder for such files may be in memory."""
+        return tempfile.TemporaryFile(dir=self.home)
+
+    def _current(self) -> sqlite3.Connection | None:
+        if self._in_memory and not self._connections.in_memory:
+            self._connections.in_memory = copy_in_memory(self._in_memory, read_only=True)
+        return self._connections.current
+
+    @contextmanager
+    def catalog_in_memory(self) -> Iterator[None]:
+        """Inside the block, changes go to a copy. Afterwards this object reads that copy, and takes no change."""
+        with self._readable() as catalog:
+            self._connections.in_memory = copy = copy_in_memory(catalog)
+        yield
+        self._in_memory, self._connections.in_memory = copy, None
+
     @property
     def catalog(self) -> sqlite3.Connection:
         """This thread's connection. Use it within a `transaction`."""
-        if connection := self._connections.current:
+        if connection := self._current():
             return connection
         with opening(self._path):
             self._connections.own = _ThreadsCatalog(self._path)
@@ -106,7 +133,7 @@ class Store:
     @contextmanager
     def _readable(self) -> Iterator[sqlite3.Connection]:
         connections = self._connections
-        if not connections.current:
+        if not self._current():
             with opening(self._path):
                 with if_writable():
                     connections.own = _ThreadsCatalog(self._path)
@@ -122,6 +149,12 @@ class Store:
     def rows(self, sql: str, *parameters: Any) -> Sequence[sqlite3.Row]:
         with self._readable() as catalog:
             return catalog.execute(sql, parameters).fetchall()
+
+    def column(self, sql: str, *parameters: Any) -> list[Any]:
+        return [row[0] for row in self.rows(sql, *parameters)]
+
+    def mapping(self, sql: str, *parameters: Any) -> dict[Any, Any]:
+        return {row[0]: row[1] for row in self.rows(sql, *parameters)}
 
     def value(self, sql: str, *parameters: Any) -> Any:
         found = self.rows(sql, *parameters)
@@ -171,12 +204,18 @@ class Store:
             )
         if version == 0:
             self._create_tables()
+        elif version < FORMAT_VERSION:
+            from lifecycle_pipeline.store.migrations import migrate
+
+            migrate(self)
 
     def _create_tables(self) -> None:
         catalog = self.catalog
         with turn_to_write(self._path):
             if self.value("PRAGMA user_version") == 0:
-                schema = "\n".join(path.read_text() for path in sorted(Path(__file__).with_name("schema").iterdir()))
+                schema = "\n".join(
+                    path.read_text() for path in sorted(Path(__file__).parent.glob("catalog/schema/*.sql"))
+                )
                 catalog.executescript(f"BEGIN; {schema} PRAGMA user_version = {FORMAT_VERSION}; COMMIT")
                 sync_folder(self.home)
                 keep_reserve(self.home)

@@ -4,38 +4,23 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from io import BytesIO
 from itertools import chain, islice
 from pathlib import Path
 
 import polars as pl
 
-from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.catalog import load_dataset
-from lifecycle_pipeline.store.files import make_folder, sync_folder, unique_name, write_synced
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.segments import SegmentFile
+from lifecycle_pipeline.store.files import make_folder, sync_folder
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import SegmentFile, add_segment, rows_per_segment, segment_folder
-from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.parallel import in_parallel
-from lifecycle_pipeline.store.rejected import rejected_folder
-from lifecycle_pipeline.store.segments import write_segment
-
-
-@dataclass(frozen=True)
-class Receipt:
-    batch: int
-    source: str
-    rows: int
-    rejected: int
-    repeat: bool  # this content had been accepted before, as `batch`
-
-
-def find_receipt(store: Store, dataset: Dataset, content_hash: str) -> Receipt | None:
-    query = "SELECT id, source, rows, rejected FROM batches WHERE dataset = ? AND content_hash = ?"
-    return next((Receipt(*row, repeat=True) for row in store.rows(query, dataset.id, content_hash)), None)  # type: ignore[misc]
+from lifecycle_pipeline.store.paths import segment_folder
+from lifecycle_pipeline.store.rejected import write_rejected
+from lifecycle_pipeline.store.segments.files import write_segment
+from lifecycle_pipeline.store.session import Collecting
 
 
 @dataclass(frozen=True)
@@ -77,7 +62,7 @@ class Intake:
         pieces = _recut(frames, self._dataset)
         # Starting threads would take longer than writing a small batch.
         first = list(islice(pieces, 1))
-        if not first or first[0].height < rows_per_segment(self._dataset) // 2:
+        if not first or first[0].height < self._dataset.rows_per_segment // 2:
             self._segments += map(write, first)
             return
         import pyarrow
@@ -87,14 +72,10 @@ class Intake:
         pyarrow.default_memory_pool().release_unused()
 
     def reject(self, rows: pl.DataFrame) -> dict[str, int]:
-        """Takes unreadable rows, with the columns line, reason and text. Returns their file, for an entry."""
+        """Takes unreadable rows, with the columns line, reason, text and kind. Returns their file, for an entry."""
         if rows.is_empty():
             return {}
-        path, buffer = rejected_folder(self._store, self._dataset) / unique_name(), BytesIO()
-        make_folder(path.parent)
-        rows.select(pl.col("line").cast(pl.Int64), pl.col("reason", "text").cast(pl.String)).write_parquet(buffer)
-        self.unlisted.append(path)
-        write_synced(path, buffer.getbuffer())
+        self.unlisted.append(path := write_rejected(self._store, self._dataset, rows))
         return {path.name: rows.height}
 
     def take_over(self, other: "Intake", names: Collection[str]) -> None:
@@ -110,7 +91,7 @@ class Intake:
 
     def accept(self, entries: Sequence[Entry]) -> list[int]:
         """Returns the batches' ids. Call it in the transaction that found no receipt for any of them."""
-        store, dataset, now = self._store, self._dataset, self._store.now()
+        store, dataset = self._store, self._dataset
         rows = sum(entry.rows for entry in entries)
         assert store.catalog.in_transaction
         assert rows == sum(file.rows for file in self._segments)
@@ -118,24 +99,21 @@ class Intake:
         self._check_definition_holds()
         batches = []
         for entry in entries:
-            batch = store.execute(
-                "INSERT INTO batches VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                *(dataset.id, entry.source, entry.content_hash, entry.rows, sum(entry.rejected_files.values())),
-                *(entry.earliest, entry.latest, now, store.who),
+            receipt = {name: getattr(entry, name) for name in ("source", "content_hash", "rows", "earliest", "latest")}
+            batches.append(
+                batch := catalog.batches.add(store, dataset, rejected=sum(entry.rejected_files.values()), **receipt)
             )
-            batches.append(batch)
             for name, count in entry.rejected_files.items():
-                listing = "INSERT INTO rejected_files VALUES (?, ?, ?, ?, ?, ?)"
-                store.execute(listing, name, dataset.id, batch, count, now, entry.header)
+                catalog.rejected_files.add(store, dataset, batch, name, count, entry.header)
         for file in self._segments:
-            add_segment(store, dataset, file, batches[0], batches[-1])
-        store.execute("UPDATE datasets SET accepted = accepted + ? WHERE id = ?", rows, dataset.id)
+            catalog.segments.add(store, dataset, file, batches[0], batches[-1])
+        catalog.datasets.count_accepted(store, dataset, rows)
         # Whether a failed commit took effect is not always known, so from here on only clean-up removes them.
         self.unlisted.clear()
         return batches
 
     def _check_definition_holds(self) -> None:
-        read_as, current = self._dataset, load_dataset(self._store, self._dataset.name)
+        read_as, current = self._dataset, catalog.definitions.load_dataset(self._store, self._dataset.name)
         types = {column.id: (column.type, column.scale) for column in current.columns.values()}
         kept = all(types.get(c.id, (c.type, c.scale)) == (c.type, c.scale) for c in read_as.columns.values())
         if not kept or (current.id, current.time.id) != (read_as.id, read_as.time.id):
@@ -143,10 +121,10 @@ class Intake:
 
 
 @contextmanager
-def intake(store: Store, dataset: Dataset) -> Iterator[Intake]:
+def intake(session: Collecting, dataset: Dataset) -> Iterator[Intake]:
     """Unless they are accepted, its files are removed again."""
-    with Lock(store, dataset.name, "writing").shared():
-        batch = Intake(store, dataset)
+    with session.keeping_files():
+        batch = Intake(session.store, dataset)
         try:
             yield batch
         finally:
@@ -155,7 +133,7 @@ def intake(store: Store, dataset: Dataset) -> Iterator[Intake]:
 
 
 def _recut(frames: Iterable[pl.DataFrame], dataset: Dataset) -> Iterator[pl.DataFrame]:
-    size, waiting = rows_per_segment(dataset), list[pl.DataFrame]()
+    size, waiting = dataset.rows_per_segment, list[pl.DataFrame]()
     for frame in frames:
         waiting.append(frame)
         while sum(part.height for part in waiting) > size:
@@ -173,6 +151,6 @@ def _between_buckets(rows: pl.DataFrame, dataset: Dataset) -> int:
     if not dataset.children:
         return size
     times = rows.select(instants(dataset.time)).to_series()
-    start = Calendar(dataset.children[0].grain, dataset.children[0].layout.zone).start(times[size])
+    start = dataset.children[0].calendar.start(times[size])
     cut = bisect_left(range(size), start, key=times.item)
     return cut if cut >= size // 2 and times[0] <= times[cut // 2] <= times[cut - 1] else size

@@ -1,95 +1,144 @@
-"""Locks between processes and threads. The system frees them when their holder dies, so none is ever stale.
-
-A dataset has these, taken in this order:
-
-- work: held by whatever changes rows that are already stored, for all of its run. Collecting and reading never take it.
-- writing: shared by collectors, and by others who write files that the ledger does not list yet. Nothing queues for it.
-- reading: shared by those who keep to one moment. Undoing and erasing wait for them.
-- database: guards data.duckdb, which DuckDB opens for one writer or for many readers.
-
-Clean-up spares what the holders of writing and reading may still use: see `sparing`.
-"""
+"""Locks between processes and threads. The system frees them when their holder dies, so none is ever stale."""
 
 from __future__ import annotations
 
 import fcntl
+import json
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
+from dataclasses import asdict, dataclass, field
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ParamSpec, TypeVar, cast
 
+from lifecycle_pipeline.model.activity import Activity
+from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.store.disk import is_unwritable
 
 if TYPE_CHECKING:
     from lifecycle_pipeline.store.home import Store
 
-# The thread and path of each shared lock that this process holds.
-_shared: dict[object, tuple[int, Path]] = {}
+# A thread waits for a lock only if all that it holds come earlier. Those of one name go by their dataset's name.
+# docs/architecture.md says what each guards.
+ORDER = ("load", "work", "source", "stream", "collectors", "publish", "writing", "reading", "database", "catalog")
+
+Options = ParamSpec("Options")
+Item = TypeVar("Item")
+
+
+@dataclass(eq=False)
+class _Hold:
+    path: Path
+    rank: tuple[int, str] | None
+    is_shared: bool
+    thread: int = field(default_factory=threading.get_ident)
+    is_paused: bool = False
+
+
+_holds: list[_Hold] = []
+
+
+def _own_holds() -> list[_Hold]:
+    return [hold for hold in _holds.copy() if hold.thread == threading.get_ident()]
+
+
+@contextmanager
+def in_order(path: Path, name: str, subject: str = "", *, shared: bool = False, waits: bool = True) -> Iterator[None]:
+    """Notes that this thread holds the lock. One that is not in ORDER is a sign of life, which nobody queues for."""
+    hold = _Hold(path, (ORDER.index(name), subject) if name in ORDER else None, shared)
+    if waits and hold.rank:
+        same = [each for each in _own_holds() if each.path == path]
+        if not all(each.is_shared and shared for each in same):
+            raise RefusedError(f"This thread is still using '{subject}'.", "Finish or close its iterator first.")
+        of_this_store = (each for each in _own_holds() if each.path.parent == path.parent and not each.is_paused)
+        later = [each.path.name for each in of_this_store if each.rank and each.rank > hold.rank]
+        if later and not same:
+            raise AssertionError(f"The lock {path.name} must be taken before {later[0]}.")
+    _holds.append(hold)
+    try:
+        yield
+    finally:
+        _holds.remove(hold)
+
+
+def pausing_lock_order(steps: Callable[Options, Iterator[Item]]) -> Callable[Options, Iterator[Item]]:
+    """For a generator that holds locks: between its items, its consumer may begin other work."""
+
+    @wraps(steps)
+    def pausing(*arguments: Options.args, **options: Options.kwargs) -> Iterator[Item]:
+        others = _own_holds()
+        with closing(cast("Generator[Item]", steps(*arguments, **options))) as items:
+            for item in items:
+                own = [hold for hold in _own_holds() if hold not in others]
+                for hold in own:
+                    hold.is_paused = True
+                yield item
+                others = [hold for hold in _own_holds() if hold not in own]
+                for hold in own:
+                    hold.is_paused, hold.thread = False, threading.get_ident()
+
+    return pausing
 
 
 class Lock:
-    def __init__(self, store: Store, subject: str, name: str) -> None:
+    def __init__(self, store: Store, subject: str, name: str, part: str = "") -> None:
         # Outside the dataset's folder, so that removing a dataset cannot split a lock in two.
-        self._path = store.home / "locks" / f"{subject}.{name}"
+        self._path = store.home / "locks" / f"{subject}.{name}{part and f'-{part}'}"
         self._gate = self._path.with_name(f"{self._path.name}.gate")
         self._earlier = self._path.with_name(f"{self._path.name}.earlier")
-        self._subject = subject
-        self._is_for_readers = name in ("reading", "database")
-        self._notify = store.notify
+        self._subject, self._name, self._notify = subject, name, store.notify
 
     @contextmanager
-    def exclusive(self, activity: str) -> Iterator[None]:
+    def exclusive(self, activity: Activity | str) -> Iterator[None]:
         with self._hold(fcntl.LOCK_EX), self._described(activity):
             yield
 
-    @contextmanager
-    def if_free(self, activity: str) -> Iterator[bool]:
-        """Holds it exclusively, or gives False at once if someone holds it or waits for it."""
-        with _opened(self._path, needed=True) as file:
-            with held(self._gate, wait=False) as is_first:
-                free = is_first and _take(file, fcntl.LOCK_EX, wait=False)
-            with self._described(activity) if free else nullcontext():
-                yield free
+    def shared(self) -> AbstractContextManager[None]:
+        return self._hold(fcntl.LOCK_SH)
 
     @contextmanager
-    def _described(self, activity: str) -> Iterator[None]:
+    def if_free(self, activity: Activity | str) -> Iterator[bool]:
+        """Holds it exclusively, or gives False at once if someone holds it or waits for it. It may be out of order."""
+        with _opened(self._path, needed=True) as file, ExitStack() as holding:
+            with held(self._gate, wait=False) as is_first:
+                free = is_first and _take(file, fcntl.LOCK_EX, wait=False)
+            if free:
+                holding.enter_context(in_order(self._path, self._name, self._subject, waits=False))
+                holding.enter_context(self._described(activity))
+            yield free
+
+    @contextmanager
+    def _described(self, activity: Activity | str) -> Iterator[None]:
         self.describe(activity)
         try:
             yield
         finally:
             os.truncate(self._path, 0)
 
-    @contextmanager
-    def shared(self) -> Iterator[None]:
-        with self._hold(fcntl.LOCK_SH):
-            _shared[holder := object()] = threading.get_ident(), self._path
-            try:
-                yield
-            finally:
-                del _shared[holder]
-
-    def describe(self, activity: str) -> None:
+    def describe(self, activity: Activity | str) -> None:
         """The exclusive holder says what it is doing now."""
-        try:
-            self._path.write_text(f"{activity} (process {os.getpid()})")
-        except OSError:  # a full disk must not keep clean-up from getting the lock
-            return
+        told = asdict(Activity(activity) if isinstance(activity, str) else activity)
+        told["description"] += f" (process {os.getpid()})"
+        with suppress(OSError):  # a full disk must not keep clean-up from getting the lock
+            self._path.write_text(json.dumps(told))
 
-    def activity(self) -> str | None:
+    def activity(self) -> Activity | None:
         """What the exclusive holder is doing, if there is one."""
         if not self._path.exists():
             return None
         with _opened(self._path) as file:
-            return None if _take(file, fcntl.LOCK_SH, wait=False) else self._path.read_text(errors="replace")
+            if _take(file, fcntl.LOCK_SH, wait=False):
+                return None
+        try:
+            return Activity(**json.loads(self._path.read_bytes()))
+        except ValueError:  # it has not said yet
+            return Activity("other work")
 
     def is_free(self) -> bool:
         with held(self._path, wait=False) as free:
             return free and self.earlier_are_gone()
-
-    def is_shared_here(self) -> bool:
-        return (threading.get_ident(), self._path) in _shared.copy().values()
 
     def set_holders_apart(self) -> None:
         """Those who share it now become the earlier holders. Call it under the work lock, once the former are gone."""
@@ -97,21 +146,27 @@ class Lock:
             self._path.replace(self._earlier)
             self._path.touch()
 
-    def earlier_are_gone(self, *, wait: bool = False) -> bool:
-        """Waiting for them holds up nobody who comes later."""
-        with held(self._earlier, wait=wait) if self._earlier.exists() else nullcontext(True) as gone:
+    def earlier_are_gone(self) -> bool:
+        with held(self._earlier, wait=False) if self._earlier.exists() else nullcontext(True) as gone:
             return gone
+
+    def wait_for_earlier(self) -> None:
+        """This holds up nobody who comes later."""
+        with in_order(self._path, self._name, self._subject), held(self._earlier):
+            pass
 
     @contextmanager
     def _hold(self, mode: int) -> Iterator[None]:
-        with ExitStack() as holding:
+        # A holder that queued again behind a writer would wait for itself.
+        is_holder = any(hold.path == self._path for hold in _own_holds())
+        with in_order(self._path, self._name, self._subject, shared=mode == fcntl.LOCK_SH), ExitStack() as holding:
             # Everyone queues at the gate, so that a stream of readers cannot starve a writer.
             with _opened(self._gate) as gate:
-                # A holder that queued again behind a writer would wait for itself.
-                told = not (self.is_shared_here() or _take(gate, fcntl.LOCK_EX, wait=False)) and self._queue(gate)
-                if mode == fcntl.LOCK_EX:
-                    self.earlier_are_gone(wait=True)
-                needed = mode == fcntl.LOCK_EX or not self._is_for_readers
+                told = not (is_holder or _take(gate, fcntl.LOCK_EX, wait=False)) and self._queue(gate)
+                if mode == fcntl.LOCK_EX and self._earlier.exists():
+                    with held(self._earlier):
+                        pass
+                needed = mode == fcntl.LOCK_EX or self._name not in ("reading", "database")
                 file = holding.enter_context(_opened(self._path, needed=needed))
                 if not _take(file, mode, wait=False):
                     self._queue(file, mode, told)
@@ -120,7 +175,7 @@ class Lock:
     def _queue(self, file: int | None, mode: int = fcntl.LOCK_EX, told: bool = False) -> bool:
         """Returns whether the user has been told why."""
         if not told and (holder := self.activity()):
-            self._notify(f"Waiting for {self._subject}: it is busy with {holder}.")
+            self._notify(f"Waiting for {self._subject}: it is busy with {holder.description}.")
             told = True
         _take(file, mode)
         return told

@@ -6,12 +6,13 @@ import duckdb
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.ageing.tidy import is_untidy, tidy
+from lifecycle_pipeline.actions.ageing.clean_up import clean_up
 from lifecycle_pipeline.actions.recovering.backup import backup, restore
 from lifecycle_pipeline.actions.recovering.erase import erase
 from lifecycle_pipeline.actions.recovering.undo import undo
 from lifecycle_pipeline.actions.recovering.verify import verify
 from lifecycle_pipeline.model.errors import DamageError, NotFoundError, RefusedError, RuleError
+from lifecycle_pipeline.store.maintenance.clean_up import needs_clean_up
 from lifecycle_pipeline_tests.support import add, define, select
 
 
@@ -132,15 +133,15 @@ def test_a_backup_is_as_private_as_its_store(aged, tmp_path):
 
 def test_clean_up_removes_stray_files_but_not_for_an_old_catalog(aged, tmp_path):
     dataset, folder = lp.status(aged)[0].dataset, aged.folder_of("d") / "collected"
-    assert not is_untidy(aged, dataset)
+    assert not needs_clean_up(aged, dataset)
     (folder / "stray.parquet").touch()
-    assert is_untidy(aged, dataset)
-    tidy(aged, "d")
+    assert needs_clean_up(aged, dataset)
+    clean_up(aged, "d")
     backup(aged, tmp_path / "backup")
     add(aged, [("03-01", 4)])
     lp.run(aged, "d")
     with closing(sqlite3.connect(tmp_path / "backup" / "catalog.sqlite")) as old:
         old.backup(aged.catalog)
     with pytest.raises(DamageError, match="different times"):
-        tidy(aged, "d")
+        clean_up(aged, "d")
     assert len(list(folder.iterdir())) == 2

@@ -13,13 +13,15 @@ from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError
 from lifecycle_pipeline.model.errors import DefinitionError, InputError
 from lifecycle_pipeline.reading import parquet, text
 from lifecycle_pipeline.sources.base import Delivery, Messages
-from lifecycle_pipeline.store.catalog import load_dataset
-from lifecycle_pipeline.store.positions import read_position
+from lifecycle_pipeline.store.catalog.definitions import load_dataset
+from lifecycle_pipeline.store.catalog.positions import read as read_position
+from lifecycle_pipeline.store.session import collecting
 from lifecycle_pipeline_tests.support import add, assert_law, at, command, define, select
 
 
 def accept(store, dataset, delivery, source=""):
-    [report] = accept_all(store, dataset, [delivery], source=source)
+    with collecting(store, dataset.name) as session:
+        [report] = accept_all(session, [delivery], source=source)
     return report
 
 
@@ -152,7 +154,8 @@ def test_a_batch_that_another_collector_commits_first_is_left_out_of_the_shared_
         yield from (one, two, four)
         accept(store, dataset, two)
 
-    assert [report.repeat for report in accept_all(store, dataset, racing())] == [False, True, False]
+    with collecting(store, "d") as session:
+        assert [report.repeat for report in accept_all(session, racing())] == [False, True, False]
     assert select(store, "SELECT sum(v), (SELECT count(*) FROM rejected) FROM collected") == [(7, 3)]
     assert len(files_in(store)) == 5
     assert_law(store)

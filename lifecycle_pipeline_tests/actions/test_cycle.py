@@ -4,9 +4,10 @@ import polars as pl
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions import summarising
-from lifecycle_pipeline.actions.ageing.tidy import is_untidy, tidy
+from lifecycle_pipeline.actions.ageing.clean_up import clean_up
 from lifecycle_pipeline.actions.watching.status import due_rules
+from lifecycle_pipeline.engine import summarising
+from lifecycle_pipeline.store.maintenance.clean_up import needs_clean_up
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, definitions, select
 
 
@@ -105,16 +106,16 @@ def test_space_comes_back_after_the_undo_window_and_not_before(store, clock):
     lp.run(store, "d")
     dataset, before = lp.status(store)[0].dataset, segment_files(store)
     clock.now += timedelta(hours=23)
-    tidy(store, "d")
+    clean_up(store, "d")
     assert segment_files(store) == before
     clock.now += timedelta(hours=1)
-    assert is_untidy(store, dataset)
-    tidy(store, "d")
+    assert needs_clean_up(store, dataset)
+    clean_up(store, "d")
     [trimmed] = segment_files(store)
     assert trimmed not in before
     assert select(store, "SELECT v FROM collected") == [(3,)]
     clock.now += timedelta(days=2)
-    assert not is_untidy(store, dataset)
+    assert not needs_clean_up(store, dataset)
 
 
 def test_database_shrinks_once_a_backlog_has_passed_through(store, clock):
@@ -125,15 +126,15 @@ def test_database_shrinks_once_a_backlog_has_passed_through(store, clock):
     path, months = store.folder_of("d") / "data.duckdb", select(store, "FROM rule_2 ORDER BY t")
     before = path.stat().st_size
     clock.now += timedelta(days=1)
-    tidy(store, "d")
+    clean_up(store, "d")
     assert path.stat().st_size < before / 4
     assert select(store, "FROM rule_2 ORDER BY t") == months
 
 
 def test_newer_store_is_refused_untouched(store):
-    store.execute("PRAGMA user_version = 2")
+    store.execute("PRAGMA user_version = 3")
     store.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     before = (store.home / "catalog.sqlite").read_bytes()
-    with pytest.raises(lp.LifecycleError, match="has format 2"):
+    with pytest.raises(lp.LifecycleError, match="has format 3"):
         lp.Store(store.home, create=True)
     assert (store.home / "catalog.sqlite").read_bytes() == before

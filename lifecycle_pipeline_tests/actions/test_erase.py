@@ -14,7 +14,9 @@ from lifecycle_pipeline_tests.support import add, at, define, select
 
 FIELDS = {"user": {"type": "text"}, "v": {"type": "float", "operations": ["SUM"]}}
 RULES = ["7 days: 1 hour", "30 days: 1 day", "90 days: delete"]
-SECRET = "Zoë-Qx7"
+# Long enough that no file of random bytes holds it by chance.
+TELLING = "Qx7-Lm4-Vb9-Tz2-Hn8"
+SECRET = f"Zoë-{TELLING}"
 
 
 def rows(*triples):
@@ -29,11 +31,11 @@ def test_no_file_holds_the_text_afterwards(store, tmp_path):
     lp.run(store, "d", as_of="2024-04-21")
     backup(store, tmp_path / "backup")
     others = lp.query(store, "d", "1 day", where="user = 'ann'")
-    assert {"data.duckdb", "d-2024-04.parquet"} <= set(files_holding("Qx7", store.home, tmp_path / "out"))
+    assert {"data.duckdb", "d-2024-04.parquet"} <= set(files_holding(TELLING, store.home, tmp_path / "out"))
     with pytest.raises(lp.UnconfirmedError, match="rule_2"):
         erase(store, "d", where=f"user = '{SECRET}'")
     erased = erase(store, "d", where=f"user = '{SECRET}'", yes=True)
-    assert files_holding("Qx7", store.home, tmp_path / "out") == []
+    assert files_holding(TELLING, store.home, tmp_path / "out") == []
     assert str(tmp_path / "backup") in str(erased)
     assert erased.rows == others["_rows"].sum()
     assert lp.query(store, "d", "1 day").equals(others)
@@ -47,7 +49,7 @@ def test_a_range_that_cuts_a_bucket_is_refused_with_the_nearest(store):
     define(store, RULES, FIELDS, timezone="Asia/Kolkata")
     add(store, rows(("01-01 10:00", "a", 1), ("01-02 10:00", "a", 2), ("01-03 10:00", "b", 4)))
     lp.run(store, "d", as_of="2024-03-01")
-    with pytest.raises(RefusedError, match="covers it is --from 2024-01-01T18:30:00Z --to 2024-01-03T18:30:00Z"):
+    with pytest.raises(RefusedError, match="covers it is start='2024-01-01T18:30:00Z', end='2024-01-03T18:30:00Z'"):
         erase(store, "d", start="2024-01-02T12:00", end="2024-01-03T12:00", yes=True)
     assert erase(store, "d", where="user = 'a'", start="2024-01-02", end="2024-01-03T12:00", yes=True).rows == 1
     assert select(store, "SELECT v FROM rule_2 ORDER BY t") == [(1,), (4,)]

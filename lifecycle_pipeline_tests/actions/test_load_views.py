@@ -8,16 +8,16 @@ import polars as pl
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions import summarising
-from lifecycle_pipeline.actions.ageing.tidy import tidy
-from lifecycle_pipeline.actions.load_views import staging
+from lifecycle_pipeline.actions.ageing.clean_up import clean_up
 from lifecycle_pipeline.actions.load_views.control import stop_view, view_log, view_status
 from lifecycle_pipeline.actions.load_views.rollback import rollback_view
 from lifecycle_pipeline.actions.load_views.running import rebuild_view, run_view
 from lifecycle_pipeline.actions.recovering.erase import erase
 from lifecycle_pipeline.actions.recovering.retract import retract
+from lifecycle_pipeline.engine import summarising
+from lifecycle_pipeline.engine.histories import staging
 from lifecycle_pipeline.model.errors import DefinitionError, InputError, NotFoundError, RefusedError
-from lifecycle_pipeline.store import load_runs
+from lifecycle_pipeline.store.catalog import load_runs
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, select
 from lifecycle_pipeline_tests.viewing import define_view, history, paused_load
 
@@ -34,7 +34,7 @@ def segment_files(store):
 
 def a_day_passes(store, clock):
     clock.now += timedelta(hours=25)
-    tidy(store, "d")
+    clean_up(store, "d")
 
 
 def test_rows_that_were_deleted_before_the_load_reach_every_scope_and_then_leave_the_disk(store, clock):
@@ -108,7 +108,7 @@ def test_loaded_and_waiting_batches_may_share_a_segment(store):
         lp.collect(store, "d", pl.DataFrame({"t": [at("01-01")], "v": [2.0**number]}))
         if number == 4:
             run_view(store, "n")
-    tidy(store, "d")
+    clean_up(store, "d")
     assert len(segment_files(store)) <= 5
     assert (run_view(store, "n", batch=8).read, history(store, "day")) == (1, [31 + 128])
     retract(store, "d", 2, yes=True)
@@ -126,7 +126,7 @@ def test_a_view_added_later_starts_from_what_each_tier_could_supply_then(store):
         assert [history(store, scope) for scope in ("hour", "day", "month")] == [[4], [3, 4], [7]]
         rollback_view(store, "n")
         assert history(store, "month") == []
-    assert any("can no longer supply hour" in line.message for line in view_log(store, "n"))
+    assert any("can no longer supply each hour" in line.message for line in view_log(store, "n"))
 
 
 def test_a_new_scope_comes_from_a_finer_one_and_a_view_made_again_starts_afresh(store, clock):
@@ -314,7 +314,7 @@ def test_retract_takes_a_loaded_batch_out_of_every_scope(store, clock):
     add(store, keyed(("2025-05-20", "a", 1), ("2025-05-31", "a", 1), ("2025-05-31", None, 1)))
     add(store, keyed(("2025-01-01", "a", 2)))
     run_view(store, "n")
-    with pytest.raises(RefusedError, match="rollback n"):
+    with pytest.raises(RefusedError, match="rollback_view"):
         retract(store, "d", 3, yes=True)
     add(store, keyed(("2025-05-31", "a", 32)))
     retract(store, "d", 2, yes=True)
@@ -332,7 +332,7 @@ def test_erase_mends_the_buckets_that_it_cuts_from_a_finer_scope(store):
     add(store, keyed(("01-01", "a", 1), ("01-02", "a", 2), ("01-02", "b", 4), ("03-01", "a", 8)))
     run_view(store, "n")
     add(store, keyed(("01-02 01:00", "a", 16)))
-    with pytest.raises(InputError, match="--from 2024-01-02T00:00:00Z"):
+    with pytest.raises(InputError, match="start='2024-01-02T00:00:00Z'"):
         erase(store, "d", start="2024-01-02 06:00", yes=True)
     erase(store, "d", where="k = 'a'", start="2024-01-02", end="2024-01-03", yes=True)
     run_view(store, "n")

@@ -11,7 +11,7 @@ from lifecycle_pipeline.actions.watching.statistics import stats
 from lifecycle_pipeline.actions.watching.status import due_rules
 from lifecycle_pipeline.actions.watching.tier_fields import tier_fields
 from lifecycle_pipeline.model.instants import to_datetime
-from lifecycle_pipeline.store.catalog import unreadable_datasets
+from lifecycle_pipeline.store.catalog.definitions import unreadable_datasets
 from lifecycle_pipeline_tests.support import add, at, define
 
 DAY = timedelta(days=1)

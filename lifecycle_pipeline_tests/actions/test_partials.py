@@ -1,10 +1,9 @@
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions import summarising
-from lifecycle_pipeline.actions.ageing import partials
 from lifecycle_pipeline.actions.ageing.cycle import run_rules
-from lifecycle_pipeline.actions.ageing.partials import handing_over, summarise_slice
+from lifecycle_pipeline.engine import partials, summarising
+from lifecycle_pipeline.engine.partials import handing_over, summarise_slice
 from lifecycle_pipeline.model.errors import NotFoundError
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.drawing import FIELDS, KEYS, RESULTS, some_rows

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.querying import merging
+from lifecycle_pipeline.engine import merging
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.drawing import FIELDS, KEYS, RESULTS, ZONES, cycle_times, rule_chains, seeds, some_rows
 from lifecycle_pipeline_tests.support import Clock, add, at, define
@@ -122,7 +122,7 @@ def test_empty_result_keeps_its_columns(aged):
         ({"keys": "core"}, "exists from 2024-02-01T00:00:00Z on"),
         ({"where": "core = 1"}, "exists from 2024-02-01T00:00:00Z on"),
         ({"where": "v_SUM > 1"}, "'v_SUM' is a metric"),
-        ({"where": "t > '2024-01-01'"}, "--from and --to"),
+        ({"where": "t > '2024-01-01'"}, "start='TIME' and end='TIME'"),
         ({"where": 'host = "a"'}, "single quotes"),
         ({"where": "host ="}, "cannot be read"),
         ({"where": "true) UNION SELECT (host"}, "cannot be read"),

@@ -108,8 +108,10 @@ def test_row_without_the_new_time_refuses(store):
 
 def test_batch_that_arrives_during_the_rewrite_is_converted_too(store, monkeypatch):
     holding(store, "text", "1")
-    prepare = retyping.Retyping.prepare
-    monkeypatch.setattr(retyping.Retyping, "prepare", lambda self: (prepare(self), add(store, [("02-01", "20")])))
+    next_step = retyping.Retyping.drop_empty_tables
+    monkeypatch.setattr(
+        retyping.Retyping, "drop_empty_tables", lambda *own: (add(store, [("02-01", "20")]), next_step(*own))
+    )
     define(store, fields=typed("integer", ["SUM"]))
     assert lp.query(store, "d", "all")["v"].to_list() == [21]
 

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.querying.output import encode
 from lifecycle_pipeline.actions.querying.sql import sql_batches
+from lifecycle_pipeline.engine.output import encode
 from lifecycle_pipeline_tests.support import Clock, add, at, define, select
 
 ODD_NAMES = ['say "hi"', "^.*$", "größe %", "*"]

@@ -7,7 +7,8 @@ import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.defining import archiving, unassigning
 from lifecycle_pipeline.actions.defining.editing import assign
 from lifecycle_pipeline.actions.defining.unassigning import unassign
-from lifecycle_pipeline.store.database import Database
+from lifecycle_pipeline.store import commit as store_commit
+from lifecycle_pipeline.store.tables.database import Database
 from lifecycle_pipeline_tests import drawing, oracle
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, select
 
@@ -108,21 +109,20 @@ def test_kill_around_any_commit_loses_nothing(store, clock, tmp_path, monkeypatc
     def copy():
         copies.append(shutil.copytree(store.home, tmp_path / f"killed-{len(copies)}"))
 
-    def catch_up(database, real=Database.catch_up):
+    def replay_last_commit(database, real=Database.replay_last_commit):
         copy()
         real(database)
 
     @contextmanager
-    def committing(*arguments, real=unassigning.committing):
+    def committing(*arguments, real=store_commit.committing):
         with real(*arguments) as commit:
             yield commit
             copy()
 
     aged(store)
     with monkeypatch.context() as patch:
-        patch.setattr(Database, "catch_up", catch_up)
-        patch.setattr(archiving, "committing", committing)
-        patch.setattr(unassigning, "committing", committing)
+        patch.setattr(Database, "replay_last_commit", replay_last_commit)
+        patch.setattr(store_commit, "committing", committing)
         unassign(store, "d", archive=True, yes=True)
     found = []
     for home in copies:

@@ -86,5 +86,5 @@ def test_an_open_query_of_the_same_thread_is_named_instead_of_waited_for(store):
     lp.run(store, "d", as_of="2024-03-20")
     reading = lp.query_batches(store, "d", "1 hour")
     next(reading)
-    with pytest.raises(RefusedError, match="still reading"):
+    with pytest.raises(RefusedError, match="still using"):
         undo(store, "d")

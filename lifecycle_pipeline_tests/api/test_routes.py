@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.load_views.control import view_status
 from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.servers import serving_dagster
 from lifecycle_pipeline_tests.orchestration.serving import eventually, free_port
 from lifecycle_pipeline_tests.support import add, at, define
 from lifecycle_pipeline_tests.viewing import define_view, history, paused_load
@@ -73,7 +74,7 @@ def test_a_start_without_dagster_loads_and_is_logged_with_its_user(store, client
 
 
 def test_the_load_runs_where_dagster_does_not_answer(store, client):
-    with Lock(store, "store", "dagster").exclusive(f"http://127.0.0.1:{free_port()}"):
+    with serving_dagster(store, f"http://127.0.0.1:{free_port()}"):
         client.post(f"{VIEW}/start")
         assert ended(store).loaded == 10
 

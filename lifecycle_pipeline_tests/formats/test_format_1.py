@@ -1,15 +1,24 @@
 """What release 0.1.0 stored opens whole, gives the answers that 0.1.0 gave, and carries on."""
 
+import errno
 import json
+import shutil
+import sqlite3
+import subprocess
+import sys
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.users import check_password
+from lifecycle_pipeline.store import catalog, migrations
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.formats.samples import FIELDS, NOW, RICH_BATCHES, ZONE, answers, fill_plant, records
+from lifecycle_pipeline_tests.soak import LONG, tally
 from lifecycle_pipeline_tests.support import Clock, add, at, select
 
 
@@ -81,3 +90,86 @@ def test_records_positions_and_users_carry_over(folder, monkeypatch):
     assert lp.collect(store, "plant", folder / "incoming")[0].repeat
     assert select(store, "SELECT sum(v) FROM collected", "plant") == [(127,)]
     assert check_password(store, "ann", "a password for tests").role == "admin"
+
+
+def test_a_migrated_catalog_is_as_a_new_one(folder, store):
+    def shape(of):
+        objects = of.rows("SELECT type, name, tbl_name FROM sqlite_schema WHERE name NOT LIKE 'sqlite%'")
+        columns = "SELECT name, type FROM pragma_table_info(?)"
+        return {tuple(each): {*map(tuple, of.rows(columns, each["name"]))} for each in objects}
+
+    migrated = opened(folder / "store")
+    assert (shape(migrated), migrated.value("PRAGMA user_version")) == (shape(store), 2)
+    bodies = {(kind, name): json.loads(body) for kind, name, body in migrated.rows("SELECT * FROM definitions")}
+    lp.apply(store, json.loads(catalog.definitions.read(migrated).model_dump_json(exclude_defaults=True)))
+    assert bodies == {(kind, name): json.loads(body) for kind, name, body in store.rows("SELECT * FROM definitions")}
+
+
+def test_its_filters_and_hashed_records_are_understood(folder):
+    store = opened(folder / "store")
+    lp.retract(store, "filtered", lp.batches(store, "filtered")[1].batch, yes=True)
+    assert select(store, "SELECT v FROM history_of_a", "filtered") == [(2,)]
+    lp.erase(store, "keyed", where="host = 'a'", yes=True)
+    [report] = add(store, [record | {"v": 7} for record in records("01-01")], "keyed")
+    assert (report.rows, report.rejected) == (2, 2)
+    lp.verify(store)
+
+
+@pytest.mark.parametrize("name", ["lost_to_a_filter", "doubled", "emptied"])
+def test_verify_finds_the_histories_that_it_got_wrong(folder, name):
+    store = opened(folder / "damaged")
+    with pytest.raises(lp.LifecycleError, match="differs from the tiers"):
+        lp.verify(store, name)
+    [view] = lp.status(store, name)[0].dataset.views
+    lp.rebuild_view(store, view, parameters={"h": "a"}, yes=True)
+    lp.verify(store, name)
+
+
+def test_it_is_read_on_a_disk_that_takes_no_write(folder, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(migrations, "drawing_on_reserve", refuse)
+    store = opened(folder / "store")
+    assert answers(store) == expected(folder, "store")
+    lp.backup(store, folder / "copy")
+    with pytest.raises(sqlite3.OperationalError, match="readonly"):
+        lp.deactivate(store, "rich")
+    with closing(sqlite3.connect(folder / "store" / "catalog.sqlite")) as untouched:
+        assert untouched.execute("PRAGMA user_version").fetchone() == (1,)
+    assert answers(opened(folder / "copy")) == expected(folder, "store")
+
+
+_KILLED_AT_A_STATEMENT = """
+import itertools, os, signal, sys
+from lifecycle_pipeline.store.home import Store
+
+count, execute = itertools.count(), Store.execute
+for number in map(int, sys.argv[2:]):
+    if not os.fork():
+        Store.execute = lambda *own: os.kill(os.getpid(), signal.SIGKILL) if next(count) == number else execute(*own)
+        Store(f"{sys.argv[1]}/{number}")
+        os._exit(0)
+    print(os.wait()[1], flush=True)
+"""
+
+
+@pytest.mark.server
+def test_a_migration_that_is_killed_happens_whole_the_next_time(folder):
+    numbers = range(0, 90, 1 if LONG else 11)
+    for number in numbers:
+        shutil.copytree(folder / "store", folder / str(number))
+    arguments = [sys.executable, "-c", _KILLED_AT_A_STATEMENT, folder, *map(str, numbers)]
+    endings = subprocess.check_output(arguments, text=True).split()
+    assert (endings[0], endings[-1]) == ("9", "0")
+    for number in numbers:
+        store = opened(folder / str(number))
+        assert answers(store) == expected(folder, "store")
+        lp.verify(store)
+    tally("migrations", kills=endings.count("9"))
+
+
+def test_many_may_open_it_at_once(folder):
+    with ThreadPoolExecutor(6) as pool:
+        stores = list(pool.map(opened, [folder / "store"] * 6))
+    assert answers(stores[-1]) == expected(folder, "store")

@@ -16,8 +16,9 @@ import dagster as dg
 import psutil
 
 import lifecycle_pipeline
-from lifecycle_pipeline.store.catalog import load_dataset
-from lifecycle_pipeline.store.ledger import live_segments, segment_folder
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.definitions import load_dataset
+from lifecycle_pipeline.store.paths import segment_folder
 from lifecycle_pipeline_tests.sources import servers
 
 SETTINGS = Path(lifecycle_pipeline.__file__).with_name("orchestration") / "dagster.yaml"
@@ -100,7 +101,7 @@ class Cluster:
     def killing_mid_slice(self, store, name="d"):
         """Kills the worker that reads the second segment. That is a pipe until then, so the moment cannot be missed."""
         dataset = load_dataset(store, name)
-        path = segment_folder(store, dataset) / live_segments(store, dataset)[1].file
+        path = segment_folder(store, dataset) / catalog.segments.live(store, dataset)[1].file
         original = path.rename(path.with_suffix(".aside"))
         os.mkfifo(path)
 

@@ -1,6 +1,7 @@
 """Doing in this process what Dagster's daemon and launchpad do."""
 
 import os
+import re
 
 import dagster as dg
 
@@ -11,6 +12,12 @@ def launch(instance, job, config=None, *, assets=None, tags=None, defs=None):
     keys = assets and [dg.AssetKey.from_coercible(key.split("/") if isinstance(key, str) else key) for key in assets]
     found = (defs or build_definitions()).get_repository_def().get_job(job)
     return found.execute_in_process(config, instance, asset_selection=keys, tags=tags, raise_on_error=False)
+
+
+def confirmed(instance, job, config, **options):
+    """The config with the code of the plan that the job shows for it."""
+    planned = launch(instance, job, config, **options)
+    return config | {"confirm": re.search(r"'confirm: (\w+)'", logged(instance, planned))[1]}
 
 
 def materialize(instance, *assets, **options):

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.demo import prepare_demo
+from lifecycle_pipeline.demo.prepare import prepare_demo
 from lifecycle_pipeline_tests.orchestration.serving import eventually, free_port, serving
 from lifecycle_pipeline_tests.support import assert_law, command, define
 

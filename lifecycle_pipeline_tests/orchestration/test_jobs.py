@@ -2,7 +2,7 @@ import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.orchestration.factory import build_definitions
-from lifecycle_pipeline_tests.orchestration.driving import launch, logged
+from lifecycle_pipeline_tests.orchestration.driving import confirmed, launch, logged
 from lifecycle_pipeline_tests.support import add, define, select
 
 OLD = [("01-01 10:05", 1), ("01-01 10:10", 2)]
@@ -64,7 +64,7 @@ def test_everything_can_be_defined_and_removed_with_jobs(tmp_path, monkeypatch, 
         ("remove_field", {"field": "v"}, "lost for good"),
     ],
 )
-def test_a_destructive_job_only_logs_its_plan_until_it_is_confirmed(store, job, name, config, planned):
+def test_a_destructive_job_only_logs_its_plan_until_it_is_confirmed(store, instance, job, name, config, planned):
     define(store, fields={"v": {"type": "float"}, "w": {"type": "float"}}, active=False)
     add(store, OLD)
 
@@ -75,8 +75,29 @@ def test_a_destructive_job_only_logs_its_plan_until_it_is_confirmed(store, job, 
     log = job(name, dataset="d", **config)
     assert planned in log and "Nothing was changed" in log
     assert state() == before
-    job(name, dataset="d", confirm=True, **config)
+    job(name, **confirmed(instance, name, {"dataset": "d"} | config))
     assert state() != before
+
+
+def test_a_code_confirms_only_the_plan_that_showed_it_and_only_once(store, instance):
+    for name in ("d", "other"):
+        define(store, name=name, active=False)
+        add(store, OLD, name)
+    deleting = confirmed(instance, "unassign_and_delete", {"dataset": "d"})
+    for config in (deleting | {"dataset": "other"}, deleting | {"confirm": True}):
+        refused = launch(instance, "unassign_and_delete", config)
+        assert not refused.success
+        assert f"remove dataset {config['dataset']}" in logged(instance, refused)
+    assert f"'confirm: {deleting['confirm']}'" in logged(instance, refused)
+    assert launch(instance, "unassign_and_delete", deleting).success
+
+    lp.activate(store, "other", yes=True)
+    for day in ("02-01", "03-01"):
+        add(store, [(day, 1)], "other")
+        lp.run(store, "other")
+    undoing = confirmed(instance, "undo", {"dataset": "other"})
+    assert [launch(instance, "undo", undoing).success for _ in range(2)] == [True, False]
+    assert [each.undone for each in lp.cycles(store, "other")] == [False, True]
 
 
 def test_jobs_that_only_look(store, job):

@@ -10,9 +10,10 @@ import dagster as dg
 import pytest
 from dagster._utils.schedules import schedule_execution_time_iterator
 
-from lifecycle_pipeline.actions.load_views.control import view_named, view_status
+from lifecycle_pipeline.actions.load_views.control import view_status
 from lifecycle_pipeline.actions.load_views.running import run_view
 from lifecycle_pipeline.orchestration.factory import build_definitions
+from lifecycle_pipeline.store.catalog.definitions import view_named
 from lifecycle_pipeline_tests.orchestration.driving import launch, logged, materialized, tick
 from lifecycle_pipeline_tests.orchestration.serving import eventually, serving
 from lifecycle_pipeline_tests.support import add, at, command, define

@@ -8,7 +8,7 @@ from lifecycle_pipeline.actions.watching.statistics import stats
 from lifecycle_pipeline.orchestration import reporting
 from lifecycle_pipeline.orchestration.factory import build_definitions
 from lifecycle_pipeline.orchestration.pruning import prune
-from lifecycle_pipeline_tests.orchestration.driving import launch, logged, materialize, tick
+from lifecycle_pipeline_tests.orchestration.driving import confirmed, launch, logged, materialize, tick
 from lifecycle_pipeline_tests.support import add, define
 
 pytestmark = pytest.mark.server  # each sets up a whole Dagster home
@@ -89,10 +89,10 @@ def test_sample_rows_and_the_filter_leave_dagster_with_the_rows(store, removal, 
         materialize(instance, "d/rule_1")
         assert traces()
         if removal == "erase":
-            defs, config = build_definitions(), {"dataset": "d", "where": "who = 'Marguerite'", "confirm": True}
+            defs, config = build_definitions(), {"dataset": "d", "where": "who = 'Marguerite'"}
             mistyped = launch(instance, "erase", config | {"where": "who = Marguerite"}, defs=defs)
             assert "single quotes" in logged(instance, mistyped)
-            erased = launch(instance, "erase", config, defs=defs)
+            erased = launch(instance, "erase", confirmed(instance, "erase", config, defs=defs), defs=defs)
             assert "Erased 1 accepted row" in logged(instance, erased)
             assert not launch(instance, "erase", instance.get_run_by_id(erased.run_id).run_config, defs=defs).success
         else:

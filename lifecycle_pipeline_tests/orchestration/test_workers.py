@@ -33,9 +33,10 @@ def dataset(store):
 
 
 @pytest.mark.server
+@pytest.mark.integration
 def test_cycles_and_loads_on_workers_are_exact_whoever_dies(store, tmp_path, monkeypatch):
     pytest.importorskip("dagster_celery")
-    monkeypatch.setattr("lifecycle_pipeline.actions.ageing.partials._FEWEST_SLICES", 3)
+    monkeypatch.setattr("lifecycle_pipeline.engine.partials._FEWEST_SLICES", 3)
     lp.apply(store, {"load_views": {"daily": {"datasets": ["d"], "scopes": ["day"]}}}, yes=True)
     rows = fill(store, range(7))
     with cluster(tmp_path, slice_seconds=4) as machines:

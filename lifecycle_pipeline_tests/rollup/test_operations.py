@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.store.database import open_for_reading
+from lifecycle_pipeline.store.tables.database import open_for_reading
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.support import add, at, define
 

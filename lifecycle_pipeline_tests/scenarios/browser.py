@@ -48,6 +48,13 @@ class Operator:
         self.page.wait_for_url(re.compile("/runs/"))
         self.sees(self.page.get_by_text("Success", exact=True))
 
+    def confirm(self, job, keys):
+        """Launches the job for its plan, and again with that plan's code."""
+        self.launch(job, f"{{{keys}}}")
+        advice = self.sees(re.compile("launch it again with")).inner_text()
+        self.photograph(f"plan-{job}")
+        self.launch(job, f"{{{keys}, {re.search('confirm: [0-9a-z]+', advice)[0]}}}")
+
     def photograph(self, name):
         if folder := os.environ.get("SCREENSHOTS"):
             self.page.wait_for_timeout(1000)

@@ -11,7 +11,7 @@ import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.load_views.control import stop_view
 from lifecycle_pipeline.actions.load_views.rollback import rollback_view
 from lifecycle_pipeline.actions.load_views.running import rebuild_view, run_view
-from lifecycle_pipeline.actions.summarising import summarise_here
+from lifecycle_pipeline.engine.summarising import summarise_here
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.drawing import BUSY_TIMES, FIELDS, KEYS, RESULTS, ZONES, rule_chains, seeds, some_rows

@@ -8,7 +8,8 @@ from datetime import timedelta
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.store.ledger import live_segments, segment_folder
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.paths import segment_folder
 from lifecycle_pipeline_tests.support import add, assert_law, at, command, define, select, write_rows
 
 HOURLY_THEN_DAILY = ["7 days: 1 hour", "30 days: 1 day"]
@@ -136,7 +137,7 @@ def test_failed_write_keeps_the_source(store):
     define(store)
     add(store, [("01-01 10:00", 1), ("01-01 11:00", 2)])
     obstacle = block_child(store)
-    with pytest.raises(lp.LifecycleError, match=r"(?s)Rule 1 of 'd' failed.*stay in collected.*restart d 1"):
+    with pytest.raises(lp.LifecycleError, match=r"(?s)Rule 1 of 'd' failed.*stay in collected.*restart.store, 'd', 1"):
         lp.run(store, "d")
     obstacle.rmdir()
     assert lp.status(store)[0].state == "error"
@@ -163,7 +164,7 @@ def test_damaged_segment_stops_its_rule(store, first_rule):
     define(store, [first_rule])
     add(store, [("01-01 10:00", 1)])
     dataset = lp.status(store)[0].dataset
-    path = segment_folder(store, dataset) / live_segments(store, dataset)[0].file
+    path = segment_folder(store, dataset) / catalog.segments.live(store, dataset)[0].file
     path.write_bytes(path.read_bytes().replace(b"PAR1", b"PAR2", 1))
     with pytest.raises(lp.LifecycleError, match="does not match its checksum"):
         lp.run(store, "d")

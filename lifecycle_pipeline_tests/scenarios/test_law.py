@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.model.instants import to_datetime
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.drawing import FIELDS, KEYS, RESULTS, ZONES, cycle_times, rule_chains, seeds, some_rows
 from lifecycle_pipeline_tests.support import Clock, add, assert_law, at, define
@@ -24,10 +23,9 @@ def test_each_tier_equals_the_aggregation_of_its_raw_rows(tmp_path_factory, rule
         tiers[0] += rows[index :: len(times)]
         planned = lp.plan(store, "d", as_of=now)
         for number, outcome in enumerate(lp.run(store, "d", as_of=now)):
-            cutoff = to_datetime(outcome.step.cutoff)
             grain = grains[number - (grains[number] == "delete")]
-            assert cutoff < now
-            assert cutoff == oracle.bucket(cutoff, grain, zone, split_weeks=False)
+            age = rules[number].split(": ")[0]
+            cutoff = oracle.bucket(oracle.earlier(now, age, zone), grain, zone, split_weeks=False)
             moving = [row for row in tiers[number] if row["t"] < cutoff]
             tiers[number] = [row for row in tiers[number] if row["t"] >= cutoff]
             tiers[number + 1] += moving

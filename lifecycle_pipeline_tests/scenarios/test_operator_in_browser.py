@@ -51,7 +51,7 @@ def test_from_orphan_to_archive(store, operator):
 
     operator.launch("assign_strategy", "{dataset: pumps, strategy: daily, operations: {flow: [SUM, MAX]}}")
     eventually(lambda: "pumps/rule_1" in server.assets())
-    operator.launch("activate", "{dataset: pumps, confirm: true}")
+    operator.confirm("activate", "dataset: pumps")
     operator.sees("aggregate 480 rows to 1 day")
     operator.photograph("activation")
 
@@ -79,7 +79,7 @@ def test_from_orphan_to_archive(store, operator):
     eventually(lambda: lp.status(store, "pumps")[0].tiers[1].held.rows == 22)
 
     operator.launch("deactivate", "{dataset: pumps}")
-    operator.launch("unassign_and_archive", "{dataset: pumps, archive: old_pumps, confirm: true}")
+    operator.confirm("unassign_and_archive", "dataset: pumps, archive: old_pumps")
     eventually(lambda: "old_pumps/archive" in server.assets())
     operator.open("/assets/overview")
     operator.sees(operator.entry("orphan").get_by_role("link", name="old_pumps"))

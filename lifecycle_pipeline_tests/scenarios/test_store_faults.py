@@ -16,7 +16,7 @@ import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.ageing.cycle import run_rules
-from lifecycle_pipeline.actions.summarising import summarise_here
+from lifecycle_pipeline.engine.summarising import summarise_here
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline_tests.soak.searching import files_holding
@@ -27,8 +27,6 @@ TEXT, SUMMED = {"type": "text"}, {"type": "integer", "operations": ["SUM"]}
 FIELDS = {"host": TEXT, "v": SUMMED}
 WITHOUT_HOST = FIELDS | {"host": TEXT | {"drop_at_rule": 1}}
 DAILY = ["7 days: 1 day"]
-
-pytestmark = pytest.mark.xfail(reason="These faults are not fixed yet.")
 
 
 def row(host, v, day="01-01", **others):

@@ -2,11 +2,13 @@
 
 import os
 import random
+import re
 import subprocess
 from collections import Counter
 from contextlib import contextmanager
 
-from lifecycle_pipeline.cli.main import is_about_the_disk
+from lifecycle_pipeline.model.errors import LifecycleError
+from lifecycle_pipeline.store.disk import is_about_the_disk
 from lifecycle_pipeline_tests.soak import LONG, SEED, tally
 from lifecycle_pipeline_tests.soak.life import Life
 from lifecycle_pipeline_tests.soak.stories.steps import clean_up
@@ -40,7 +42,12 @@ def fails(life, number, trouble):
         try:
             life.take(number)
         except Exception as error:
-            assert is_about_the_disk(error), f"{life.steps[number].name}: {error!r} does not name the cause"
+            is_explained = isinstance(error, LifecycleError) and re.search(
+                "space left|read-?only|disk", str(error), re.I
+            )
+            assert is_explained or is_about_the_disk(error), (
+                f"{life.steps[number].name}: {error!r} does not name the cause"
+            )
             return True
     return False
 

@@ -21,7 +21,7 @@ from lifecycle_pipeline_tests.soak.stories.steps import SOURCE_VARIABLE, Midway
 from lifecycle_pipeline_tests.support import Clock, at
 
 # So that even these few segments are merged.
-_CROWD = {"lifecycle_pipeline.actions.collecting.compaction._CROWD": 2}
+_CROWD = {"lifecycle_pipeline.store.maintenance.compaction._CROWD": 2}
 
 
 @dataclass

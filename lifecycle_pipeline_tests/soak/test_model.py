@@ -1,4 +1,4 @@
-"""Any sequence of use cases, against a plain list of raw rows that each know their tier."""
+"""Any sequence of use cases, against a plain model. Each step must do what the model says, and so must all tables."""
 
 import random
 import shutil
@@ -10,217 +10,292 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.defining.unassigning import unassign
-from lifecycle_pipeline.actions.load_views.running import run_view
-from lifecycle_pipeline.actions.recovering.cycle_history import cycles
-from lifecycle_pipeline.actions.recovering.erase import erase
-from lifecycle_pipeline.actions.recovering.retract import retract
-from lifecycle_pipeline.actions.recovering.undo import undo
-from lifecycle_pipeline.actions.recovering.verify import verify
 from lifecycle_pipeline.model.errors import RefusedError, RuleError
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.soak import LONG, SEED, tally
+from lifecycle_pipeline_tests.soak.model import DELETED, GRAINS, KEEP_HOURS, SCOPES, Model, Row, View
 from lifecycle_pipeline_tests.support import Clock, at, define, write_rows
 
-FIELDS = {"k": {"type": "text"}, "v": {"type": "integer", "operations": ["SUM", "MIN", "LAST"]}}
-RESULTS = {f"v_{operation}": ("v", operation) for operation in FIELDS["v"]["operations"]}
+RESULTS = {f"v_{operation}": ("v", operation) for operation in ("SUM", "MIN", "LAST")}
 AGES = [(24, 72, 144), (12, 48, 120), (36, 96, 240)]  # hours
-GRAINS = {1: "1 hour", 2: "1 day"}
-SCOPES = {"day": "1 day", "week": "1 week"}
-DELETED, WINDOW = 3, timedelta(hours=24)
+WINDOW = timedelta(hours=24)
+# A key that is missing cannot be told from one that was dropped, so no kind has both.
+KINDS = ("missing keys", "dropped keys", "keyed", "drained")
+STEPS = {
+    "collect": 4,
+    "correct": 2,
+    "cycle": 4,
+    "change": 2,
+    "undo": 2,
+    "archive": 0.3,
+    "fail_and_restart": 0.3,
+    "add_view": 1.5,
+    "change_view": 2,
+    "load": 4,
+    "load_and_roll_back": 1,
+    "retract": 3,
+    "erase": 2,
+}
 done = Counter()
 
 
-class Lifecycle(RuleBasedStateMachine):
-    @initialize(zone=st.sampled_from(["UTC", "America/New_York", "Asia/Kolkata"]), seed=st.integers(0, 2**32))
-    def create(self, zone, seed):
-        self.folder, self.zone, self.chance = Path(tempfile.mkdtemp()), zone, random.Random(seed)
+class Life:
+    """A step that does not apply returns False."""
+
+    def __init__(self, kind, seed):
+        self.folder, self.kind, self.chance = Path(tempfile.mkdtemp()), kind, random.Random(seed)
         self.clock = Clock(at("03-12"))
         self.store = lp.Store(self.folder / "store", create=True, clock=self.clock)
-        self.rows = []  # with their batch, tier, and whether the view has loaded them
-        self.undoable = []  # each cycle's time, and the tier that each row was in before
-        self.latest_now = self.clock.now
-        self.fields, self.ages, self.values = dict(FIELDS), AGES[0], iter(range(1, 10**6))
+        zone = self.chance.choice(["UTC", "America/New_York", "Asia/Kolkata"])
+        self.model, self.latest_now = Model(zone, None if kind == "drained" else AGES[0]), self.clock.now
+        self.added_fields, self.values, self.steps = [], iter(range(1, 10**6)), []
         self.define()
-        lp.apply(self.store, {"load_views": {"h": {"datasets": ["d"], "scopes": list(SCOPES)}}})
-        self.collect(2)
-        self.load()
-        self.cycle(0)
-        self.collect(3)
+        self.collect()
+        self.add_view()
 
-    def teardown(self):
-        if hasattr(self, "folder"):
-            shutil.rmtree(self.folder)
+    def take(self, step):
+        self.steps.append(step)
+        if getattr(self, step)() is not False:
+            done[step] += 1
+            self.check()
 
     def define(self):
-        rules = [f"{age} hours: {what}" for age, what in zip(self.ages, [*GRAINS.values(), "delete"], strict=True)]
-        define(self.store, rules, self.fields, timezone=self.zone)
-
-    def in_tier(self, *tiers):
-        return [row for row in self.rows if row["tier"] in tiers]
+        model, summed = self.model, {"type": "float", "operations": ["SUM"]}
+        rules = [f"{age} hours: {to}" for age, to in zip(model.ages or (), [*GRAINS.values(), "delete"], strict=False)]
+        fields = {
+            "k": {"type": "text", "drop_at_rule": model.drop_key_at},
+            "v": {"type": "integer", "operations": ["SUM", "MIN", "LAST"]},
+        } | dict.fromkeys(self.added_fields, summed)
+        define(self.store, rules, fields, timezone=model.zone, keys=["k"] if self.kind == "keyed" else [])
 
     def some_time(self):
-        return self.clock.now - timedelta(minutes=self.chance.randrange(0, 200 * 60, 20))
+        # A keyed dataset rejects records in the range that its delete rule has passed.
+        hours = 100 if self.kind == "keyed" else 200
+        return self.latest_now - timedelta(minutes=self.chance.randrange(0, hours * 60, 20))
 
-    @rule(files=st.integers(1, 3))
-    def collect(self, files):
-        delivered = [[] for _ in range(files)]
-        for rows in delivered:
-            times = [self.some_time() for _ in range(3)] if self.chance.random() < 0.6 else [self.clock.now]
-            rows += [{"t": t, "k": self.chance.choice(["a", "b", None]), "v": next(self.values)} for t in times * 3]
+    def some_row(self, time, key):
+        value = next(self.values)
+        more = {name: self.chance.choice([None, value / 4]) for name in self.added_fields}
+        return {"t": time + timedelta(microseconds=value * (self.kind == "keyed")), "k": key, "v": value} | more
+
+    def collect(self):
+        chance, delivered = self.chance, []
+        for _ in range(chance.randint(1, 3)):
+            times = [self.some_time() for _ in range(3)] if chance.random() < 0.5 else [self.clock.now]
+            keys = chance.sample(["a", "b", *[None] * (self.kind == "missing keys")], chance.randint(1, 2))
+            delivered.append([self.some_row(time, chance.choice(keys)) for time in times * chance.randint(1, 3)])
         reports = lp.collect(self.store, "d", [write_rows(self.store, rows) for rows in delivered])
         for report, rows in zip(reports, delivered, strict=True):
-            self.rows += [row | {"batch": report.batch, "tier": 0, "loaded": False} for row in rows]
-        done["collect"] += 1
+            assert report.rows == len(rows)
+            self.model.rows += [Row(values, report.batch) for values in rows]
 
-    @rule(hours=st.sampled_from([0, 2, 7, 30, -5]))
-    def cycle(self, hours):
-        self.clock.now += timedelta(hours=hours)
+    def correct(self):
+        """Of a record that the view has yet to read, as its history keeps what it loaded."""
+        if self.kind != "keyed" or not (rows := [row for row in self.model.unread() if row.tier == 0]):
+            return False
+        row = self.chance.choice(rows)
+        row.values = self.some_row(row.time, row.values["k"]) | {"t": row.time}
+        assert lp.collect(self.store, "d", write_rows(self.store, [row.values]))[0].replacing == 1
+        self.model.replaced += 1
+        return True
+
+    def cycle(self):
+        if not self.model.ages:
+            return False
+        self.clock.now += timedelta(hours=self.chance.choice([0, 2, 7, 30, -5]))
         self.latest_now = max(self.latest_now, self.clock.now)
-        before = {row["v"]: row["tier"] for row in self.rows}
-        lp.run(self.store, "d")
-        for source, age in enumerate(self.ages):
-            cutoff = oracle.bucket(self.clock.now - timedelta(hours=age), GRAINS[min(source + 1, 2)], self.zone)
-            for row in self.in_tier(source):
-                row["tier"] += row["t"] < cutoff
-        if any(row["tier"] != before[row["v"]] for row in self.rows):
-            self.undoable.append((self.clock.now, before))
-        done["cycle"] += 1
+        assert [each.raw_rows for each in lp.run(self.store, "d")] == self.model.cycle(self.clock.now)
+        return True
 
-    @rule(ages=st.sampled_from(AGES), new_field=st.booleans())
-    def change(self, ages, new_field):
-        self.ages = ages
-        if new_field:
-            self.fields[f"more_{len(self.fields)}"] = {"type": "float"}
+    def change(self):
+        if self.model.ages:
+            dropped_at = self.chance.choice([None, None, 1, 2]) if self.kind != "missing keys" else None
+            self.model.change(self.chance.choice(AGES), dropped_at)
+        self.added_fields += [f"more_{len(self.added_fields)}"] * (self.chance.random() < 0.4)
         self.define()
-        done["change"] += 1
 
-    @precondition(lambda self: any(not row["loaded"] for row in self.rows))
-    @rule()
-    def load(self):
-        run_view(self.store, "h")
-        for row in self.rows:
-            row["loaded"] = not row.get("erased")
-        done["load"] += 1
-
-    @precondition(lambda self: self.undoable)
-    @rule(back=st.integers(1, 3))
-    def undo(self, back):
-        chosen = self.undoable[-back:]
-        standing = [each.cycle for each in cycles(self.store, "d") if not each.undone]
+    def undo(self):
+        if not (chosen := self.model.undoable[-self.chance.randint(1, 3) :]):
+            return False
+        standing = [each.cycle for each in lp.cycles(self.store, "d") if not each.undone]
         try:
-            undo(self.store, "d", to=standing[-len(chosen)], yes=True)
+            lp.undo(self.store, "d", to=standing[-len(chosen)], yes=True)
         except RefusedError:
             assert chosen[0][0] + WINDOW <= self.latest_now
-            return
+            return False
         assert self.clock.now < chosen[0][0] + WINDOW
-        del self.undoable[-back:]
-        for row in self.rows:
-            row["tier"] = DELETED if row.get("gone") else chosen[0][1].get(row["v"], 0)
+        self.model.undo(len(chosen))
         assert lp.activate(self.store, "d", yes=True)
-        done["undo"] += 1
+        return True
 
-    @precondition(lambda self: self.rows)
-    @rule(back=st.integers(1, 4))
-    def retract(self, back):
-        batch = sorted({row["batch"] for row in self.rows})[-back:][0]
-        rows = [row for row in self.rows if row["batch"] == batch]
+    def view_settings(self):
+        chance, drains = self.chance, self.kind == "drained"
+        return {
+            "fields": None if self.kind == "missing keys" else chance.choice([None, None, ["v"], ["v"], ["k", "v"]]),
+            "is_filtered": not drains and chance.random() < 0.4,
+            "keeps_few_hours": chance.random() < 0.3,
+            "drains": drains and chance.random() < 0.7,
+        }
+
+    def define_view(self, view):
+        written = {
+            "datasets": ["d"],
+            "scopes": list(SCOPES),
+            "fields": {"d": view.fields} if view.fields else {},
+            "where": "k = $wanted" if view.is_filtered else None,
+            "keep": {"hour": f"{KEEP_HOURS // timedelta(hours=1)} hours"} if view.keeps_few_hours else {},
+            "drain": view.drains,
+        }
+        lp.apply(self.store, {"load_views": {"h": written}}, yes=True)
+
+    def add_view(self):
+        if self.model.view:
+            lp.remove(self.store, "load view", "h", yes=True)
+        view, wanted = View(**self.view_settings()), self.chance.choice("ab")
+        self.define_view(view)
+        self.model.add_view(view, wanted, self.clock.now)
+        assert lp.run_view(self.store, "h", parameters={"wanted": wanted}).is_complete
+
+    def change_view(self):
+        self.model.change_view(**self.view_settings())
+        self.define_view(self.model.view)
+
+    def load(self):
+        wanted = self.chance.choice("aab")
+        run = lp.run_view(self.store, "h", parameters={"wanted": wanted})
+        assert (run.is_complete, run.read, run.loaded) == (True, *self.model.load(wanted, self.clock.now))
+        if self.model.view.keeps_few_hours:
+            [(oldest,)] = lp.sql(self.store, "d", "SELECT min(t) FROM history_h WHERE scope = 'hour'").rows()
+            assert oldest is None or oldest > self.clock.now - KEEP_HOURS - timedelta(hours=1)
+
+    def load_and_roll_back(self):
+        if not self.model.unread():
+            return False
+        view, rows = self.model.view.copy(), {row: (row.tier, row.is_read) for row in self.model.rows}
+        self.load()
+        self.check()
+        assert lp.rollback_view(self.store, "h").is_complete
+        self.model.view = view
+        for row, before in rows.items():
+            row.tier, row.is_read = before
+        return True
+
+    def retract(self):
+        if not (batches := sorted({row.batch for row in self.model.rows})):
+            return False
+        batch = batches[-self.chance.randint(1, 4) :][0]
+        rows = [row for row in self.model.rows if row.batch == batch]
         try:
-            retract(self.store, "d", batch, yes=True)
+            assert lp.retract(self.store, "d", batch, yes=True).rows == len(rows)
         except RefusedError as refusal:
-            # A history cannot subtract a minimum from rows that it alone still knows of.
-            needs_lost_rows = "load view" in str(refusal) and self.in_tier(DELETED)
-            assert any(row["tier"] for row in rows) or needs_lost_rows
-            return
-        assert not any(row["tier"] for row in rows)
-        self.rows = [row for row in self.rows if row["batch"] != batch]
-        done["retract"] += 1
+            assert any(row.tier for row in rows) or ("load view" in str(refusal) and self.model.may_refuse_to_unload())
+            return False
+        assert not any(row.tier for row in rows)
+        self.model.retract(batch)
+        return True
 
-    @rule(key=st.sampled_from(["a", None, "any"]), days=st.integers(1, 3))
-    def erase(self, key, days):
-        start = oracle.bucket(self.some_time(), "1 day", self.zone)
-        end = oracle.bucket(start + timedelta(days=days, hours=3), "1 day", self.zone)
+    def erase(self):
+        start = oracle.bucket(self.some_time(), "1 day", self.model.zone)
+        end, key = self.model.day_after(start, self.chance.randint(1, 4)), self.chance.choice(["a", None, "any"])
         where = {"a": "k = 'a'", None: "k IS NULL", "any": None}[key]
-        chosen = [row for row in self.rows if start <= row["t"] < end and key in (row["k"], "any")]
-        erased = erase(self.store, "d", where=where, start=start, end=end, yes=True)
-        assert erased.rows == sum(row["tier"] != DELETED for row in chosen)
-        for row in chosen:
-            row.update(tier=DELETED, gone=True, erased=True, loaded=False)
-        done["erase"] += 1
+        erased = lp.erase(self.store, "d", where=where, start=start, end=end, yes=True)
+        assert erased.rows == self.model.erase(key, start, end)
 
-    @precondition(lambda self: self.in_tier(2) and self.in_tier(0))
-    @rule()
     def archive(self):
+        if not (self.model.in_tier(2) and self.model.in_tier(0)):
+            return False
         lp.deactivate(self.store, "d")
-        name = unassign(self.store, "d", archive=True, yes=True).archive
-        self.check(lp.sql(self.store, name, "FROM archive"), self.in_tier(0, 1, 2), GRAINS[2])
-        for row in self.rows:
-            row.update(tier=DELETED, gone=True)
-        self.undoable.clear()
+        name = lp.unassign(self.store, "d", archive=True, yes=True).archive
+        rows = [row.shown() | ({"k": None} if self.model.drop_key_at else {}) for row in self.model.in_tier(0, 1, 2)]
+        self.compare(lp.sql(self.store, name, "FROM archive"), rows, GRAINS[2], self.added_fields)
+        self.model.archive()
         self.define()
-        done["archive"] += 1
+        return True
 
-    @rule()
     def fail_and_restart(self):
         """The segments vanish for a while, and the process is a new one afterwards."""
-        cutoff = oracle.bucket(self.clock.now - timedelta(hours=self.ages[0]), GRAINS[1], self.zone)
-        if any(row["t"] < cutoff for row in self.in_tier(0)):
-            collected = self.store.folder_of("d") / "collected"
-            away = collected.rename(self.folder / "away")
-            with pytest.raises(RuleError, match="missing"):
-                lp.run(self.store, "d")
-            away.rename(collected)
-            self.store = lp.Store(self.store.home, clock=self.clock)
-            assert lp.restart(self.store, "d", 1)
-            done["restart"] += 1
+        model = self.model
+        if not (model.ages and any(row.time < model.cutoff(0, self.clock.now) for row in model.in_tier(0))):
+            return False
+        collected = self.store.folder_of("d") / "collected"
+        away = collected.rename(self.folder / "away")
+        with pytest.raises(RuleError, match="missing"):
+            lp.run(self.store, "d")
+        away.rename(collected)
+        self.store = lp.Store(self.store.home, clock=self.clock)
+        assert lp.restart(self.store, "d", 1)
+        return True
 
-    def check(self, found, rows, grain):
-        expected = oracle.aggregate(rows, grain, RESULTS, ["k"], self.zone, split_weeks=False)
-        oracle.assert_rows(found, expected, ["k"])
+    def compare(self, found, rows, grain, sums, may_miss_until=None):
+        results, keys = RESULTS | {name: (name, "SUM") for name in sums}, ["k"] * ("k" in found.columns)
+        expected = oracle.aggregate(rows, grain, results, keys, self.model.zone, split_weeks=False)
+        if may_miss_until:
+            present = set(found["t"])
+            expected = {
+                group: row for group, row in expected.items() if group[0] >= may_miss_until or group[0] in present
+            }
+        oracle.assert_rows(found, expected, keys)
 
-    @invariant()
-    def every_row_is_where_it_belongs(self):
-        [verdict] = verify(self.store, "d")
-        assert (verdict.accepted, verdict.deleted) == (len(self.rows), len(self.in_tier(DELETED)))
-        collected = lp.sql(self.store, "d", "SELECT t, k, v FROM collected").rows()
-        assert Counter(collected) == Counter((row["t"], row["k"], row["v"]) for row in self.in_tier(0))
-        places = [*(f"SELECT '{tier}' AS scope, * FROM rule_{tier}" for tier in GRAINS), "FROM history_h"]
-        found = lp.sql(self.store, "d", " UNION ALL BY NAME ".join(places))
-        for place, grain in (GRAINS | SCOPES).items():
-            rows = self.in_tier(place) if place in GRAINS else [row for row in self.rows if row["loaded"]]
-            self.check(found.filter(scope=str(place)), rows, grain)
+    def check(self):
+        model, view, [verdict] = self.model, self.model.view, lp.verify(self.store, "d")
+        counts = len(model.rows) + model.replaced, len(model.in_tier(DELETED)) + model.replaced
+        assert (verdict.accepted, verdict.deleted) == counts
+        tiers = [
+            f"SELECT '{n}' AS scope, * FROM {f'rule_{n}' if n else 'collected'}" for n in range(3 if model.ages else 1)
+        ]
+        found = lp.sql(self.store, "d", " UNION ALL BY NAME ".join([*tiers, "FROM history_h"]))
+        columns = ["t", "k", "v", *self.added_fields]
+        expected = Counter(tuple(map(row.values.get, columns)) for row in model.in_tier(0))
+        assert Counter(found.filter(scope="0")[columns].rows()) == expected
+        for tier, grain in GRAINS.items():
+            self.compare(
+                found.filter(scope=str(tier)), [row.shown() for row in model.in_tier(tier)], grain, self.added_fields
+            )
+        for scope, grain in SCOPES.items():
+            rows, sums = [copy.shown() for copy in view.loaded], self.added_fields * view.has_all_fields
+            self.compare(found.filter(scope=scope), rows, grain, sums, view.may_miss_until[scope])
 
 
-def test_the_store_agrees_with_a_list_of_rows():
-    size = {"max_examples": 25, "stateful_step_count": 25} if LONG else {"max_examples": 2, "stateful_step_count": 12}
+class Machine(RuleBasedStateMachine):
+    @initialize(kind=st.sampled_from(KINDS), seed=st.integers(0, 2**32))
+    def create(self, kind, seed):
+        self.life = Life(kind, seed)
+
+    @rule(step=st.sampled_from(list(STEPS)))
+    def take(self, step):
+        self.life.take(step)
+
+    def teardown(self):
+        if hasattr(self, "life"):
+            shutil.rmtree(self.life.folder)
+
+
+def test_the_store_agrees_with_the_model():
+    size = {"max_examples": 40, "stateful_step_count": 30} if LONG else {"max_examples": 3, "stateful_step_count": 12}
     done.clear()
-    run_state_machine_as_test(Lifecycle, settings=settings(**size))
+    run_state_machine_as_test(Machine, settings=settings(**size))
     tally("model, by Hypothesis", steps=done.total(), **done)
 
 
-def test_undo_after_erasures_and_retractions():
-    """Hypothesis seldom strings these together, and their bookkeeping is the most delicate."""
-    machine, chance = Lifecycle(), random.Random(SEED)
+def walk(kind, seed, steps):
+    life = Life(kind, seed)
+    try:
+        for step in life.chance.choices(list(STEPS), list(STEPS.values()), k=steps):
+            life.take(step)
+    except BaseException as error:
+        error.add_note(f"walk({kind!r}, {seed}, {steps}) took: {', '.join(life.steps)}")
+        raise
+    shutil.rmtree(life.folder)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_store_agrees_with_the_model_on_long_walks(kind):
+    """Hypothesis prefers short runs of few kinds of step, and the faults are where many meet."""
     done.clear()
-    machine.create("America/New_York", SEED)
-    for _ in range(40 if LONG else 2):
-        for _ in range(chance.randint(1, 3)):
-            machine.collect(2)
-            machine.cycle(chance.choice([0, 2, 7]))
-        machine.load()
-        machine.erase(chance.choice(["a", None, "any"]), chance.randint(1, 3))
-        machine.undo(chance.randint(1, 3))
-        machine.retract(chance.randint(1, 4))
-        machine.every_row_is_where_it_belongs()
-    machine.teardown()
-    tally("model, on a walk", steps=done.total(), **done)
+    for seed in range(SEED, SEED + (12 if LONG else 1)):
+        walk(kind, seed, 45)
+    assert done["load"] and done["collect"]
+    tally("model, on walks", steps=done.total(), **done)

@@ -11,11 +11,11 @@ import psutil
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.ageing.tidy import tidy
+from lifecycle_pipeline.actions.ageing.clean_up import clean_up
 from lifecycle_pipeline.actions.recovering.undo import undo
 from lifecycle_pipeline.actions.recovering.verify import verify
 from lifecycle_pipeline.actions.watching.status import due_rules
-from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline_tests.orchestration.serving import eventually, serving
 from lifecycle_pipeline_tests.soak import LONG, tally
@@ -57,7 +57,7 @@ def test_all_of_dagster_is_killed_in_a_cycle_and_carries_on(tmp_path):
     add(store, [("01-01 10:05", 1), ("01-01 11:05", 2)])
     lp.run(store, "d")
     store = lp.Store(store.home)
-    tidy(store, "d")  # or Dagster would begin with that
+    clean_up(store, "d")  # or Dagster would begin with that
     add(store, [("01-01 10:15", 4)])
     # A reader keeps the run from committing, so that the kill is sure to find it in the middle of its rule.
     with Lock(store, "d", "database").shared(), serving(store.home, "up") as server:

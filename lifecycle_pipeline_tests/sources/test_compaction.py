@@ -3,11 +3,13 @@ from datetime import timedelta
 import polars as pl
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.ageing.tidy import is_untidy, tidy
-from lifecycle_pipeline.store.catalog import load_dataset
-from lifecycle_pipeline.store.ledger import live_segments, segment_folder
+from lifecycle_pipeline.actions.ageing.clean_up import clean_up
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline.store.locks import Lock
-from lifecycle_pipeline.store.segments import read_segment
+from lifecycle_pipeline.store.maintenance.clean_up import needs_clean_up
+from lifecycle_pipeline.store.paths import segment_folder
+from lifecycle_pipeline.store.segments.files import read_segment
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, select
 
 
@@ -19,8 +21,8 @@ def trickle(store, count):
 
 def stored(store):
     dataset = load_dataset(store, "d")
-    value, folder = dataset.columns["v"], segment_folder(store, dataset)
-    parts = [read_segment(folder, each, dataset.time, [value]) for each in live_segments(store, dataset)]
+    value = dataset.columns["v"]
+    parts = [read_segment(each, dataset.time, [value]) for each in catalog.segments.live(store, dataset)]
     return sorted(row for part in parts for row in part.frame.select(part.values(value), "_batch").collect().rows())
 
 
@@ -41,8 +43,8 @@ def test_clean_up_merges_what_a_busy_dataset_left_and_spares_cut_segments(store)
     with Lock(store, "d", "work").exclusive("a load"):
         sent = trickle(store, 20)
     assert files(store) == 21
-    assert is_untidy(store, load_dataset(store, "d"))
-    tidy(store, "d")
+    assert needs_clean_up(store, load_dataset(store, "d"))
+    clean_up(store, "d")
     assert files(store) == 2
     assert stored(store) == [*sent, (200, 1)]
     assert_law(store)

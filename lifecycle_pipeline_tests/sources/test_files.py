@@ -6,7 +6,7 @@ import pytest
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.collecting.polling import has_news
 from lifecycle_pipeline.model.errors import DefinitionError, InputError
-from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline_tests.reading.support import parquet
 from lifecycle_pipeline_tests.support import at, define, select
 

@@ -1,5 +1,6 @@
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import timedelta
 
 import polars as pl
@@ -8,14 +9,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.ageing.tidy import is_untidy, tidy
+from lifecycle_pipeline.actions.ageing.clean_up import clean_up
+from lifecycle_pipeline.actions.ageing.cycle import run_rules
 from lifecycle_pipeline.actions.collecting import keyed_records
-from lifecycle_pipeline.actions.collecting.aged_records import forget_aged
 from lifecycle_pipeline.actions.querying.browse import browse
+from lifecycle_pipeline.engine.summarising import summarise_here
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.reading import frames
-from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.maintenance.clean_up import needs_clean_up
 from lifecycle_pipeline_tests.support import Clock, add, assert_law, at, define, select, write_rows
 
 FIELDS = {"k": {"type": "text"}, "v": {"type": "integer", "operations": ["SUM"]}}
@@ -79,7 +82,7 @@ def test_an_aged_record_is_rejected_and_a_late_one_is_not(keyed, clock, days_lat
     add(keyed, records(("a", OLD, 1), ("a", NEW, 2)))
     lp.run(keyed, "d")
     clock.now += timedelta(days=days_later)
-    tidy(keyed, "d")
+    clean_up(keyed, "d")
     [report] = add(keyed, records(("a", OLD, 10), ("b", OLD, 4), ("a", OLD + timedelta(seconds=1), 8), ("a", NEW, 16)))
     assert (report.rows, report.rejected, report.replacing) == (2, 1, 1)
     assert "already aged" in select(keyed, "SELECT reason FROM rejected")[0][0]
@@ -92,10 +95,10 @@ def test_deleted_records_are_remembered_as_a_range_until_erased(store, clock):
     add(store, records(("a", OLD, 1)))
     lp.run(store, "d")
     clock.now += timedelta(days=2)
-    tidy(store, "d")
+    clean_up(store, "d")
     assert store.value("SELECT count(records) FROM aged_records") == 0
     assert add(store, records(("a", OLD, 2)))[0].rejected == 1
-    forget_aged(store, load_dataset(store, "d"))
+    lp.erase(store, "d", end="2026", yes=True)
     assert add(store, records(("a", OLD, 3)))[0].rows == 1
 
 
@@ -106,25 +109,43 @@ def test_a_change_does_not_wait_for_a_busy_dataset(keyed):
         add(keyed, records(("b", NEW, 0), ("a", OLD, 1)))
         add(keyed, records(("a", OLD, 3)))
         assert held(keyed)[0] == ("a", OLD, 1)
-    assert is_untidy(keyed, load_dataset(keyed, "d"))
+    assert needs_clean_up(keyed, load_dataset(keyed, "d"))
     lp.run(keyed, "d")
     assert select(keyed, "SELECT v FROM rule_1") == [(3,)]
     assert counts(keyed) == (5, 3)
 
 
-def test_a_change_that_a_running_cycle_overtakes_is_rejected(keyed):
-    from lifecycle_pipeline.actions.ageing.cycle import run_rules
-    from lifecycle_pipeline.actions.summarising import summarise_here
+def test_a_cycle_ends_though_corrections_keep_coming_and_takes_each_that_was_acknowledged(keyed):
+    acknowledged, attempts = [], []
 
-    def collecting_meanwhile(tasks):
-        add(keyed, records(("a", OLD, 10), ("a", NEW, 20)))
+    def correct():
+        [report] = add(keyed, records(("a", OLD, value := 10 + len(attempts))))
+        acknowledged.extend([value] * report.replacing)
+
+    def correcting_meanwhile(tasks):
+        attempts.append(pool.submit(correct))
+        wait(attempts[-1:], timeout=30 if len(attempts) < 3 else 0.3)
         return summarise_here(tasks)
 
     add(keyed, records(("a", OLD, 1), ("a", NEW, 2)))
-    list(run_rules(keyed, "d", summariser=collecting_meanwhile))
-    assert (select(keyed, "SELECT v FROM rule_1"), held(keyed)) == ([(1,)], [("a", NEW, 20)])
-    assert '"10"' in select(keyed, "SELECT text FROM rejected")[0][0]
+    with ThreadPoolExecutor() as pool:
+        list(run_rules(keyed, "d", summariser=correcting_meanwhile))
+    assert (len(attempts), len(acknowledged)) == (3, 2)
+    assert select(keyed, "SELECT v FROM rule_1") == [(acknowledged[-1],)]
+    assert len(select(keyed, "FROM rejected")) == 1
     assert_law(keyed)
+
+
+def test_a_correction_that_a_cycle_overtakes_while_it_is_read_is_rejected_at_once(keyed, monkeypatch):
+    def ageing_meanwhile(judge):
+        monkeypatch.undo()
+        with ThreadPoolExecutor() as pool:
+            pool.submit(lp.run, keyed, "d").result()
+
+    add(keyed, records(("a", OLD, 1)))
+    monkeypatch.setattr(keyed_records._RecordFilter, "finish", ageing_meanwhile, raising=False)
+    [report] = add(keyed, records(("a", OLD, 10)))
+    assert (report.replacing, report.rejected, select(keyed, "SELECT v FROM rule_1")) == (0, 1, [(1,)])
 
 
 def test_a_replacement_disturbs_neither_undo_nor_a_load_view(keyed):
@@ -152,7 +173,7 @@ def test_erased_keys_may_be_collected_again(keyed, clock):
     add(keyed, records(("a", OLD, 1), ("b", OLD, 2)))
     lp.run(keyed, "d")
     clock.now += timedelta(days=2)
-    tidy(keyed, "d")
+    clean_up(keyed, "d")
     lp.erase(keyed, "d", where="k = 'a'", yes=True)
     [report] = add(keyed, records(("a", OLD, 10), ("b", OLD, 20)))
     assert (report.rejected, held(keyed)) == (1, [("a", OLD, 10)])

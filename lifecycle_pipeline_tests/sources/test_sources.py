@@ -9,7 +9,7 @@ from lifecycle_pipeline.actions.collecting.polling import has_news
 from lifecycle_pipeline.actions.collecting.source_control import pause, resume, source_status
 from lifecycle_pipeline.model.errors import DefinitionError, InputError
 from lifecycle_pipeline.sources.secrets import expanded_url, scrubbed
-from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline_tests.support import PROJECT, at, define, select
 
 FEW = {"kind": "monte_carlo", "rows": 25}

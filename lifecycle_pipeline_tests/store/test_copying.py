@@ -9,9 +9,9 @@ from contextlib import closing
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.store.catalog import load_dataset
-from lifecycle_pipeline.store.database import open_for_writing
+from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.tables.database import open_for_writing
 from lifecycle_pipeline_tests.support import define
 
 NOTE = "INSERT INTO backups VALUES ('{}', 0)"
@@ -46,7 +46,7 @@ def test_a_plain_copy_during_a_transaction_lets_no_second_writer_in(store, tmp_p
 
 def test_a_plain_copy_leaves_data_duckdb_guarded(store, tmp_path):
     define(store)
-    with open_for_writing(store, load_dataset(store, "d"), "a test"):
+    with open_for_writing(store, load_dataset(store, "d")):
         shutil.copytree(store.home, tmp_path / "copy")
         assert Lock(store, "d", "database").activity()
 

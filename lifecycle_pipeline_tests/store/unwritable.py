@@ -14,10 +14,10 @@ import polars as pl
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.ageing.tidy import tidy
+from lifecycle_pipeline.actions.ageing.clean_up import clean_up
 from lifecycle_pipeline.actions.recovering.free_space import free_space
 from lifecycle_pipeline.model.errors import UnconfirmedError
-from lifecycle_pipeline.store.database import Database
+from lifecycle_pipeline.store.tables.database import Database
 from lifecycle_pipeline_tests.support import add, at, command, define, select
 
 ROWS = 200_000
@@ -65,17 +65,17 @@ def main(disk, outside):
     add(store, [{"t": store.clock(), "v": 1}])
     add(store, [("01-01", 7)], "young")
     # What a kill or a full disk leaves: a commit that never happened, and one that the catalog has yet to learn of.
-    store.execute("UPDATE datasets SET committing = 1")
+    store.execute("UPDATE datasets SET commit_pending = 1")
     shutil.copytree(store.home, outside / "before")
-    store.execute("UPDATE datasets SET committing = 0")
-    catch_up = Database.catch_up
+    store.execute("UPDATE datasets SET commit_pending = 0")
+    replay_last_commit = Database.replay_last_commit
 
     def unless_a_move(database):
         if '"move"' in database.row("SELECT statements FROM data.last_commit")[0]:
             shutil.copytree(store.home, outside / "between", dirs_exist_ok=True)
-        catch_up(database)
+        replay_last_commit(database)
 
-    with patch.object(Database, "catch_up", unless_a_move):
+    with patch.object(Database, "replay_last_commit", unless_a_move):
         lp.run(store, "d")
     shutil.copytree(store.home, outside / "open")
     shutil.copytree(store.home, outside / "log only", ignore=shutil.ignore_patterns("*-shm", "locks"))
@@ -104,7 +104,7 @@ def main(disk, outside):
     fill(disk)
     said = command(str(home), "sql", "d", "SELECT count(*) FROM collected", "--format", "csv")
     assert said.stdout.split() == ["count_star()", "1"], said
-    tidy(lp.Store(home), "d")
+    clean_up(lp.Store(home), "d")
     fill(disk)  # with whatever that has let go of
     with pytest.raises(UnconfirmedError, match="1 cycle of 'd'"):
         free_space(lp.Store(home))

@@ -8,21 +8,21 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from lifecycle_pipeline.actions.ageing.tidy import tidy_locked
-from lifecycle_pipeline.actions.crash_recovery import recover
-from lifecycle_pipeline.model.errors import InputError, LifecycleError, RefusedError, RuleError
+from lifecycle_pipeline.engine.clean_up import clean_up
+from lifecycle_pipeline.model.activity import Activity
+from lifecycle_pipeline.model.advice import Action
+from lifecycle_pipeline.model.errors import InputError, LifecycleError, RefusedError, RuleError, reason_of
 from lifecycle_pipeline.model.instants import parse_instant, to_text
 from lifecycle_pipeline.model.plan import Step, plan_cycle
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.sizes import counted
-from lifecycle_pipeline.store.catalog import load_dataset, rule_errors, set_rule_error
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import inventory
-from lifecycle_pipeline.store.locks import Lock
-from lifecycle_pipeline.store.log import log
+from lifecycle_pipeline.store.session import Changing, changing, pausing_lock_order
 
 if TYPE_CHECKING:
-    from lifecycle_pipeline.actions.summarising import Summariser
+    from lifecycle_pipeline.engine.summarising import Summariser
 
 
 @dataclass
@@ -52,6 +52,7 @@ def run(store: Store, dataset: str, *, as_of: datetime | str | None = None) -> l
     return list(run_rules(store, dataset, as_of=as_of))
 
 
+@pausing_lock_order
 def run_rules(
     store: Store,
     name: str,
@@ -66,122 +67,88 @@ def run_rules(
     if now > store.now():
         raise InputError(
             f"{to_text(now)} is in the future, and rows would age early.",
-            f"'lifecycle plan {name} --as-of TIME' shows what a later cycle would do.",
+            (Action("plan", dataset=name, as_of=to_text(now)), " shows what that cycle would do."),
         )
-    work = Lock(store, name, "work")
-    with work.exclusive("a cycle"):
-        dataset = _active_dataset(store, name)
-        recover(store, dataset)
-        if dataset.definition.keys:
-            from lifecycle_pipeline.actions.collecting.upkeep import keep_up_locked
-
-            # A waiting correction must land before its record ages.
-            keep_up_locked(store, dataset)
-        cycle = _Cycle(store, dataset, now, summariser)
-        for number in range(1, len(dataset.rules) + 1):
+    with changing(store, name, "a cycle") as session:
+        _check_active(session.dataset)
+        cycle = _Cycle(session, now, summariser)
+        for number in range(1, len(session.dataset.rules) + 1):
             if only is None or number in only:
-                work.describe(f"a cycle, at rule {number}")
+                session.describe(Activity(f"a cycle, at rule {number}", rule=number))
                 yield cycle.run_rule(number)
-        _after_cycle(store, cycle.dataset)
+        _after_cycle(session)
 
 
-def _after_cycle(store: Store, dataset: Dataset) -> None:
+def _after_cycle(session: Changing) -> None:
     try:
-        tidy_locked(store, dataset)
-        if dataset.definition.publish:
-            from lifecycle_pipeline.actions.querying.publish import publish_after_cycle
+        clean_up(session)
+        if place := session.dataset.definition.publish:
+            from lifecycle_pipeline.engine.publishing import publish_after_cycle
 
-            publish_after_cycle(store, dataset)
+            publish_after_cycle(session.store, session.dataset, place)
     except LifecycleError as error:
-        log(store, dataset.id, f"After the cycle: {error.problem}", "ERROR")
+        catalog.log.add(session.store, session.dataset.id, f"After the cycle: {error.problem}", "ERROR")
         error.changed = "The cycle itself is complete."
         raise
 
 
-def _active_dataset(store: Store, name: str) -> Dataset:
-    dataset = load_dataset(store, name)
+def _check_active(dataset: Dataset) -> None:
     if not dataset.rules:
-        raise RefusedError(f"'{name}' has no strategy, so there is no rule to run.", "Give it one, and activate it.")
+        raise RefusedError(
+            f"'{dataset.name}' has no strategy, so there is no rule to run.", "Give it one, and activate it."
+        )
     if not dataset.active:
-        raise RefusedError(f"'{name}' is inactive, so no rule moves rows.", f"Run 'lifecycle activate {name}' first.")
-    return dataset
+        advice = ("Run ", Action("activate", dataset=dataset.name), " first.")
+        raise RefusedError(f"'{dataset.name}' is inactive, so no rule moves rows.", advice)
 
 
 @dataclass
 class _Cycle:
-    store: Store
-    dataset: Dataset
+    session: Changing
     now: int
     summariser: Summariser | None
     id: int = 0  # stays 0 until a rule has work
 
     def run_rule(self, number: int) -> RuleRun:
-        store, dataset = self.store, self.dataset
-        self._stop_at_error(number)
-        held = inventory(store, dataset)
+        store, dataset = self.session.store, self.session.dataset
+        for failed, error_text in sorted(catalog.rule_states.errors(store, dataset).items()):
+            if failed <= number:
+                raise self._error(failed, f"is in error: {error_text}", "It and the rules after it moved nothing.")
+        held = catalog.tables.inventory(store, dataset)
         outcome = RuleRun(step := plan_cycle(dataset, held, self.now)[number - 1])
         if step.source not in held or (earliest := held[step.source].earliest) is None or earliest >= step.cutoff:
             return outcome
-        self.id = self.id or store.execute(
-            "INSERT INTO cycles VALUES (NULL, ?, ?, ?, ?)", dataset.id, store.now(), self.now, store.who
-        )
-        started = time.perf_counter()
+        self.id, started = self.id or catalog.cycles.begin(store, dataset, self.now), time.perf_counter()
         try:
-            self._move(outcome)
+            self.session.until_current(lambda: self._move(outcome))
         except BaseException as error:
-            # Polars reports a bug of its own as a BaseException. An interrupt is not the rule's failure.
-            if isinstance(error, KeyboardInterrupt | SystemExit) or "Interrupted" in type(error).__name__:
+            if not (reason := reason_of(error)):
                 raise
-            reason = error.problem if isinstance(error, LifecycleError) else f"{type(error).__name__}: {error}"
             with store.transaction():
-                set_rule_error(store, dataset, number, reason)
-                log(store, dataset.id, f"Rule {number} failed: {reason}", "ERROR", number)
+                catalog.rule_states.update(store, dataset, number, error=reason)
+                catalog.log.add(store, dataset.id, f"Rule {number} failed: {reason}", "ERROR", number)
             done = f"It had moved {counted(outcome.rows_in, 'row')}; the rest" if outcome.rows_in else "Its rows"
             raise self._error(number, f"failed: {reason}", f"{done} stay in {step.source}.") from error
         outcome.seconds = time.perf_counter() - started
-        self._record(outcome)
+        figures = {name: getattr(outcome, name) for name in ("rows_in", "rows_out", "raw_rows", "seconds")}
+        with store.transaction():
+            catalog.cycles.add_rule_run(store, dataset, self.id, rule=number, cutoff=step.cutoff, **figures)
+            catalog.rule_states.update(store, dataset, number, ran_at=store.now())
+            catalog.log.add(store, dataset.id, str(outcome), rule=number)
         return outcome
 
-    def _stop_at_error(self, number: int) -> None:
-        for failed, reason in sorted(rule_errors(self.store, self.dataset).items()):
-            if failed <= number:
-                raise self._error(failed, f"is in error: {reason}", "It and the rules after it moved nothing.")
-
     def _error(self, number: int, what: str, changed: str) -> RuleError:
-        name = self.dataset.name
-        advice = f"Remove the cause, then run 'lifecycle restart {name} {number}'."
+        name = self.session.dataset.name
+        advice = ("Remove the cause, then run ", Action("restart", dataset=name, rule=number), ".")
         return RuleError(f"Rule {number} of '{name}' {what}", advice, changed=changed)
 
     def _move(self, outcome: RuleRun) -> None:
         # Polars and DuckDB load only now, so that a cycle with nothing to do is quick.
         from lifecycle_pipeline.actions.ageing.moves import Move
-        from lifecycle_pipeline.actions.tables import DefinitionChangedError
 
-        while True:
-            try:
-                for index, moved in enumerate(
-                    Move(self.store, self.dataset, outcome.step, self.id, self.summariser).slices()
-                ):
-                    outcome.rows_in += moved.rows_in
-                    outcome.rows_out += moved.rows_out
-                    outcome.raw_rows += moved.raw_rows
-                    if index:
-                        self.store.notify(f"Rule {outcome.step.number}: {counted(outcome.rows_in, 'row')} so far.")
-                return
-            except DefinitionChangedError:
-                # Only a new field can arrive during a cycle. Its values must not be left out.
-                self.dataset = load_dataset(self.store, self.dataset.name)
-
-    def _record(self, outcome: RuleRun) -> None:
-        store, dataset_id, step = self.store, self.dataset.id, outcome.step
-        with store.transaction():
-            store.execute(
-                "INSERT INTO rule_runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                *(dataset_id, self.id, step.number, store.now(), outcome.seconds, step.cutoff),
-                *(outcome.rows_in, outcome.rows_out, outcome.raw_rows),
-            )
-            store.execute(
-                "INSERT INTO rule_states VALUES (?, ?, NULL, ?) ON CONFLICT DO UPDATE SET ran_at = excluded.ran_at",
-                *(dataset_id, step.number, store.now()),
-            )
-            log(store, dataset_id, str(outcome), rule=step.number)
+        for index, moved in enumerate(Move(self.session, outcome.step, self.id, self.summariser).slices()):
+            outcome.rows_in += moved.rows_in
+            outcome.rows_out += moved.rows_out
+            outcome.raw_rows += moved.raw_rows
+            if index:
+                self.session.store.notify(f"Rule {outcome.step.number}: {counted(outcome.rows_in, 'row')} so far.")

@@ -3,17 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from lifecycle_pipeline.actions.ageing.sizing import bytes_per_row, sample_groups
-from lifecycle_pipeline.actions.querying.merging import Merging
-from lifecycle_pipeline.actions.snapshot import Snapshot
-from lifecycle_pipeline.model.calendar import Calendar
-from lifecycle_pipeline.model.instants import EARLIEST, LATEST
+from lifecycle_pipeline.engine.merging import Merging
+from lifecycle_pipeline.engine.sizing import bytes_per_row, sample_groups
+from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import ROWS, Table
 from lifecycle_pipeline.model.plan import Step
 from lifecycle_pipeline.model.resolved import COLLECTED, child_name
 from lifecycle_pipeline.model.sizes import LEAST_TABLE_BYTES, size_text
-from lifecycle_pipeline.store.database import table_sql
+from lifecycle_pipeline.store.snapshot import Snapshot
+from lifecycle_pipeline.store.tables.rows import Rows
 
 _TELLING_ROWS = 50
 _HARDLY_FEWER = 0.8
@@ -32,14 +31,14 @@ class TierForecast:
         return f"{self.name}: {self.rows:,} → {self.rows_after:,} rows, {sizes}"
 
 
-def forecast(moment: Snapshot, steps: Sequence[Step], leaving: int) -> Iterator[TierForecast]:
+def forecast(snapshot: Snapshot, steps: Sequence[Step], leaving: int) -> Iterator[TierForecast]:
     """`steps` are those that would run, and `leaving` the rows that the first takes from collected."""
-    held = moment.held[COLLECTED]
+    held = snapshot.held[COLLECTED]
     staying = held.rows - leaving
     yield TierForecast(COLLECTED, held.rows, held.bytes, staying, held.bytes * staying // (held.rows or 1))
-    for number, child in enumerate(moment.dataset.children, start=1):
-        held = moment.held.get(child.name, Holding())
-        rows = _rows_after(moment, child, number, steps) if number <= len(steps) else held.rows
+    for number, child in enumerate(snapshot.dataset.children, start=1):
+        held = snapshot.holding(child)
+        rows = _rows_after(snapshot, child, number, steps) if number <= len(steps) else held.rows
         yield TierForecast(child.name, held.rows, held.bytes, rows, _bytes_after(child, held, rows))
 
 
@@ -49,32 +48,25 @@ def _bytes_after(child: Table, held: Holding, rows: int) -> int:
     return (held.bytes or LEAST_TABLE_BYTES) + round((rows - held.rows) * bytes_per_row(child.layout, held))
 
 
-def _rows_after(moment: Snapshot, child: Table, number: int, steps: Sequence[Step]) -> int:
+def _rows_after(snapshot: Snapshot, child: Table, number: int, steps: Sequence[Step]) -> int:
     start = steps[number].cutoff if number < len(steps) else EARLIEST
     end = max(start, min(step.cutoff for step in steps[:number]))
-    feeding = {name: moment.held.get(name, Holding()) for name in map(child_name, range(number))}
+    feeding = {name: snapshot.held.get(name, Holding()) for name in map(child_name, range(number))}
     arriving = [held.earliest for held in feeding.values() if held.earliest is not None and held.overlaps(start, end)]
     if not arriving:
-        return _stored_rows(moment, child, start, LATEST)
+        return snapshot.count(child, Rows(start)).rows
     # Only the buckets that rows arrive in are grouped, so a long history costs no more than a short one.
-    first = max(start, Calendar(child.grain, child.layout.zone).start(min(arriving)))
-    sources = replace(moment, held=feeding | {child.name: moment.held.get(child.name, Holding())})
+    first = max(start, child.calendar.start(min(arriving)))
+    sources = replace(snapshot, held=feeding | {child.name: snapshot.holding(child)})
     merged = sum(piece.height for piece in Merging(sources, replace(child.layout, results=()), first, end).states())
-    return _stored_rows(moment, child, start, first) + merged + _stored_rows(moment, child, end, LATEST)
+    return snapshot.count(child, Rows(start, first)).rows + merged + snapshot.count(child, Rows(end)).rows
 
 
-def _stored_rows(moment: Snapshot, child: Table, start: int, end: int) -> int:
-    if not moment.held.get(child.name, Holding()).overlaps(start, end):
-        return 0
-    with moment.database() as database:
-        return int(database.row(f"SELECT count(*) FROM {table_sql(child)} WHERE {moment.rows_between(start, end)}")[0])
-
-
-def varied_keys(moment: Snapshot) -> Iterator[str]:
+def varied_keys(snapshot: Snapshot) -> Iterator[str]:
     """Judged by the newest rows, so that it is known before any are due."""
-    if not moment.dataset.children or not (layout := moment.dataset.children[0].layout).keys:
+    if not snapshot.dataset.children or not (layout := snapshot.dataset.children[0].layout).keys:
         return
-    groups = sample_groups(moment.folder, moment.segments, layout)
+    groups = sample_groups(snapshot.segments, layout)
     rows = int(groups[ROWS].sum())
     if rows < _TELLING_ROWS or groups.height < _HARDLY_FEWER * rows:
         return

@@ -1,21 +1,24 @@
 """What a cycle would move and delete. Nothing changes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
 from lifecycle_pipeline.actions.ageing.forecast import TierForecast, forecast, varied_keys
-from lifecycle_pipeline.actions.snapshot import Snapshot, snapshot
+from lifecycle_pipeline.engine.sources import backlogs, sources_of
+from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.instants import EARLIEST, parse_instant, to_text
-from lifecycle_pipeline.model.inventory import Holding
-from lifecycle_pipeline.model.layout import ROWS
-from lifecycle_pipeline.model.plan import Step, plan_cycle
+from lifecycle_pipeline.model.plan import Step, delete_cutoff, plan_cycle
+from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.sizes import counted
-from lifecycle_pipeline.store.catalog import rule_errors
-from lifecycle_pipeline.store.database import table_sql
+from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.parallel import in_parallel
-from lifecycle_pipeline.store.segments import remainder
+from lifecycle_pipeline.store.segments.files import remainder
+from lifecycle_pipeline.store.session import reading
+from lifecycle_pipeline.store.snapshot import Snapshot
+from lifecycle_pipeline.store.tables.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -50,19 +53,19 @@ class CyclePlan:
 
 def plan(store: Store, dataset: str, *, as_of: datetime | str | None = None) -> CyclePlan:
     """What a cycle would do now, or at `as_of`, whether or not the dataset is active."""
-    with snapshot(store, dataset) as moment:
-        resolved = moment.dataset
+    with reading(store, dataset) as snapshot:
+        resolved = snapshot.dataset
         if not resolved.rules:
-            advice = f"Give it one: lifecycle assign {dataset} STRATEGY"
+            advice = ("Give it one with ", Action("assign", dataset=dataset, strategy="STRATEGY"), ".")
             raise RefusedError(f"'{dataset}' has no strategy, so none of its rows can age.", advice)
         now = store.now() if as_of is None else parse_instant(as_of, resolved.definition.timezone)
-        steps, errors = plan_cycle(resolved, moment.held, now), rule_errors(store, resolved)
+        steps, errors = plan_cycle(resolved, snapshot.held, now), catalog.rule_states.errors(store, resolved)
         planned = []
         for step in steps:
             earlier = steps[: step.number]
             # A row reaches this rule only if it passes the cutoff of every rule on the way.
             cutoffs = [min(each.cutoff for each in earlier[tier:]) for tier in range(step.number)]
-            rows = sum(_rows_before(moment, tier, cutoff) for tier, cutoff in enumerate(cutoffs))
+            rows = sum(_rows_before(snapshot, tier, cutoff) for tier, cutoff in enumerate(cutoffs))
             kept = {column.name for column in resolved.layout("all", resolved.fields_at(step.number)).inputs}
             had = (
                 resolved.columns
@@ -72,19 +75,33 @@ def plan(store: Store, dataset: str, *, as_of: datetime | str | None = None) -> 
             dropped = () if step.rule.delete else tuple(name for name in had if name not in kept)
             planned.append(PlannedRule(step, rows, dropped, any(rule <= step.number for rule in errors)))
         running = [each.step for each in planned if not each.blocked]
-        tiers = forecast(moment, running, leaving=planned[0].rows if running else 0)
-        return CyclePlan(dataset, now, tuple(planned), tuple(tiers), tuple(varied_keys(moment)))
-
-
-def _rows_before(moment: Snapshot, tier: int, cutoff: int) -> int:
-    if tier == 0:
-        due = [segment for segment in moment.segments if segment.live_from < cutoff]
-        staying = in_parallel(lambda segment: remainder(moment.folder, segment, moment.dataset.time, cutoff)[1], due)
-        return sum(segment.live_rows for segment in due) - sum(staying)
-    child = moment.dataset.children[tier - 1]
-    if not moment.held.get(child.name, Holding()).overlaps(EARLIEST, cutoff):
-        return 0
-    with moment.database() as database:
-        return int(
-            database.row(f"SELECT sum({ROWS}) FROM {table_sql(child)} WHERE {moment.rows_between(end=cutoff)}")[0]
+        tiers = forecast(snapshot, running, leaving=planned[0].rows if running else 0)
+        return CyclePlan(
+            dataset,
+            now,
+            tuple(planned),
+            tuple(tiers),
+            (*varied_keys(snapshot), *_yet_to_come(store, resolved, steps[0], now)),
         )
+
+
+def _rows_before(snapshot: Snapshot, tier: int, cutoff: int) -> int:
+    if tier == 0:
+        due = [segment for segment in snapshot.segments if segment.live_from < cutoff]
+        staying = in_parallel(lambda segment: remainder(segment, snapshot.dataset.time, cutoff).live_rows, due)
+        return sum(segment.live_rows for segment in due) - sum(staying)
+    return snapshot.count(snapshot.dataset.children[tier - 1], Rows(end=cutoff)).raw_rows
+
+
+def _yet_to_come(store: Store, dataset: Dataset, first: Step, now: int) -> Iterator[str]:
+    """Once it is active, rows age as soon as they are collected, and nobody is asked again."""
+    fates = [] if first.rule.delete else [f"aggregate those before {to_text(first.cutoff)}"]
+    fates += [f"DELETE those before {to_text(cutoff)}"] if (cutoff := delete_cutoff(dataset, now)) > EARLIEST else []
+    for source, answer in backlogs(store, dataset, sources_of(store, dataset)):
+        backlog = answer.result() if answer.done() and not answer.exception() else None
+        if backlog != 0:
+            has = "may have rows" if backlog is None else f"has {counted(backlog, source.unit)}"
+            yield (
+                f"Warning: the source '{source.label}' {has} not collected yet, which these figures leave out. "
+                f"Of their rows, a cycle will {', and '.join(fates)}."
+            )

@@ -8,19 +8,19 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from lifecycle_pipeline.actions.collecting.reports import Report, listed_causes
-from lifecycle_pipeline.model.dtypes import time_span
+from lifecycle_pipeline.actions.collecting.reports import Report
+from lifecycle_pipeline.model.dtypes import instants, time_span
 from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.instants import EARLIEST, to_text
 from lifecycle_pipeline.model.periods import DAY
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.model.sizes import counted
+from lifecycle_pipeline.model.sizes import counted, listed_causes
 from lifecycle_pipeline.reading.cells import shown
-from lifecycle_pipeline.reading.chunk import Reader
+from lifecycle_pipeline.reading.chunk import Reader, RejectKind
 from lifecycle_pipeline.reading.conversion import Conversion
 from lifecycle_pipeline.reading.formats import decoding
 from lifecycle_pipeline.reading.limits import TOO_DEEP
 from lifecycle_pipeline.reading.typed import Typed
-from lifecycle_pipeline.reading.vertical import UNSUPPORTED
 from lifecycle_pipeline.store.intake import Entry
 
 _REJECTED_ROWS_PER_FILE = 100_000
@@ -31,8 +31,15 @@ def instants_in(rows: pl.DataFrame, dataset: Dataset) -> NDArray[np.int64]:
     return counts * DAY if dataset.time.type == "date" else counts
 
 
-class Sieve:
-    """Sees a batch's typed rows on their way in, and may take some out with `Typed.without` or `Typed.rejecting`.
+class ReadAgain(Exception):
+    """What was learnt on the way changes how the batch's earlier rows are judged."""
+
+    def __init__(self, aged_batches: frozenset[int] = frozenset()) -> None:
+        self.aged_batches = aged_batches
+
+
+class BatchFilter:
+    """Sees a batch's typed rows on their way in, and may take some out with `Typed.skipping` or `Typed.rejecting`.
 
     Rows that it takes out count as skipped or rejected, and never towards `max_rejected`.
     """
@@ -51,6 +58,9 @@ class Sieve:
     def wait(self, frames: tuple[pl.DataFrame, ...]) -> None:
         """The batch will share its commit with those that are read next."""
 
+    def check(self) -> None:
+        """Inside the transaction, before the batch is accepted."""
+
     def commit(self, batch: int) -> None:
         """Inside the transaction that accepts the batch."""
 
@@ -64,14 +74,17 @@ class Batch:
     content_hash: str
     reader: Reader
     tolerant: bool = False
-    sieves: list[Sieve] = field(default_factory=list)
+    filters: list[BatchFilter] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    delete_cutoff: int = EARLIEST
     rows: int = 0
     skipped: int = 0
     causes: Counter[str] = field(default_factory=Counter)
     rejected_files: dict[str, int] = field(default_factory=dict)
     _unreadable: int = 0
+    _to_be_deleted: int = 0
+    _is_too_deep: bool = False
     _examples: list[str] = field(default_factory=list)
     _ends: list[int] = field(default_factory=list)
 
@@ -90,30 +103,41 @@ class Batch:
                 if typed.rows.height:
                     self.rows += typed.rows.height
                     self._ends += time_span(typed.rows, self.dataset.time)
+                    if self._ends[-2] < self.delete_cutoff:
+                        self._to_be_deleted += typed.rows.select(
+                            (instants(self.dataset.time) < self.delete_cutoff).sum()
+                        ).item()
                     yield typed.rows
         self._judge()
-        for sieve in self.sieves:
-            sieve.finish()
+        for each in self.filters:
+            each.finish()
         if rejected:
             self.rejected_files |= keep_rejected(pl.concat(rejected).sort("line"))
+        if self._to_be_deleted:
+            cycle = "the next cycle" if self.dataset.active else "the first cycle after activation"
+            self.notes.append(
+                f"Warning: {cycle} will DELETE {counted(self._to_be_deleted, 'row')} of these, "
+                f"from before {to_text(self.delete_cutoff)}."
+            )
         absent = [name for name in self.dataset.columns if name not in conversion.delivered]
         if absent and self.rows and self.reader.untyped and self.dataset.definition.layout == "horizontal":
             self.notes.append(f"It has no column for {shown(', '.join(absent), 200)}.")
 
     def _sifted(self, typed: Typed) -> Typed:
         if typed.rejected.height:
-            unreadable = typed.rejected.filter(~pl.col("cause").str.starts_with(UNSUPPORTED))
+            unreadable = typed.rejected.filter(pl.col("kind").ne_missing(RejectKind.UNSUPPORTED_METRIC))
+            self._is_too_deep |= RejectKind.TOO_DEEP in unreadable["kind"]
             self._unreadable += unreadable.height
             first = unreadable.sort("line").head(3 - len(self._examples))
             self._examples += [f"  line {line:,}: {reason}" for line, reason in first["line", "reason"].rows()]
         before = typed.rows.height + typed.rejected.height
-        for sieve in self.sieves:
-            typed = sieve.sift(typed) if typed.rows.height else typed
+        for each in self.filters:
+            typed = each.sift(typed) if typed.rows.height else typed
         self.skipped += before - typed.rows.height - typed.rejected.height
         return typed
 
     def _judge(self) -> None:
-        if not self.tolerant and f"the line {TOO_DEEP}" in self.causes:
+        if not self.tolerant and self._is_too_deep:
             raise InputError(f"A line {TOO_DEEP}.", "Check that it holds rows.")
         total, share = self.rows + self.skipped + self.causes.total(), self.dataset.definition.input.max_rejected
         if self._unreadable > max(1, round(share * total, 6)) and not self.tolerant:
@@ -132,7 +156,7 @@ class Batch:
 
     def report(self, batch: int | None) -> Report:
         """Without a batch, it is that of a dry run."""
-        replacing = sum(sieve.replacing for sieve in self.sieves)
+        replacing = sum(each.replacing for each in self.filters)
         return Report(
             self.source,
             batch,

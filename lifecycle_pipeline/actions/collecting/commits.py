@@ -11,13 +11,11 @@ import polars as pl
 
 from lifecycle_pipeline.actions.collecting.batch import Batch
 from lifecycle_pipeline.actions.collecting.reports import Report
-from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.intake import Intake, find_receipt, intake
-from lifecycle_pipeline.store.ledger import rows_per_segment
-from lifecycle_pipeline.store.log import log
-from lifecycle_pipeline.store.positions import Position, advance
-from lifecycle_pipeline.store.segments import BATCH
+from lifecycle_pipeline.model.position import Position
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.intake import Intake, intake
+from lifecycle_pipeline.store.segments.files import BATCH
+from lifecycle_pipeline.store.session import Collecting
 
 _MOST_WAITING = 1000
 _LONGEST_WAIT_SECONDS = 2
@@ -39,17 +37,15 @@ class Outcome:
 class Commits(ExitStack):
     """Whatever still waits when it is closed is dropped, with its files."""
 
-    def __init__(self, store: Store, dataset: Dataset, source: str, *, dry_run: bool) -> None:
+    def __init__(self, session: Collecting, source: str) -> None:
         super().__init__()
-        self.dataset = dataset
-        self._store = store
+        self._session, self._store = session, session.store
         self._source = source
-        self._dry_run = dry_run
         self._files = self.enter_context(ExitStack())
         self._shared: Intake | None = None
         self._waiting: list[Outcome] = []
         self._rows = 0
-        self._segment_rows = rows_per_segment(dataset)
+        self._segment_rows = session.dataset.rows_per_segment
         self._since = 0.0
         self._done: list[Report] = []
         # What the waiting batches are known by. A delivery that meets any of it needs them committed first.
@@ -62,19 +58,19 @@ class Commits(ExitStack):
         self._waiting.append(outcome)
 
     def read(self, batch: Batch, outcome: Outcome) -> None:
-        if self._dry_run:
+        if self._session.dry_run:
             for _ in batch.frames(lambda rows: {}):
                 pass
             self.add(replace(outcome, report=batch.report(None)))
             return
-        with intake(self._store, batch.dataset) as own:
+        with intake(self._session, batch.dataset) as own:
             frames, head = batch.frames(own.reject), []
             for frame in frames:
                 head.append(frame)
                 if batch.rows > self._segment_rows // 4:
                     break
             else:
-                if all(sieve.can_wait for sieve in batch.sieves):
+                if all(each.can_wait for each in batch.filters):
                     self._let_wait(batch, replace(outcome, batch=batch, frames=tuple(head)), own)
                     return
             self.flush()
@@ -82,13 +78,13 @@ class Commits(ExitStack):
             self._commit(own, [replace(outcome, batch=batch)])
 
     def _let_wait(self, batch: Batch, outcome: Outcome, own: Intake) -> None:
-        self._shared = self._shared or self._files.enter_context(intake(self._store, self.dataset))
+        self._shared = self._shared or self._files.enter_context(intake(self._session, self._session.dataset))
         self._shared.take_over(own, batch.rejected_files)
         self.add(outcome)
         self._rows += batch.rows
         self.content_hashes.add(batch.content_hash)
-        for sieve in batch.sieves:
-            sieve.wait(outcome.frames)
+        for each in batch.filters:
+            each.wait(outcome.frames)
 
     def reports(self) -> Iterator[Report]:
         """Those that are on disk and have not been given yet."""
@@ -110,7 +106,7 @@ class Commits(ExitStack):
                 self._commit(shared, waiting)
 
     def _commit(self, files: Intake | None, outcomes: list[Outcome]) -> None:
-        if self._dry_run:
+        if self._session.dry_run:
             self._done += [each.report for each in outcomes if each.report]
             return
         if files:
@@ -118,6 +114,8 @@ class Commits(ExitStack):
         with self._store.transaction():
             checked = list(map(self._unless_repeat, outcomes))
             if unchanged := all(after is before for after, before in zip(checked, outcomes, strict=True)):
+                for batch_filter in (one for each in outcomes if each.batch for one in each.batch.filters):
+                    batch_filter.check()
                 numbers = iter(files.accept([each.batch.entry() for each in outcomes if each.batch]) if files else ())
                 reports = [self._record(each, next(numbers) if each.batch else None) for each in outcomes]
         if unchanged:
@@ -126,34 +124,36 @@ class Commits(ExitStack):
             self._commit_again(files, checked)
 
     def _unless_repeat(self, outcome: Outcome) -> Outcome:
-        if outcome.batch and (receipt := find_receipt(self._store, self.dataset, outcome.batch.content_hash)):
+        if outcome.batch and (
+            receipt := catalog.batches.with_content(self._store, self._session.dataset, outcome.batch.content_hash)
+        ):
             return Outcome(outcome.step, outcome.is_file, Report(outcome.batch.source, receipt.batch, repeat=True))
         return outcome
 
     def _commit_again(self, files: Intake, outcomes: list[Outcome]) -> None:
         """Another collector was quicker with some of the batches, so the rest are written without them."""
         batches = [each.batch for each in outcomes if each.batch]
-        with intake(self._store, self.dataset) as again:
+        with intake(self._session, self._session.dataset) as again:
             again.add(_numbered_by_batch(outcomes))
             again.take_over(files, {name for batch in batches for name in batch.rejected_files})
             self._commit(again if batches else None, outcomes)
 
     def _record(self, outcome: Outcome, number: int | None) -> Report | None:
-        store, dataset, report = self._store, self.dataset, outcome.report
+        store, dataset, report = self._store, self._session.dataset, outcome.report
         if outcome.batch and number:
-            for sieve in outcome.batch.sieves:
-                sieve.commit(number)
+            for each in outcome.batch.filters:
+                each.commit(number)
             report = outcome.batch.report(number)
         # Later lines quote rows, which do not belong in the catalog.
         refusal = report.refusal.problem.splitlines()[0] if report and report.refusal else None
         batch = report.batch if report and outcome.is_file else None
-        advance(store, dataset, self._source, outcome.step, batch=batch, refusal=refusal)
+        catalog.positions.advance(store, dataset, self._source, outcome.step, batch=batch, refusal=refusal)
         if outcome.warning:
-            log(store, dataset.id, outcome.warning, "WARNING")
+            catalog.log.add(store, dataset.id, outcome.warning, "WARNING")
         if report and refusal:
-            log(store, dataset.id, f"{report.source} was refused. {refusal}", "ERROR")
+            catalog.log.add(store, dataset.id, f"{report.source} was refused. {refusal}", "ERROR")
         elif report:
-            log(store, dataset.id, str(report), "WARNING" if report.rejected else "INFO")
+            catalog.log.add(store, dataset.id, str(report), "WARNING" if report.rejected else "INFO")
         return report
 
 

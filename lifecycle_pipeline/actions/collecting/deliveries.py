@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 import polars as pl
 
-from lifecycle_pipeline.actions.collecting.batch import Batch, Sieve
+from lifecycle_pipeline.actions.collecting.batch import Batch, BatchFilter, ReadAgain
 from lifecycle_pipeline.actions.collecting.commits import Commits, Outcome
-from lifecycle_pipeline.actions.collecting.files import OpenFile, open_delivered
+from lifecycle_pipeline.actions.collecting.files import OpenFile
 from lifecycle_pipeline.actions.collecting.held_rows import Held
-from lifecycle_pipeline.actions.collecting.overlap import Overlap, ReadAgain
+from lifecycle_pipeline.actions.collecting.overlap import Overlap
 from lifecycle_pipeline.actions.collecting.reports import Report
-from lifecycle_pipeline.actions.collecting.upkeep import keep_up
 from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.plan import delete_cutoff
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.chunk import IncompleteError, Reader
 from lifecycle_pipeline.reading.columns import Columns
@@ -21,22 +22,22 @@ from lifecycle_pipeline.reading.formats import decoding, json_reader
 from lifecycle_pipeline.reading.frames import FrameReader
 from lifecycle_pipeline.reading.json_lines import MessageReader
 from lifecycle_pipeline.sources.base import Delivery, FileDelivery, Messages, Step
-from lifecycle_pipeline.store.catalog import load_dataset
-from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.intake import find_receipt
-from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.sources.named_files import open_delivered
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.session import Collecting, replay_pending_commit
+
+if TYPE_CHECKING:
+    from lifecycle_pipeline.actions.collecting.keyed_records import Records
 
 _LEFT_FOR_LATER = "It seems to be still being written, and is left for later."
 
 
 def accept_all(
-    store: Store,
-    dataset: Dataset,
+    session: Collecting,
     deliveries: Iterable[Delivery | FileDelivery | Step],
     *,
     source: str = "",
-    dry_run: bool = False,
-    sieves: Sequence[Sieve] = (),
+    filters: Sequence[BatchFilter] = (),
     rest_of: int | None = None,
     may_replace: bool = True,
 ) -> Iterator[Report]:
@@ -46,42 +47,28 @@ def accept_all(
     pass over its rows. `rest_of` is the batch of a file whose other rows these are: they are checked for overlap too.
     Without `may_replace`, a keyed record that differs from the collected one is rejected.
     """
-    with ExitStack() as resources, Commits(store, dataset, source, dry_run=dry_run) as commits:
-        collector = _Collector(store, commits, resources, sieves, dry_run, rest_of, may_replace)
+    with ExitStack() as resources, Commits(session, source) as commits:
+        collector = _Collector(session, commits, filters, rest_of)
+        if session.dataset.definition.keys:
+            from lifecycle_pipeline.actions.collecting.keyed_records import Records
+
+            collector.records = resources.enter_context(Records(session, may_replace))
         for delivery in deliveries:
             if not collector.take(delivery):
                 break
             yield from commits.reports()
         commits.flush()
         yield from commits.reports()
-    if not dry_run:
-        keep_up(store, commits.dataset)
 
 
 class _Collector:
     def __init__(
-        self,
-        store: Store,
-        commits: Commits,
-        resources: ExitStack,
-        sieves: Sequence[Sieve],
-        dry_run: bool,
-        rest_of: int | None,
-        may_replace: bool,
+        self, session: Collecting, commits: Commits, filters: Sequence[BatchFilter], rest_of: int | None
     ) -> None:
-        self._store = store
-        self._commits = commits
-        self._resources = resources
-        self._sieves = sieves
-        self._rest_of = rest_of
-        self._dry_run = dry_run
-        self._held = Held(store, commits.row_hashes)
-        self._has_turn = False
-        self._records = None
-        if commits.dataset.definition.keys:
-            from lifecycle_pipeline.actions.collecting.keyed_records import Records
-
-            self._records = resources.enter_context(Records(store, commits.dataset, dry_run, may_replace))
+        self._session, self._store, self._commits = session, session.store, commits
+        self._filters, self._rest_of = filters, rest_of
+        self._held = Held(session, commits.row_hashes)
+        self.records: Records | None = None
 
     def take(self, delivery: Delivery | FileDelivery | Step) -> bool:
         """False if nothing after it may be taken."""
@@ -107,32 +94,33 @@ class _Collector:
         return True
 
     def _wait_for_turn(self) -> None:
-        """Each file is compared with all earlier ones, so two collectors of files take turns."""
-        if not (self._has_turn or self._dry_run):
-            lock = Lock(self._store, self._commits.dataset.name, "files")
-            self._resources.enter_context(lock.exclusive("collecting files"))
-            self._has_turn = True
+        if self._session.needs_turn:
+            self._commits.flush()
+            self._session.take_turn()
 
     def _open(self, delivery: FileDelivery, opened: ExitStack) -> OpenFile:
         commits = self._commits
-        content = open_delivered(delivery, commits.dataset.definition.input.encoding, opened, self._store.home)
+        content = open_delivered(delivery, self._session.dataset.definition.input.encoding, opened, self._store.home)
         self._wait_for_turn()
-        file = OpenFile(self._store, commits.dataset, delivery, content, commits.sizes_by_head)
+        file = OpenFile(self._store, self._session.dataset, delivery, content, commits.sizes_by_head)
         if not commits.content_hashes.isdisjoint(file.hashes.values()):
             commits.flush()
         file.find_earlier_part()
         return file
 
     def _read(self, source: str, delivery: Delivery | OpenFile) -> None:
-        commits, dataset, aged = self._commits, self._commits.dataset, frozenset[int]()
+        commits, dataset, aged = self._commits, self._session.dataset, frozenset[int]()
         is_file = isinstance(delivery, OpenFile)
         if delivery.content_hash in commits.content_hashes:
             commits.flush()
-        while not (earlier := find_receipt(self._store, dataset, delivery.content_hash)):
+        if self.records or self._rest_of:
+            self._wait_for_turn()
+        while not (earlier := catalog.batches.with_content(self._store, dataset, delivery.content_hash)):
             try:
                 commits.read(self._batch(dataset, source, delivery, aged), Outcome(delivery.step, is_file))
             except ReadAgain as again:
                 aged |= again.aged_batches
+                replay_pending_commit(self._store, dataset.name, wait=True)
             except UnknownColumnsError as unknown:
                 if dataset.definition.input.unknown_fields != "add":
                     raise
@@ -140,29 +128,36 @@ class _Collector:
 
                 dataset = with_fields_for(dataset, unknown)
             else:
-                commits.dataset = dataset if dataset is commits.dataset else load_dataset(self._store, dataset.name)
+                if dataset is not self._session.dataset:
+                    self._session.refresh()
                 return
             commits.flush()
         commits.add(Outcome(delivery.step, is_file, Report(source, earlier.batch, repeat=True)))
 
     def _batch(self, dataset: Dataset, source: str, delivery: Delivery | OpenFile, aged: frozenset[int]) -> Batch:
         columns = Columns(dataset.definition.input, dataset.definition)
-        sieves = [*([self._records.sieve()] if self._records else []), *self._sieves]
-        notes = []
-        if dataset is not self._commits.dataset:
+        filters = [*([self.records.batch_filter()] if self.records else []), *self._filters]
+        notes, cutoff = [], delete_cutoff(dataset, self._store.now())
+        if dataset is not self._session.dataset:
             from lifecycle_pipeline.actions.collecting.new_fields import NewFields
 
-            sieves.insert(0, NewFields(self._store, self._commits.dataset, dataset))
-            notes = [f"New fields: {', '.join(list(dataset.columns)[len(self._commits.dataset.columns) :])}."]
+            filters.insert(0, NewFields(self._store, self._session.dataset, dataset))
+            notes = [f"New fields: {', '.join(list(dataset.columns)[len(self._session.dataset.columns) :])}."]
         if isinstance(delivery, Delivery):
             if self._rest_of:
-                self._wait_for_turn()
-                sieves.insert(0, Overlap(self._store, dataset, self._held, frozenset([self._rest_of]), aged))
+                filters.insert(0, Overlap(self._store, dataset, self._held, frozenset([self._rest_of]), aged))
             reader = _reader_of(delivery.rows, columns)
-            return Batch(dataset, source, delivery.content_hash, reader, delivery.tolerant, sieves, notes)
-        sieves = [delivery, Overlap(self._store, dataset, self._held, delivery.earlier_batches(), aged), *sieves]
+            return Batch(dataset, source, delivery.content_hash, reader, delivery.tolerant, filters, notes, cutoff)
+        filters = [delivery, Overlap(self._store, dataset, self._held, delivery.earlier_batches(), aged), *filters]
         return Batch(
-            dataset, source, delivery.content_hash, delivery.reader(columns), False, sieves, delivery.notes + notes
+            dataset,
+            source,
+            delivery.content_hash,
+            delivery.reader(columns),
+            False,
+            filters,
+            delivery.notes + notes,
+            cutoff,
         )
 
 

@@ -1,31 +1,28 @@
 """Which part of a delivered file is new, and whole."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 import polars as pl
 import xxhash
 
-from lifecycle_pipeline.actions.collecting.batch import Sieve
-from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.actions.collecting.batch import BatchFilter
+from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.reading.chunk import IncompleteError, Reader
+from lifecycle_pipeline.reading.chunk import IncompleteError, Reader, RejectKind
 from lifecycle_pipeline.reading.columns import Columns
-from lifecycle_pipeline.reading.content import Content, modification_time, open_content
+from lifecycle_pipeline.reading.content import Content, modification_time
 from lifecycle_pipeline.reading.formats import reader_for
 from lifecycle_pipeline.reading.text import Text, whole_rows_end
 from lifecycle_pipeline.reading.typed import Typed
 from lifecycle_pipeline.sources.base import FileDelivery
+from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.intake import find_receipt
-from lifecycle_pipeline.store.positions import Position
 
-CUT_SHORT = "the line went on after its start had been collected as a row"
+_CUT_SHORT = "the line went on after its start had been collected as a row"
 
 
-class OpenFile(Sieve):
+class OpenFile(BatchFilter):
     """A file is known by its content, so a log is recognised after it has been renamed or compressed."""
 
     def __init__(
@@ -62,14 +59,15 @@ class OpenFile(Sieve):
     def _earlier_sizes(self) -> Iterator[int]:
         """At which this file may have been delivered before."""
         for head in self._heads:
-            stored = self._store.rows("SELECT DISTINCT size FROM text_files WHERE head = ?", head)
-            sizes = (*(size for (size,) in stored), *self._waiting.get(head, ()))
+            sizes = (*catalog.batches.text_file_sizes(self._store, head), *self._waiting.get(head, ()))
             yield from (size for size in sizes if 0 < size < self._content.size)
 
     def find_earlier_part(self) -> None:
         text = Text(self._content.file, self._content.size)
         for size, content_hash in reversed(self.hashes.items()):
-            if size == text.size or not (receipt := find_receipt(self._store, self._dataset, content_hash)):
+            if size == text.size or not (
+                receipt := catalog.batches.with_content(self._store, self._dataset, content_hash)
+            ):
                 continue
             if text.read(size - 1, 1) == b"\n" or text.read(size, 1) in b"\r\n":
                 self._known = size
@@ -84,13 +82,7 @@ class OpenFile(Sieve):
 
     def earlier_batches(self) -> frozenset[int]:
         """Those that took its start."""
-        chain = "SELECT ? UNION SELECT continues FROM text_files JOIN chain ON batch = id"
-        query = f"WITH RECURSIVE chain (id) AS ({chain}) SELECT id FROM chain WHERE id NOT NULL"
-        return (
-            frozenset(batch for (batch,) in self._store.rows(query, self._continues))
-            if self._continues
-            else frozenset()
-        )
+        return catalog.batches.of_same_file(self._store, self._continues)
 
     def reader(self, columns: Columns) -> Reader:
         reader = reader_for(self._content, columns, self._known)
@@ -99,7 +91,7 @@ class OpenFile(Sieve):
 
     def sift(self, typed: Typed) -> Typed:
         if self._cut_line and (cut := typed.lines == self._cut_line).any():
-            return typed.rejecting(cut, CUT_SHORT)
+            return typed.rejecting(cut, _CUT_SHORT, kind=RejectKind.CUT_SHORT)
         return typed
 
     def finish(self) -> None:
@@ -115,8 +107,7 @@ class OpenFile(Sieve):
 
     def commit(self, batch: int) -> None:
         if self._heads:
-            growth = (batch, self._heads[-1], self._content.size, self._continues)
-            self._store.execute("INSERT INTO text_files VALUES (?, ?, ?, ?)", *growth)
+            catalog.batches.add_text_file(self._store, batch, self._heads[-1], self._content.size, self._continues)
 
 
 def _heads(text: Text) -> list[str]:
@@ -131,11 +122,3 @@ def declared_constants(constants: Mapping[str, str | None], dataset: Dataset) ->
         return {}
     columns = Columns(dataset.definition.input, dataset.definition)
     return {name: value for name, value in constants.items() if columns.declares(name)}
-
-
-def open_delivered(delivery: FileDelivery, encoding: str | None, opened: ExitStack, scratch: Path | None) -> Content:
-    try:
-        file = opened.enter_context(delivery.open())
-    except OSError as error:
-        raise InputError(f"It cannot be opened: {error.strerror}.", "Check the path and its permissions.") from None
-    return open_content(file, delivery.source, encoding, opened, scratch)

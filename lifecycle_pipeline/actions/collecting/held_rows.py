@@ -1,6 +1,5 @@
 """The rows in collected as hashes, to compare a file with."""
 
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -10,10 +9,10 @@ from numpy.typing import NDArray
 
 from lifecycle_pipeline.model.dtypes import dtype_of
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import Segment, live_segments, segment_folder
-from lifecycle_pipeline.store.locks import Lock
-from lifecycle_pipeline.store.segments import BATCH, read_segment
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.segments import Segment
+from lifecycle_pipeline.store.segments.files import BATCH, read_segment
+from lifecycle_pipeline.store.session import Collecting
 
 _HASHES_IN_MEMORY = 8_000_000
 
@@ -37,8 +36,8 @@ def row_hashes(rows: pl.DataFrame, dataset: Dataset) -> Hashes:
 class Held:
     """The sorted hashes of collected rows, kept from one file to the next. Beyond a budget they go to disk."""
 
-    def __init__(self, store: Store, waiting: set[int]) -> None:
-        self._store = store
+    def __init__(self, session: Collecting, waiting: set[int]) -> None:
+        self._session, self._store = session, session.store
         self._hashes: dict[tuple[int, ...], Hashes] = {}
         self._in_memory = 0
         # Of the small files that are read and not committed yet.
@@ -48,10 +47,10 @@ class Held:
         self, dataset: Dataset, earliest: int, latest: int, but: frozenset[int]
     ) -> Iterator[tuple[Segment, Hashes]]:
         """Without the rows of the batches in `but`."""
-        if not live_segments(self._store, dataset, earliest, latest + 1):
+        if not catalog.segments.live(self._store, dataset, earliest, latest + 1):
             return
-        with Lock(self._store, dataset.name, "writing").shared():
-            for segment in live_segments(self._store, dataset, earliest, latest + 1):
+        with self._session.keeping_files():
+            for segment in catalog.segments.live(self._store, dataset, earliest, latest + 1):
                 left_out = sorted(batch for batch in but if segment.first_batch <= batch <= segment.last_batch)
                 if len(left_out) > segment.last_batch - segment.first_batch:
                     continue
@@ -63,13 +62,13 @@ class Held:
 
     def _read(self, dataset: Dataset, segment: Segment, left_out: list[int]) -> Hashes:
         columns = list(dataset.columns.values())
-        rows = read_segment(segment_folder(self._store, dataset), segment, dataset.time, columns)
+        rows = read_segment(segment, dataset.time, columns)
         rows = replace(rows, frame=rows.frame.filter(~pl.col(BATCH).is_in(left_out))) if left_out else rows
         hashes = np.sort(row_hashes(rows.plain(columns).collect(), dataset))
         self._in_memory += len(hashes)
         if self._in_memory <= _HASHES_IN_MEMORY or not len(hashes):
             return hashes
-        with tempfile.TemporaryFile(dir=self._store.home) as file:
+        with self._store.scratch_file() as file:
             hashes.tofile(file)
             return np.memmap(file, np.uint64, "r")
 

@@ -1,27 +1,25 @@
 """Collecting for a dataset with `keys`: each record is new, a repeat, a change, or too late to change."""
 
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from io import SEEK_END, BytesIO
-from typing import IO, BinaryIO, Self
+from typing import IO, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from lifecycle_pipeline.actions.collecting.aged_records import have_aged, identifying, with_all_columns
-from lifecycle_pipeline.actions.collecting.batch import Sieve
-from lifecycle_pipeline.actions.collecting.replacements import TOO_LATE
-from lifecycle_pipeline.model.dtypes import instants, time_span
+from lifecycle_pipeline.actions.collecting.batch import BatchFilter, ReadAgain
+from lifecycle_pipeline.model.dtypes import instants, time_span, with_all_columns
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.typed import Typed
-from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import segment_folder, segments_where
-from lifecycle_pipeline.store.locks import Lock
-from lifecycle_pipeline.store.segments import read_segment
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.aged_records import have_aged
+from lifecycle_pipeline.store.corrections import TOO_LATE
+from lifecycle_pipeline.store.segments.files import read_segment
+from lifecycle_pipeline.store.session import Collecting
 
 _ROWS_IN_MEMORY = 2_000_000
 # Stand in for the hash of a record's content.
@@ -57,49 +55,45 @@ class _Versions:
 
 def _hashes(dataset: Dataset, rows: pl.DataFrame) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
     rows = with_all_columns(rows, list(dataset.columns.values()))
-    groups = (identifying(dataset), dataset.columns.values())
+    groups = ([*dataset.identity, dataset.time], dataset.columns.values())
     identities, contents = (rows[[column.id for column in each]].hash_rows().to_numpy(writable=True) for each in groups)
     return identities, contents
 
 
 class Records(ExitStack):
-    """One collector's view of the records. Collectors take turns with each other, and with nobody else."""
+    """One collector's view of the records. It needs the collectors' turn."""
 
-    def __init__(self, store: Store, dataset: Dataset, dry_run: bool, may_replace: bool) -> None:
+    def __init__(self, session: Collecting, may_replace: bool) -> None:
         super().__init__()
-        self.store = store
-        self.dataset = dataset
+        self.session, self.store, self.dataset = session, session.store, session.dataset
         self.may_replace = may_replace
         self.uncommitted: list[_Versions] = []
-        self._needs_turn = not dry_run
 
-    def sieve(self) -> Sieve:
-        if self._needs_turn:
-            self.enter_context(Lock(self.store, self.dataset.name, "records").exclusive("collecting keyed records"))
-            self._needs_turn = False
-        return _RecordSieve(self)
+    def batch_filter(self) -> BatchFilter:
+        return _RecordFilter(self)
 
     def stored(self, earliest: int, latest: int) -> Iterator[_Versions]:
-        """Oldest first. Call it within one view of the catalog, under the writing lock."""
+        """Oldest first. Call it within one view of the catalog, while the session keeps files."""
         store, dataset, columns = self.store, self.dataset, list(self.dataset.columns.values())
-        for segment in segments_where(store, dataset, "earliest <= ? AND latest >= ?", latest, earliest):
-            folder = segment_folder(store, dataset)
-            read = read_segment(folder, segment, dataset.time, columns, earliest, latest + 1, retired_too=True)
-            if (rows := read.plain(columns).collect()).height:
+        for segment in catalog.segments.listed(store, dataset, earliest, latest + 1):
+            if (
+                rows := read_segment(segment.whole, dataset.time, columns, earliest, latest + 1)
+                .plain(columns)
+                .collect()
+            ).height:
                 yield _Versions.of(dataset, rows, segment.live_from)
-        waiting = "SELECT records FROM replacements WHERE dataset = ? ORDER BY id"
-        for (records,) in store.catalog.execute(waiting, [dataset.id]):
+        for _, _, records in catalog.corrections.waiting(store, dataset):
             yield _Versions.of(dataset, pl.read_parquet(records))
 
 
-class _RecordSieve(Sieve):
+class _RecordFilter(BatchFilter):
     def __init__(self, records: Records) -> None:
         self._records = records
         self._store, self._dataset = records.store, records.dataset
         self._own: list[_Versions] = []
         self._rows = 0
-        self._changed: IO[bytes] | None = None
-        self._changed_sizes: list[int] = []
+        self._changed: list[tuple[int, int, int]] = []  # each piece's earliest time, and its place in the file
+        self._judged_at = catalog.datasets.state(self._store, self._dataset).last_commit
         self.replacing = 0
 
     def sift(self, typed: Typed) -> Typed:
@@ -117,7 +111,7 @@ class _RecordSieve(Sieve):
         if changed.any():
             self._set_aside(typed.rows.filter(changed))
         left_out = ~wanted | changed
-        typed = typed.without(left_out) if left_out.any() else typed
+        typed = typed.skipping(left_out) if left_out.any() else typed
         return typed.rejecting(too_late.filter(~left_out), TOO_LATE) if too_late.any() else typed
 
     def _held(self, rows: pl.DataFrame, identities: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], pl.Series]:
@@ -126,7 +120,7 @@ class _RecordSieve(Sieve):
         earliest, latest = time_span(rows, dataset.time)
         order = np.argsort(identities)
         rising, held = identities[order], np.full(rows.height, _UNKNOWN, np.uint64)
-        with Lock(store, dataset.name, "writing").shared(), store.transaction(read_only=True):
+        with self._records.session.keeping_files(), store.transaction(read_only=True):
             for versions in self._records.stored(earliest, latest):
                 versions.tell(rising, held)
             aged = have_aged(store, dataset, rows)
@@ -148,24 +142,29 @@ class _RecordSieve(Sieve):
         self._own.append(versions)
 
     @cached_property
-    def _spilled(self) -> BinaryIO:
-        return self._records.enter_context(tempfile.TemporaryFile(dir=self._store.home))
+    def _spilled(self) -> IO[bytes]:
+        return self._records.enter_context(self._store.scratch_file())
 
     def _set_aside(self, rows: pl.DataFrame) -> None:
-        if self._changed is None:
-            self._changed = self._records.enter_context(tempfile.SpooledTemporaryFile(2**20, dir=str(self._store.home)))  # noqa: SIM115
         rows.write_parquet(content := BytesIO())
-        self._changed_sizes.append(self._changed.write(content.getbuffer()))
+        offset = self._spilled.seek(0, SEEK_END)
+        self._changed.append((time_span(rows, self._dataset.time)[0], offset, self._spilled.write(content.getbuffer())))
         self.replacing += rows.height
+        self.can_wait = False
 
     def wait(self, frames: tuple[pl.DataFrame, ...]) -> None:
         self._records.uncommitted += self._own
 
+    def check(self) -> None:
+        """A correction is acknowledged only if no commit can have taken its record since it was judged."""
+        state = catalog.datasets.state(self._store, self._dataset)
+        if self._changed and (state.commit_pending or state.last_commit != self._judged_at):
+            raise ReadAgain
+
     def commit(self, batch: int) -> None:
         self._records.uncommitted.clear()
+        for earliest, offset, size in self._changed:
+            self._spilled.seek(offset)
+            catalog.corrections.add(self._store, self._dataset, batch, earliest, self._spilled.read(size))
         if self._changed:
-            with self._changed as file:
-                file.seek(0)
-                for size in self._changed_sizes:
-                    statement = "INSERT INTO replacements VALUES (NULL, ?, ?, ?)"
-                    self._store.execute(statement, self._dataset.id, batch, file.read(size))
+            self._spilled.close()

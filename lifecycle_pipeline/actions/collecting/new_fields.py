@@ -6,16 +6,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from lifecycle_pipeline.actions.collecting.batch import Sieve
-from lifecycle_pipeline.actions.defining.definition_file import explain
+from lifecycle_pipeline.actions.collecting.batch import BatchFilter
+from lifecycle_pipeline.engine.definition_file import explain
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.conversion import UnknownColumnsError
 from lifecycle_pipeline.reading.profiles import Profile
-from lifecycle_pipeline.store.catalog import load_dataset, save_dataset
+from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.log import log
 
 
 def with_fields_for(dataset: Dataset, unknown: UnknownColumnsError) -> Dataset:
@@ -53,22 +52,22 @@ def _with_fields(dataset: Dataset, fields: Mapping[str, Any]) -> Dataset:
 
 
 @dataclass
-class NewFields(Sieve):
+class NewFields(BatchFilter):
     store: Store
     before: Dataset
     after: Dataset
     can_wait = False
 
     def commit(self, batch: int) -> None:
-        current = load_dataset(self.store, self.before.name)
+        current = catalog.definitions.load_dataset(self.store, self.before.name)
         if (current.definition, current.field_numbers) == (self.after.definition, self.after.field_numbers):
             return
         if (current.definition, current.newest_field) != (self.before.definition, self.before.newest_field):
             raise RefusedError(
                 f"The definition of '{current.name}' changed while the rows were read.", "Collect again."
             )
-        save_dataset(self.store, self.after)
+        catalog.definitions.save_dataset(self.store, self.after)
         added = (
             f"{name} ({column.type})" for name, column in self.after.columns.items() if name not in current.columns
         )
-        log(self.store, current.id, f"Batch {batch} added fields: {', '.join(added)}.")
+        catalog.log.add(self.store, current.id, f"Batch {batch} added fields: {', '.join(added)}.")

@@ -4,34 +4,29 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from lifecycle_pipeline.actions.collecting.batch import Sieve, instants_in
+from lifecycle_pipeline.actions.collecting.batch import BatchFilter, ReadAgain, instants_in
 from lifecycle_pipeline.actions.collecting.held_rows import Hashes, Held, Used, row_hashes
-from lifecycle_pipeline.actions.crash_recovery import recover
+from lifecycle_pipeline.engine.row_marks import marks_of
 from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.periods import HOUR
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.sizes import counted
+from lifecycle_pipeline.reading.chunk import RejectKind
 from lifecycle_pipeline.reading.typed import Typed
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.row_marks import Mark
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.row_marks import Mark, batches_marked, marked_instants, marks_of, save_marks
 
-NOT_COMPARABLE = "it may repeat a row of an earlier file, whose rows have aged"
+_NOT_COMPARABLE = "it may repeat a row of an earlier file, whose rows have aged"
 _MARKS_PER_CHUNK = 8
 _ROWS_PER_HOURLY_MARK = 64
 _SAMPLED_FOR_HOURS = 31
 _ADVICE = "Set input.overlap to skip to take only the new rows, or to keep if the equal rows are real."
 
 
-class ReadAgain(Exception):
-    """What was learnt on the way changes how the file's earlier rows are judged."""
-
-    def __init__(self, aged_batches: frozenset[int] = frozenset()) -> None:
-        self.aged_batches = aged_batches
-
-
-class Overlap(Sieve):
+class Overlap(BatchFilter):
     """`own_batches` took the start of this file, so a row that equals one of theirs is real.
 
     `aged_batches` are earlier files that this one is known to overlap where their rows have aged.
@@ -55,16 +50,13 @@ class Overlap(Sieve):
         self._repeated = self._incomparable = self._rows = 0
         self._repeated_batches: set[int] = set()
         self._compared = False
-        recover(store, dataset, wait=False)
         self._state = self._ledger_state()
 
     def _ledger_state(self) -> tuple[int, int]:
         """The last commit, and the time before which rows may have left collected."""
-        commit, cutoff, as_of = self._store.rows(
-            "SELECT last_commit, (SELECT max(cutoff) FROM rule_runs WHERE dataset = ?1), "
-            "(SELECT max(as_of) FROM cycles WHERE dataset = ?1) FROM datasets WHERE id = ?1",
-            self._dataset.id,
-        )[0]
+        with self._store.transaction(read_only=True):
+            commit = catalog.datasets.state(self._store, self._dataset).last_commit
+            cutoff, as_of = catalog.cycles.furthest(self._store, self._dataset)
         if not self._dataset.rules:
             return commit, LATEST if commit else EARLIEST
         # A cycle that is under way, or was killed, has not recorded its cutoffs.
@@ -88,7 +80,9 @@ class Overlap(Sieve):
             old &= self._in_aged_batches(times)
             self._incomparable += int(old.sum())
         if repeated.any() or old.any():
-            return typed.without(pl.Series(repeated)).rejecting(pl.Series(old[~repeated]), NOT_COMPARABLE)
+            return typed.skipping(pl.Series(repeated)).rejecting(
+                pl.Series(old[~repeated]), _NOT_COMPARABLE, kind=RejectKind.NOT_COMPARABLE
+            )
         return typed
 
     def _to_mark(self, times: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -122,19 +116,18 @@ class Overlap(Sieve):
         return repeated
 
     def _look_for_marks(self, rows: pl.DataFrame, times: NDArray[np.int64]) -> None:
-        marked = np.isin(times, marked_instants(self._store, self._dataset, int(times.min()), int(times.max())))
+        marked = np.isin(
+            times, catalog.row_marks.instants(self._store, self._dataset, int(times.min()), int(times.max()))
+        )
         if marked.any():
             marks = marks_of(rows.filter(marked), times[marked].tolist())
-            self._found |= batches_marked(self._store, self._dataset, marks) - self._own_batches
+            self._found |= set(catalog.row_marks.batches_with(self._store, self._dataset, marks)) - self._own_batches
 
     def _in_aged_batches(self, times: NDArray[np.int64]) -> NDArray[np.bool_]:
         inside = np.zeros(len(times), bool)
         for batch in self._aged_batches:
-            # Its marks also span the rows that it skipped.
-            ends = "SELECT earliest AS at FROM batches WHERE id = ?1 UNION SELECT latest FROM batches WHERE id = ?1"
-            query = f"SELECT min(at), max(at) FROM ({ends} UNION SELECT instant FROM row_marks WHERE batch = ?1)"
-            earliest, latest = self._store.rows(query, batch)[0]
-            inside |= (times >= earliest) & (times <= latest) if earliest is not None else False
+            earliest, latest = catalog.row_marks.span(self._store, batch)
+            inside |= (times >= earliest) & (times <= latest) if earliest is not None and latest is not None else False
         return inside
 
     def finish(self) -> None:
@@ -163,4 +156,4 @@ class Overlap(Sieve):
             self._held.waiting.update(hashes.tolist())
 
     def commit(self, batch: int) -> None:
-        save_marks(self._store, self._dataset, batch, self._marks)
+        catalog.row_marks.add(self._store, self._dataset, batch, self._marks)

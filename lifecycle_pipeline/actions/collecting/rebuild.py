@@ -3,19 +3,18 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from lifecycle_pipeline.actions.collecting.polling import collect_source, explained, reading_source
+from lifecycle_pipeline.actions.collecting.polling import collect_source
 from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError, Report
 from lifecycle_pipeline.actions.collecting.source_control import chosen_sources
-from lifecycle_pipeline.actions.confirmation import confirm
+from lifecycle_pipeline.actions.confirmation import Answer, confirm
+from lifecycle_pipeline.engine.sources import explained
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.sources.kafka import KafkaSource, Partition, StartingOffsets, entry, parse_offsets
-from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.log import log
-from lifecycle_pipeline.store.positions import advance
-from lifecycle_pipeline.store.source_states import read_state
+from lifecycle_pipeline.store.session import collecting, current_dataset
 
 Starts = dict[Partition, int]
 
@@ -26,10 +25,10 @@ def rebuild(
     starting_offsets: str | Mapping[str, Mapping[str, int]] | None = None,
     *,
     source: str | None = None,
-    yes: bool = False,
+    yes: Answer = False,
 ) -> list[Report]:
     """Clears the checkpoint, and reads from these offsets (default: the definition's) whatever has no receipt yet."""
-    resolved = load_dataset(store, dataset)
+    resolved = current_dataset(store, dataset)
     sources = [each for each in chosen_sources(store, resolved, source) if isinstance(each, KafkaSource)]
     if not sources:
         raise RefusedError(f"'{dataset}' has no such Kafka source.", "Only those have offsets to start from.")
@@ -41,19 +40,21 @@ def rebuild(
     _check_known(offsets, [partition for _, each in starts for partition in each])
     lines = (line for each, start in starts for line in _plan(start, _taken(store, resolved, each)))
     heading = f"This clears the checkpoint of '{dataset}'. Collected rows stay, and no offset is counted twice."
-    confirm(store, "\n".join([heading, *lines]), yes)
+    confirm(store, yes, "\n".join([heading, *lines]), [resolved], "rebuild", offsets, source or None)
     reports: list[Report] = []
     for each, start in starts:
-        with reading_source(store, resolved, each):
+        with collecting(store, dataset, source=each.key) as session:
             with store.transaction():
                 taken = _taken(store, resolved, each)
-                advance(store, resolved, each.key, {p.key: entry(offset, taken[p.key]) for p, offset in start.items()})
+                catalog.positions.advance(
+                    store, resolved, each.key, {p.key: entry(offset, taken[p.key]) for p, offset in start.items()}
+                )
                 places = ", ".join(f"{partition.key} at {offset}" for partition, offset in start.items())
-                log(store, resolved.id, f"Rebuilt the checkpoint of '{each.label}': {places}.")
-            if read_state(store, resolved, each.label).paused:
+                catalog.log.add(store, resolved.id, f"Rebuilt the checkpoint of '{each.label}': {places}.")
+            if catalog.source_states.read(store, resolved, each.label).paused:
                 store.notify(f"The source '{each.label}' is paused, and is read when it is resumed.")
             else:
-                reports += collect_source(store, resolved, each)
+                reports += collect_source(session, each)
     if any(report.refusal for report in reports):
         refused = BatchesRefusedError(reports)
         refused.changed = "The new checkpoint is stored, and collecting goes on from it."
@@ -79,8 +80,7 @@ def _check_known(offsets: StartingOffsets | None, partitions: list[Partition]) -
 def _taken(store: Store, dataset: Dataset, source: KafkaSource) -> defaultdict[str, list[list[int]]]:
     """By partition, the ranges of offsets that have receipts, in order."""
     prefix = source.receipt_prefix
-    query = "SELECT content_hash FROM batches WHERE dataset = ?1 AND content_hash BETWEEN ?2 AND ?2 || x'7f'"
-    receipts = (text.removeprefix(prefix).split() for (text,) in store.rows(query, dataset.id, prefix))
+    receipts = (text.removeprefix(prefix).split() for text in catalog.batches.content_hashes(store, dataset, prefix))
     taken: defaultdict[str, list[list[int]]] = defaultdict(list)
     for key, start, end in sorted((key, int(start), int(end)) for key, start, end in receipts):
         if taken[key] and taken[key][-1][1] >= start:

@@ -3,89 +3,80 @@
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import polars as pl
 import xxhash
 
-from lifecycle_pipeline.actions.collecting.batch import Sieve
+from lifecycle_pipeline.actions.collecting.batch import BatchFilter
 from lifecycle_pipeline.actions.collecting.deliveries import accept_all
-from lifecycle_pipeline.actions.collecting.files import CUT_SHORT, declared_constants
-from lifecycle_pipeline.actions.collecting.overlap import NOT_COMPARABLE
+from lifecycle_pipeline.actions.collecting.files import declared_constants
 from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError, Report
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.reading.chunk import Chunk, Reader, rejects
+from lifecycle_pipeline.reading.chunk import Chunk, Reader, RejectKind, rejects
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.delimited import DelimitedReader
 from lifecycle_pipeline.reading.json_lines import JsonLinesReader
 from lifecycle_pipeline.reading.parsers import ParsedReader
-from lifecycle_pipeline.reading.text import NOT_UTF8, Text
+from lifecycle_pipeline.reading.text import Text
 from lifecycle_pipeline.sources.base import Delivery
 from lifecycle_pipeline.sources.partitions import partition_values
-from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.rejected_files import RejectedFile
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.rejected import read_rejected
+from lifecycle_pipeline.store.session import Collecting, collecting, current_dataset
 
 
 def collect_rejected(store: Store, dataset: str, *, dry_run: bool = False) -> list[Report]:
     """Rows that can now be read become new batches, and leave `rejected`. The others stay there."""
-    reports = list(retrying(store, load_dataset(store, dataset), dry_run=dry_run))
+    reports = list(retrying(store, dataset, dry_run=dry_run))
     if any(report.refusal for report in reports):
         raise BatchesRefusedError(reports)
     return reports
 
 
-def retrying(store: Store, dataset: Dataset, batch: int | None = None, *, dry_run: bool = False) -> Iterator[Report]:
+def retrying(store: Store, name: str, batch: int | None = None, *, dry_run: bool = False) -> Iterator[Report]:
     """A report for each file of rejected rows, of all batches or of one."""
-    for name, origin, header, source in store.rows(
-        "SELECT file, batch, header, source FROM rejected_files JOIN batches ON batches.id = batch "
-        "WHERE batches.dataset = ?1 AND (?2 IS NULL OR batch = ?2) ORDER BY batch, rejected_files.rowid",
-        *(dataset.id, batch),
-    ):
-        with Lock(store, dataset.name, "writing").shared():
-            if not _is_listed(store, name):
-                continue
-            rows = read_rejected(store, dataset, name)
-        reader = _Again(rows, header, dataset)
-        reader.constants = declared_constants(partition_values(source), dataset)
-        delivery = Delivery(
-            f"rejected rows of {source}", reader, xxhash.xxh3_128_hexdigest(name.encode()), tolerant=True
-        )
-        # Exports that overlap may each have brought the same rejected row.
-        rest_of = origin if _was_file(store, origin) else None
-        accepting = partial(accept_all, store, dataset, [delivery], rest_of=rest_of, may_replace=False)
-        [report] = accepting(dry_run=True)
-        if (report.rows or report.skipped) and not dry_run:
-            [report] = accepting(sieves=[_Replacing(store, name, origin)])
-        yield replace(report, dry_run=dry_run)
+    for listed in catalog.rejected_files.listed(store, current_dataset(store, name), batch):
+        with collecting(store, name, dry_run=True) as trial:
+            report = _read_again(trial, listed)
+        if report and (report.rows or report.skipped) and not dry_run:
+            with collecting(store, name) as session:
+                report = _read_again(session, listed)
+        if report:
+            yield replace(report, dry_run=dry_run)
 
 
-def _was_file(store: Store, batch: int) -> bool:
-    query = "SELECT 1 FROM row_marks WHERE batch = ?1 UNION SELECT 1 FROM text_files WHERE batch = ?1"
-    return bool(store.value(query, batch))
-
-
-def _is_listed(store: Store, name: str) -> bool:
-    return bool(store.value("SELECT 1 FROM rejected_files WHERE file = ?", name))
+def _read_again(session: Collecting, listed: RejectedFile) -> Report | None:
+    store, dataset = session.store, session.dataset
+    with session.keeping_files():
+        if not catalog.rejected_files.is_listed(store, listed.file):
+            return None
+        reader = _Again(read_rejected(store, dataset, listed.file), listed.header, dataset)
+    reader.constants = declared_constants(partition_values(listed.source), dataset)
+    content_hash = xxhash.xxh3_128_hexdigest(listed.file.encode())
+    delivery = Delivery(f"rejected rows of {listed.source}", reader, content_hash, tolerant=True)
+    # Exports that overlap may each have brought the same rejected row.
+    rest_of = listed.batch if catalog.batches.was_file(store, listed.batch) else None
+    [report] = accept_all(
+        session, [delivery], filters=[_Replacing(store, listed.file)], rest_of=rest_of, may_replace=False
+    )
+    return report
 
 
 @dataclass
-class _Replacing(Sieve):
+class _Replacing(BatchFilter):
     """What is rejected once more stays with the batch that first brought it."""
 
     store: Store
     file: str
-    origin: int
     can_wait = False
 
     def commit(self, batch: int) -> None:
-        if not _is_listed(self.store, self.file):
+        if not catalog.rejected_files.is_listed(self.store, self.file):
             raise RefusedError("The rejected rows changed while they were read.", "Collect them again.")
-        since = self.store.value("SELECT at FROM rejected_files WHERE file = ?", self.file)
-        self.store.execute("DELETE FROM rejected_files WHERE file = ?", self.file)
-        self.store.execute("UPDATE rejected_files SET batch = ?, at = ? WHERE batch = ?", self.origin, since, batch)
+        catalog.rejected_files.succeed(self.store, self.file, batch)
 
 
 class _Again(Reader):
@@ -96,9 +87,10 @@ class _Again(Reader):
     def __init__(self, rows: pl.DataFrame, header: str, dataset: Dataset) -> None:
         options = dataset.definition.input
         # The definition is not what is wrong with these.
-        final = [CUT_SHORT, f"the line {NOT_UTF8}", *([NOT_COMPARABLE] if options.overlap != "keep" else [])]
-        staying, rows = rows.filter(pl.col("reason").is_in(final)), rows.filter(~pl.col("reason").is_in(final))
-        self._staying = rejects(staying["line"], staying["text"], staying["reason"])
+        final = [RejectKind.CUT_SHORT, RejectKind.ENCODING, *[RejectKind.NOT_COMPARABLE] * (options.overlap != "keep")]
+        stays = rows["kind"].cast(pl.String).is_in(final).fill_null(False)
+        staying, rows = rows.filter(stays), rows.filter(~stays)
+        self._staying = rejects(staying["line"], staying["text"], staying["reason"], kind=staying["kind"])
         texts = pl.concat([pl.Series([header] if header else [], dtype=pl.String), rows["text"]])
         heights = texts.str.count_matches("\n", literal=True).cast(pl.Int64) + 1
         self._starts, self._lines = (heights.cum_sum() - heights + 1).tail(rows.height), rows["line"]

@@ -4,12 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lifecycle_pipeline.model.errors import InputError, LifecycleError
-from lifecycle_pipeline.model.sizes import counted
-
-
-def listed_causes(causes: Mapping[str, int]) -> str:
-    ranked = sorted(causes.items(), key=lambda cause: -cause[1])
-    return "; ".join(f"{cause} ({count:,})" for cause, count in ranked[:20]) + "; …" * (len(ranked) > 20)
+from lifecycle_pipeline.model.sizes import counted, listed_causes
 
 
 @dataclass(frozen=True)
@@ -50,11 +45,12 @@ class BatchesRefusedError(InputError):
     def __init__(self, reports: Sequence[Report]) -> None:
         refusals = [report.refusal for report in reports if report.refusal]
         lines = [str(report) for report in reports if report.refusal]
+        advice = {refusal.advice: refusal.next_steps for refusal in refusals}
         more = [f"… and {len(lines) - 20:,} more."] if len(lines) > 20 else []
         accepted = sum(1 for report in reports if report.batch and not report.repeat)
         super().__init__(
             "\n".join(lines[:20] + more),
-            " ".join(list(dict.fromkeys(refusal.advice for refusal in refusals))[:5]),
+            tuple(part for each in list(advice.values())[:5] for part in (*each, " ")),
             changed=f"Nothing of that was kept. Accepted besides: {counted(accepted, 'batch')}."
             if accepted
             else "Nothing was changed.",

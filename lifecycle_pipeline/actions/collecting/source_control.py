@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from lifecycle_pipeline.actions.collecting.polling import collect_sources, has_news, sources_of
+from lifecycle_pipeline.actions.collecting.polling import collect_sources, has_news
 from lifecycle_pipeline.actions.collecting.reports import Report
+from lifecycle_pipeline.engine.sources import sources_of
 from lifecycle_pipeline.model.errors import InputError, NotFoundError, suggest
 from lifecycle_pipeline.model.instants import to_datetime
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.sources.base import Source
-from lifecycle_pipeline.store.catalog import dataset_names, load_dataset
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.log import log
-from lifecycle_pipeline.store.source_states import read_state, set_state
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,14 @@ class SourceStatus:
 
 def source_status(store: Store, dataset: str | None = None, *, check: bool = False) -> list[SourceStatus]:
     """As each source was last seen. With `check`, they are asked first."""
-    datasets = [load_dataset(store, name) for name in ([dataset] if dataset else dataset_names(store))]
+    datasets = [load_dataset(store, name) for name in ([dataset] if dataset else catalog.definitions.names(store))]
     for each in datasets if check else ():
         has_news(store, each)
     return [_status(store, each, source) for each in datasets for source in sources_of(store, each)]
 
 
 def _status(store: Store, dataset: Dataset, source: Source) -> SourceStatus:
-    state = read_state(store, dataset, source.label)
+    state = catalog.source_states.read(store, dataset, source.label)
     working = "new" if state.backlog is None else "behind" if state.backlog else "current"
     caught_up, next_try, error_at = (
         None if instant is None else to_datetime(instant)
@@ -74,9 +74,9 @@ def _set_paused(store: Store, name: str, wanted: str | None, paused: bool) -> li
     labels = [source.label for source in chosen_sources(store, dataset, wanted)]
     with store.transaction():
         for label in labels:
-            if read_state(store, dataset, label).paused != paused:
-                log(store, dataset.id, f"{'Paused' if paused else 'Resumed'} the source '{label}'.")
-            set_state(store, dataset, label, paused=paused, retry_at=None)
+            if catalog.source_states.read(store, dataset, label).paused != paused:
+                catalog.log.add(store, dataset.id, f"{'Paused' if paused else 'Resumed'} the source '{label}'.")
+            catalog.source_states.update(store, dataset, label, paused=paused, retry_at=None)
     return labels
 
 

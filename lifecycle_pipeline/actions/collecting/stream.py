@@ -9,18 +9,18 @@ from itertools import groupby
 
 import xxhash
 
-from lifecycle_pipeline.actions.collecting.batch import Sieve
+from lifecycle_pipeline.actions.collecting.batch import BatchFilter
 from lifecycle_pipeline.actions.collecting.deliveries import accept_all
 from lifecycle_pipeline.actions.collecting.reports import Report
+from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.reading.typed import Typed
 from lifecycle_pipeline.sources.base import Delivery, SourceError
 from lifecycle_pipeline.sources.stream import stream_of
-from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.locks import Lock
-from lifecycle_pipeline.store.source_states import note_caught_up, read_state
+from lifecycle_pipeline.store.session import Collecting, collecting
 
 _SMALL_BYTES = 1_000_000
 _BETWEEN_RECORDS = re.compile(rb"\}\s*,\s*\{")
@@ -60,22 +60,22 @@ class Post:
 
 def accept_posts(store: Store, name: str, posts: Sequence[Post]) -> list[Report]:
     """A report for each, once it is on disk. A refusal is in its report."""
-    dataset = load_dataset(store, name)
-    label = stream_of(dataset.definition).label
-    if (state := read_state(store, dataset, label)).paused:
-        raise PausedError(f"The stream of '{name}' is paused.", f"Send it again after 'lifecycle resume {name}'.")
     # A post's receipt is in one of two tables, so two servers must not look for it at once.
-    with Lock(store, name, "stream").exclusive("accepting posts"):
+    with collecting(store, name, posts=True) as session:
+        dataset, label = session.dataset, stream_of(session.dataset.definition).label
+        if (state := catalog.source_states.read(store, dataset, label)).paused:
+            advice = ("Send it again after ", Action("resume", dataset=name), ".")
+            raise PausedError(f"The stream of '{name}' is paused.", advice)
         reports: dict[str, Report] = {}
         fresh = []
         for post in {post.content_hash: post for post in posts}.values():
-            if batch := _earlier_batch(store, dataset, post):
+            if batch := catalog.batches.of_post(store, dataset, post.content_hash):
                 reports[post.content_hash] = Report(label, batch, repeat=True)
             else:
                 fresh.append(post)
-        reports |= zip((post.content_hash for post in fresh), _accept(store, dataset, label, fresh), strict=True)
+        reports |= zip((post.content_hash for post in fresh), _accept(session, label, fresh), strict=True)
     if state.backlog is None:
-        note_caught_up(store, dataset, label)
+        catalog.source_states.note_caught_up(store, dataset, label)
     answers = []
     for post in posts:
         answers.append(report := reports[post.content_hash])
@@ -84,44 +84,37 @@ def accept_posts(store: Store, name: str, posts: Sequence[Post]) -> list[Report]
     return answers
 
 
-def _earlier_batch(store: Store, dataset: Dataset, post: Post) -> int | None:
-    where = "WHERE dataset = ?1 AND content_hash = ?2"
-    query = f"SELECT batch FROM requests {where} UNION ALL SELECT id FROM batches {where}"
-    batch: int | None = store.value(query, dataset.id, post.content_hash)
-    return batch
-
-
-def _accept(store: Store, dataset: Dataset, label: str, posts: list[Post]) -> Iterator[Report]:
+def _accept(session: Collecting, label: str, posts: list[Post]) -> Iterator[Report]:
     # Order matters only where a record may replace another.
-    order = sorted(range(len(posts)), key=lambda at: not dataset.definition.keys and bool(posts[at].lines))
+    order = sorted(range(len(posts)), key=lambda at: not session.dataset.definition.keys and bool(posts[at].lines))
     reports: list[Report] = []
     for is_small, run in groupby((posts[at] for at in order), lambda post: bool(post.lines)):
-        reports += (_gathered if is_small else _one_by_one)(store, dataset, label, list(run))
+        reports += (_gathered if is_small else _one_by_one)(session, label, list(run))
     return (report for _, report in sorted(zip(order, reports, strict=True), key=lambda pair: pair[0]))
 
 
-def _one_by_one(store: Store, dataset: Dataset, label: str, posts: list[Post]) -> list[Report]:
-    return list(accept_all(store, dataset, [Delivery(label, post.body, post.content_hash) for post in posts]))
+def _one_by_one(session: Collecting, label: str, posts: list[Post]) -> list[Report]:
+    return list(accept_all(session, [Delivery(label, post.body, post.content_hash) for post in posts]))
 
 
-def _gathered(store: Store, dataset: Dataset, label: str, posts: list[Post]) -> list[Report]:
+def _gathered(session: Collecting, label: str, posts: list[Post]) -> list[Report]:
     """Reading takes as long for one row as for hundreds. If any row is not plainly good, each post is judged alone."""
     if len(posts) > 1:
         content_hash = xxhash.xxh3_128_hexdigest("".join(post.content_hash for post in posts).encode())
         body = b"".join(post.lines for post in posts)
         delivery = Delivery(f"{label}, {counted(len(posts), 'post')}", body, content_hash, tolerant=True)
         with suppress(_NotAllGood):
-            [report] = accept_all(store, dataset, [delivery], sieves=[_Receipts(store, dataset, posts)])
+            [report] = accept_all(session, [delivery], filters=[_Receipts(session.store, session.dataset, posts)])
             if not report.refusal:
                 return [Report(label, report.batch, post.rows) for post in posts]
-    return _one_by_one(store, dataset, label, posts)
+    return _one_by_one(session, label, posts)
 
 
 class _NotAllGood(Exception):
     pass
 
 
-class _Receipts(Sieve):
+class _Receipts(BatchFilter):
     def __init__(self, store: Store, dataset: Dataset, posts: list[Post]) -> None:
         self._store = store
         self._dataset = dataset
@@ -133,9 +126,10 @@ class _Receipts(Sieve):
         return typed
 
     def finish(self) -> None:
-        if self._good != sum(post.rows for post in self._posts):
+        # The batch may be read again.
+        good, self._good = self._good, 0
+        if good != sum(post.rows for post in self._posts):
             raise _NotAllGood
 
     def commit(self, batch: int) -> None:
-        receipts = [(self._dataset.id, post.content_hash, batch) for post in self._posts]
-        self._store.catalog.executemany("INSERT INTO requests VALUES (?, ?, ?)", receipts)
+        catalog.batches.add_posts(self._store, self._dataset, batch, (post.content_hash for post in self._posts))

@@ -8,39 +8,33 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lifecycle_pipeline.actions.confirmation import confirm
-from lifecycle_pipeline.actions.crash_recovery import recover
+from lifecycle_pipeline.actions.confirmation import Answer, check_confirmed, confirm
 from lifecycle_pipeline.actions.defining.change_rules import (
     check_change,
-    destination,
-    keeps_groups,
+    check_inactive,
     losses,
+    paired_columns,
     reinterpreted,
     reshapes,
     retyped,
 )
 from lifecycle_pipeline.actions.defining.change_text import Change, changes_between
-from lifecycle_pipeline.actions.defining.definition_file import Origin, from_mapping, read_file, to_yaml
 from lifecycle_pipeline.actions.defining.expiring import expiring_sooner
-from lifecycle_pipeline.actions.defining.leftovers import discard, sweep
-from lifecycle_pipeline.actions.recovering.cycle_history import undoable_moves
+from lifecycle_pipeline.engine.clean_up import clean_up
+from lifecycle_pipeline.engine.definition_file import Origin, from_mapping, read_file, to_yaml
+from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.definitions import Definitions
-from lifecycle_pipeline.model.errors import DamageError, RefusedError, suggest
+from lifecycle_pipeline.model.errors import LifecycleError, RefusedError, suggest
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.sizes import counted
-from lifecycle_pipeline.store.catalog import (
-    archives_of,
-    read_definitions,
-    resolve,
-    save_dataset,
-    save_definition,
-    undefined_names,
-)
+from lifecycle_pipeline.model.table_changes import destination, keeps_groups
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.definitions import resolve
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import inventory, stored_tables
-from lifecycle_pipeline.store.locks import Lock
-from lifecycle_pipeline.store.log import log
-from lifecycle_pipeline.store.sparing import remove_unlisted_files
+from lifecycle_pipeline.store.maintenance.file_gc import remove_unlisted_files
+from lifecycle_pipeline.store.maintenance.removal import remove_files, remove_undefined_datasets
+from lifecycle_pipeline.store.places import Place, stocks
+from lifecycle_pipeline.store.session import Changing, changing, reading
 
 if TYPE_CHECKING:
     from lifecycle_pipeline.actions.defining.retyping import Retyping
@@ -66,13 +60,18 @@ class ChangePlan:
         changed = [old for old, new in self.datasets if old and reshapes(old, new)]
         return {old.name: old for old in (*changed, *self.removed)}
 
+    def confirm(self, how: Callable[..., None], store: Store, yes: Answer) -> None:
+        if self.losses:
+            datasets = [*(old for old, _ in self.datasets if old), *self.removed]
+            how(store, yes, str(self), datasets, "apply", self.changes, [new for _, new in self.datasets])
+
     @property
     def retyping(self) -> list[tuple[Dataset, Dataset]]:
         return [(old, new) for old, new in self.datasets if old and (retyped(old, new) or reinterpreted(old, new))]
 
 
 def apply(
-    store: Store, definitions: str | Path | Mapping[str, Any], *, yes: bool = False, dry_run: bool = False
+    store: Store, definitions: str | Path | Mapping[str, Any], *, yes: Answer = False, dry_run: bool = False
 ) -> ChangePlan:
     """Adds or changes what a YAML file, or a mapping of the same shape, defines. All else is left alone."""
     if isinstance(definitions, Mapping):
@@ -84,102 +83,100 @@ def apply(
 
 def export(store: Store) -> str:
     """The catalog, as YAML that `apply` reads."""
-    return to_yaml(read_definitions(store))
+    return to_yaml(catalog.definitions.read(store))
 
 
 def change(
-    store: Store, edit: Edit, *, origin: Origin | None = None, yes: bool = False, dry_run: bool = False
+    store: Store, edit: Edit, *, origin: Origin | None = None, yes: Answer = False, dry_run: bool = False
 ) -> ChangePlan:
     """`edit` gives the whole new catalog from the current one, and may be called more than once."""
     origin = origin or Origin()
-    sweep(store)
+    remove_undefined_datasets(store)
     while True:
         plan = _plan(store, edit, origin)
-        if dry_run:
-            with ExitStack() as locks:
-                _retypings(store, plan, locks, dry_run=True)
+        for old, new in plan.retyping if dry_run else ():
+            with reading(store, old.name):
+                _retyping(store, old, new, dry_run=True)
         if dry_run or not plan.changes:
             return plan
         if done := _carry_out(store, plan, lambda: _plan(store, edit, origin), yes):
             return done
 
 
-def _carry_out(store: Store, first: ChangePlan, plan_again: Callable[[], ChangePlan], yes: bool) -> ChangePlan | None:
-    """None if the catalog changed meanwhile in a way that needs other locks or conversions."""
+def _carry_out(store: Store, first: ChangePlan, plan_again: Callable[[], ChangePlan], yes: Answer) -> ChangePlan | None:
+    """None if the catalog changed meanwhile in a way that needs other sessions or conversions."""
 
     def is_outdated(plan: ChangePlan) -> bool:
         return not plan.reshaping.keys() <= first.reshaping.keys() or plan.retyping != first.retyping
 
-    with ExitStack() as locks:
-        for name, old in sorted(first.reshaping.items()):
-            locks.enter_context(Lock(store, name, "work").exclusive("a change of its definition"))
-            _recover(store, old, is_removed=old in first.removed)
-        with ExitStack() as converting:
-            retypings = []
-            if first.retyping:
-                if is_outdated(plan := plan_again()):
-                    return None
-                if plan.losses and not yes:
-                    confirm(store, str(plan), yes)
-                retypings = _retypings(store, plan, converting)
+    with ExitStack() as stack:
+        sessions = {
+            name: stack.enter_context(
+                changing(store, name, "a change of its definition", to_remove=old in first.removed)
+            )
+            for name, old in sorted(first.reshaping.items())
+        }
+        retypings = []
+        if first.retyping:
+            if is_outdated(plan := plan_again()):
+                return None
+            plan.confirm(check_confirmed, store, yes)
+            for old, new in plan.retyping:
+                stack.callback(remove_unlisted_files, store, old)
+                retypings.append(_retyping(store, old, new))
+        for each in retypings:
+            each.drop_empty_tables(sessions[each.name])
+        with store.transaction():
+            if is_outdated(plan := plan_again()):
+                return None
+            plan.confirm(confirm, store, yes)
             for each in retypings:
-                each.drop_empty_tables()
-            with store.transaction():
-                if is_outdated(plan := plan_again()):
-                    return None
-                if plan.losses:
-                    confirm(store, str(plan), yes)
-                for each in retypings:
-                    each.save()
-                _save(store, plan)
-        for _, dataset in plan.datasets:
-            if dataset.name in first.reshaping and stored_tables(store, dataset):
-                from lifecycle_pipeline.actions.tables import conform_now
-
-                conform_now(store, dataset.name)
+                each.save()
+            _save(store, plan)
+        for name in sessions.keys() & {new.name for _, new in plan.datasets}:
+            _follow_definition(sessions[name])
         for dataset in plan.removed:
-            discard(store, dataset.name)
+            remove_files(sessions[dataset.name])
     return plan
 
 
-def _recover(store: Store, dataset: Dataset, is_removed: bool) -> None:
-    try:
-        recover(store, dataset)
-    except DamageError:
-        # Damage is no reason to keep a dataset, unless an archive's fate hangs on its last commit.
-        if not is_removed or set(archives_of(store, dataset.name)) & set(undefined_names(store)):
+def _retyping(store: Store, old: Dataset, new: Dataset, *, dry_run: bool = False) -> Retyping:
+    from lifecycle_pipeline.actions.defining.retyping import Retyping
+
+    return Retyping(store, old, new, dry_run=dry_run)
+
+
+def _follow_definition(session: Changing) -> None:
+    if catalog.tables.stored(session.store, session.dataset):
+        session.snapshot(with_all_tables=True)
+    if catalog.erasures.is_unfinished(session.store, session.dataset):
+        from lifecycle_pipeline.engine.publishing import republish
+
+        try:
+            session.refresh()
+            clean_up(session)
+            republish(session.store, session.dataset, only_automatic=True)
+        except LifecycleError as error:
+            error.changed = "The definition is changed, and the next clean-up removes the field's stored values."
             raise
-
-
-def _retypings(store: Store, plan: ChangePlan, stack: ExitStack, *, dry_run: bool = False) -> list[Retyping]:
-    prepared = []
-    for old, new in plan.retyping:
-        from lifecycle_pipeline.actions.defining.retyping import Retyping
-
-        if not dry_run:
-            stack.callback(remove_unlisted_files, store, old)
-        stack.enter_context(Lock(store, old.name, "reading" if dry_run else "writing").shared())
-        prepared.append(retyping := Retyping(store, old, new, dry_run=dry_run))
-        retyping.prepare()
-    return prepared
 
 
 def _plan(store: Store, edit: Edit, origin: Origin) -> ChangePlan:
     with store.transaction(read_only=True):
-        current = read_definitions(store)
+        current = catalog.definitions.read(store)
         wanted = edit(current)
         renames = {name: _renames(current, wanted, name, origin) for name in wanted.datasets}
         wanted = _with_views_following(current, wanted, renames)
         if problems := list(wanted.problems()):
             raise origin.error(problems)
-        if taken := wanted.datasets.keys() & undefined_names(store):
+        if taken := wanted.datasets.keys() & catalog.datasets.undefined_names(store):
             raise RefusedError(f"A dataset '{min(taken)}' is being archived into or removed.", "Wait, or rename yours.")
         olds = {name: resolve(store, current, name) for name in current.datasets}
         pairs = [(olds.get(name), resolve(store, wanted, name, renames[name])) for name in wanted.datasets]
         pairs = [(old, new) for old, new in pairs if old != new]
         for _, new in pairs:
             if any(view.where for view in new.views.values()):
-                from lifecycle_pipeline.actions.load_views.row_filter import check_view_filters
+                from lifecycle_pipeline.engine.histories.view_filter import check_view_filters
 
                 check_view_filters(new)
         removed = [old for name, old in olds.items() if name not in wanted.datasets]
@@ -189,21 +186,23 @@ def _plan(store: Store, edit: Edit, origin: Origin) -> ChangePlan:
 
 
 def _checked_losses(store: Store, old: Dataset, new: Dataset | None) -> Iterator[str]:
-    held = inventory(store, old)
     if new is None:
-        if old.active:
-            raise RefusedError(f"'{old.name}' is active.", f"Run 'lifecycle deactivate {old.name}' first.")
-        yield from (
-            f"{name} is deleted, with its {counted(holds.rows, 'row')}" for name, holds in held.items() if holds.rows
-        )
-        yield "its definition, receipts, rejected rows and statistics are deleted"
+        check_inactive(old)
+        for place, name, rows in stocks(store, old):
+            yield (
+                f"{name} stays"
+                if place is Place.PUBLISHED
+                else f"{name} is deleted, with its {counted(rows or 0, 'row')}"
+            )
+        yield "its definition, receipts and statistics are deleted"
         return
-    check_change(old, new, held)
+    check_change(old, new, held := catalog.tables.inventory(store, old))
     yield from losses(old, new, held)
     yield from expiring_sooner(store, old, new, held)
     regrouped = any(not keeps_groups(child, destination(child, new)) for child in old.children)
-    if (regrouped or reinterpreted(old, new)) and undoable_moves(store, old):
-        yield f"its last cycles can no longer be undone (to keep their rows, first: lifecycle undo {old.name})"
+    if (regrouped or reinterpreted(old, new)) and catalog.commits.undoable_moves(store, old):
+        first = ("to keep their rows, first run ", Action("undo", dataset=old.name))
+        yield f"its last cycles can no longer be undone ({store.spelled(first)})"
 
 
 def _renames(current: Definitions, wanted: Definitions, name: str, origin: Origin) -> dict[str, str]:
@@ -242,18 +241,24 @@ def _with_views_following(
 def _save(store: Store, plan: ChangePlan) -> None:
     for each in plan.changes:
         if each.action == "remove":
-            store.execute("DELETE FROM definitions WHERE kind = ? AND name = ?", each.kind, each.name)
+            catalog.definitions.remove(store, each.kind, each.name)
         elif each.kind != "datasets":
-            save_definition(store, each.kind, each.name, plan.definitions.section(each.kind)[each.name])
+            catalog.definitions.save(store, each.kind, each.name, plan.definitions.section(each.kind)[each.name])
         if each.kind != "datasets" or each.action == "remove":
-            log(store, None, f"Applied: {'; '.join(line.strip() for line in str(each).splitlines())}")
+            catalog.log.add(store, None, f"Applied: {'; '.join(line.strip() for line in str(each).splitlines())}")
     details = {each.name: "; ".join(each.details) for each in plan.changes if each.kind == "datasets"}
     for old, new in plan.datasets:
-        dataset_id = save_dataset(store, new)
+        dataset_id = catalog.definitions.save_dataset(store, new)
         changed = details.get(new.name) or "its rules or load views"
-        log(store, dataset_id, f"Changed: {changed}" if old else f"Created with {counted(len(new.columns), 'field')}.")
+        catalog.log.add(
+            store, dataset_id, f"Changed: {changed}" if old else f"Created with {counted(len(new.columns), 'field')}."
+        )
+        if old and any(not now for _, now in paired_columns(old, new)):
+            catalog.erasures.add(store, new, republish=False)
         if new.rules and not (old and old.rules and old.definition.strategy == new.definition.strategy):
-            store.execute("UPDATE datasets SET assigned_at = ? WHERE id = ?", store.now(), dataset_id)
-            store.execute("DELETE FROM rule_states WHERE dataset = ?", dataset_id)
+            catalog.datasets.update(store, dataset_id, assigned_at=store.now())
+            catalog.rule_states.clear(store, dataset_id)
             strategy = new.definition.strategy
-            log(store, dataset_id, f"Assigned the strategy '{strategy}'." if strategy else "Assigned a retention.")
+            catalog.log.add(
+                store, dataset_id, f"Assigned the strategy '{strategy}'." if strategy else "Assigned a retention."
+            )

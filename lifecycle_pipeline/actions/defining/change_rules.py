@@ -1,24 +1,16 @@
 """Which changes to a dataset's definition are allowed when, and what they cost its stored rows."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
+from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.inventory import Holding
-from lifecycle_pipeline.model.layout import Column, Table
-from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, is_history, shown_name
+from lifecycle_pipeline.model.layout import Column
+from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, shown_name
 from lifecycle_pipeline.model.sizes import counted
+from lifecycle_pipeline.model.table_changes import destination
 
 _WHILE_INACTIVE = ("strategy", "retention", "archived_at_grain", "weight_field", "indexes", "keys")
-
-
-def destination(table: Table, dataset: Dataset) -> Table | None:
-    """Where a stored table's rows belong under this definition."""
-    for wanted in dataset.tables:
-        if (wanted.name, wanted.grain) == (table.name, table.grain):
-            return wanted
-    children = () if is_history(table.name) else dataset.children
-    return next((child for child in children if table.grain.fits_in(child.grain)), None)
 
 
 def reshapes(old: Dataset, new: Dataset) -> bool:
@@ -41,11 +33,18 @@ def _needing_inactivity(old: Dataset, new: Dataset) -> list[str]:
     return parts
 
 
+def check_inactive(dataset: Dataset) -> None:
+    if dataset.active:
+        raise RefusedError(
+            f"'{dataset.name}' is active.", ("Run ", Action("deactivate", dataset=dataset.name), " first.")
+        )
+
+
 def check_change(old: Dataset, new: Dataset, held: Mapping[str, Holding]) -> None:
     if old.active and (parts := _needing_inactivity(old, new)):
         raise RefusedError(
             f"'{old.name}' is active, and this changes {', '.join(parts)}.",
-            f"Run 'lifecycle deactivate {old.name}' first, and activate it again afterwards.",
+            ("Run ", Action("deactivate", dataset=old.name), " first, and activate it again afterwards."),
         )
     holding = [name for name, holds in held.items() if holds.rows]
     parts = list(dict.fromkeys(_time_changes(old, new) + reinterpreted(old, new)))
@@ -61,7 +60,11 @@ def check_change(old: Dataset, new: Dataset, held: Mapping[str, Holding]) -> Non
             raise RefusedError(
                 f"{child.name} of '{old.name}' holds rows by {child.grain}, and no rule would have that grain or a "
                 "coarser one.",
-                f"Keep such a rule, or use 'lifecycle unassign {old.name}' to archive or delete the rows.",
+                (
+                    "Keep such a rule, or archive the rows with ",
+                    Action("unassign", dataset=old.name, archive=True),
+                    ".",
+                ),
             )
 
 
@@ -144,16 +147,3 @@ def _widens(was: Column, now: Column) -> bool:
     if was.type == now.type == "decimal":
         return now.scale > was.scale
     return (was.type, now.type) in {("integer", "float"), ("integer", "decimal"), ("date", "datetime")}
-
-
-def keeps_groups(table: Table, target: Table | None) -> bool:
-    """Whether each of the table's rows stays a row of its own, in the same place."""
-    if target is None or table.name != target.name:
-        return False
-    if (table.grain, table.layout.zone) != (target.grain, target.layout.zone):
-        return False
-    return all(key in map(_unnamed, target.layout.keys) for key in map(_unnamed, table.layout.keys))
-
-
-def _unnamed(column: Column) -> Column:
-    return replace(column, name="")

@@ -4,19 +4,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lifecycle_pipeline.actions.confirmation import Answer
 from lifecycle_pipeline.actions.defining.apply import ChangePlan, change
-from lifecycle_pipeline.actions.defining.definition_file import from_mapping
 from lifecycle_pipeline.actions.defining.usages import known_field
+from lifecycle_pipeline.engine.definition_file import from_mapping
 from lifecycle_pipeline.model.definitions import Definitions, Kind
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.catalog import load_dataset, rule_number
+from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline.store.home import Store
 
 Written = dict[str, Any]
 
 
-def define_tag(store: Store, name: str, *, description: str | None = None, yes: bool = False) -> ChangePlan:
+def define_tag(store: Store, name: str, *, description: str | None = None, yes: Answer = False) -> ChangePlan:
     return _edit(store, "tags", name, lambda tag, _: _set(tag, description=description), yes)
 
 
@@ -29,7 +30,7 @@ def define_rule(
     delete: bool | None = None,
     every: str | None = None,
     description: str | None = None,
-    yes: bool = False,
+    yes: Answer = False,
 ) -> ChangePlan:
     """Creates or changes a named rule, which strategies can share."""
 
@@ -47,7 +48,7 @@ def define_strategy(
     rules: Sequence[str | Mapping[str, Any]] | None = None,
     *,
     description: str | None = None,
-    yes: bool = False,
+    yes: Answer = False,
 ) -> ChangePlan:
     """Each rule is a rule's name, a text such as '7 days: 1 hour' or '5 years: delete', or a mapping as in YAML."""
 
@@ -76,7 +77,7 @@ def assign(
     fields: Sequence[str] | None = None,
     indexes: Sequence[str] | None = None,
     tags: Sequence[str] | None = None,
-    yes: bool = False,
+    yes: Answer = False,
 ) -> ChangePlan:
     """Gives a dataset a strategy, and leaves it inactive. `fields` are those that the first rule keeps."""
 
@@ -96,7 +97,7 @@ def assign(
 
 
 def set_rule_fields(
-    store: Store, dataset: str, rule: int | str, fields: Sequence[str], *, yes: bool = False
+    store: Store, dataset: str, rule: int | str, fields: Sequence[str], *, yes: Answer = False
 ) -> ChangePlan:
     """The rule keeps these and the time field. The others are dropped from it and from all later rules."""
 
@@ -106,7 +107,7 @@ def set_rule_fields(
     return _edit_dataset(store, dataset, edit, yes)
 
 
-def reset_rule_fields(store: Store, dataset: str, rule: int | str | None = None, *, yes: bool = False) -> ChangePlan:
+def reset_rule_fields(store: Store, dataset: str, rule: int | str | None = None, *, yes: Answer = False) -> ChangePlan:
     """The rule keeps all that reaches it. Without a rule, every rule keeps every field."""
 
     def edit(written: Written, resolved: Dataset, _: Definitions) -> None:
@@ -119,7 +120,7 @@ def reset_rule_fields(store: Store, dataset: str, rule: int | str | None = None,
 
 
 def _aggregating(dataset: Dataset, rule: int | str) -> int:
-    number = rule_number(dataset, rule)
+    number = dataset.rule_number(rule)
     if dataset.rules[number - 1].delete:
         raise InputError(f"Rule {number} of '{dataset.name}' deletes, so it has no fields.", "Name an earlier rule.")
     return number
@@ -138,16 +139,16 @@ def _keep(written: Written, dataset: Dataset, number: int, fields: Iterable[str]
             raise RefusedError(problem, f"Keep it at rule {dropped_at} first.")
 
 
-def set_indexes(store: Store, dataset: str, fields: Sequence[str] | None, *, yes: bool = False) -> ChangePlan:
+def set_indexes(store: Store, dataset: str, fields: Sequence[str] | None, *, yes: Answer = False) -> ChangePlan:
     """Here None stands for the default, all text fields. They are built at the next activation."""
     return _edit_dataset(store, dataset, lambda written, *_: written.update(indexes=fields), yes)
 
 
-def set_tags(store: Store, dataset: str, tags: Sequence[str], *, yes: bool = False) -> ChangePlan:
+def set_tags(store: Store, dataset: str, tags: Sequence[str], *, yes: Answer = False) -> ChangePlan:
     return _edit_dataset(store, dataset, lambda written, *_: written.update(tags=list(dict.fromkeys(tags))), yes)
 
 
-def rename_field(store: Store, dataset: str, field: str, to: str, *, yes: bool = False) -> ChangePlan:
+def rename_field(store: Store, dataset: str, field: str, to: str, *, yes: Answer = False) -> ChangePlan:
     """Stored rows keep their values, and files are still read from the column that they have."""
 
     def edit(written: Written, resolved: Dataset, _: Definitions) -> None:
@@ -168,7 +169,7 @@ def rename_field(store: Store, dataset: str, field: str, to: str, *, yes: bool =
     return _edit_dataset(store, dataset, edit, yes)
 
 
-def remove_field(store: Store, dataset: str, field: str, *, yes: bool = False) -> ChangePlan:
+def remove_field(store: Store, dataset: str, field: str, *, yes: Answer = False) -> ChangePlan:
     """Its values go from every tier. Files that still have its column stay acceptable."""
 
     def edit(written: Written, resolved: Dataset, _: Definitions) -> None:
@@ -199,14 +200,14 @@ def _set(written: Written, **given: Any) -> None:
 
 
 def _edit_dataset(
-    store: Store, name: str, edit: Callable[[Written, Dataset, Definitions], None], yes: bool
+    store: Store, name: str, edit: Callable[[Written, Dataset, Definitions], None], yes: Answer
 ) -> ChangePlan:
     return _edit(
         store, "datasets", name, lambda written, current: edit(written, load_dataset(store, name), current), yes
     )
 
 
-def _edit(store: Store, kind: Kind, name: str, edit: Callable[[Written, Definitions], None], yes: bool) -> ChangePlan:
+def _edit(store: Store, kind: Kind, name: str, edit: Callable[[Written, Definitions], None], yes: Answer) -> ChangePlan:
     """Edits the definition as it would be written in a file, so that it passes the same checks."""
     if not name.strip() or not name.isprintable():
         raise InputError(f"{name!r} is not a name.", "Give one that is not blank and holds no control character.")

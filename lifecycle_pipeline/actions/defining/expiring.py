@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
-from lifecycle_pipeline.actions.recovering.cycle_history import undoable_moves
 from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.periods import Age
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, shown_name
+from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
 
 
@@ -26,8 +26,9 @@ def expiring_sooner(store: Store, old: Dataset, new: Dataset, held: Mapping[str,
         if view.drain and not (former and former.drain) and held[COLLECTED].rows:
             yield f"loading '{name}' deletes the rows of {COLLECTED}"
     was, wanted = old.definition, new.definition
-    if expires(min(undoable_moves(store, old).values(), default=None), was.undo_window, wanted.undo_window):
+    if expires(
+        min(catalog.commits.undoable_moves(store, old).values(), default=None), was.undo_window, wanted.undo_window
+    ):
         yield f"cycles that ran more than {wanted.undo_window} ago can no longer be undone"
-    oldest_rejected = store.value("SELECT min(at) FROM rejected_files WHERE dataset = ?", old.id)
-    if expires(oldest_rejected, was.keep_rejected, wanted.keep_rejected):
+    if expires(catalog.rejected_files.oldest(store, old), was.keep_rejected, wanted.keep_rejected):
         yield f"rejected rows that came more than {wanted.keep_rejected} ago are deleted"

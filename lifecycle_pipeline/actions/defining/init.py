@@ -9,10 +9,8 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from lifecycle_pipeline.actions.collecting.collect import delivered
-from lifecycle_pipeline.actions.collecting.files import open_delivered
-from lifecycle_pipeline.actions.defining.definition_file import from_mapping
 from lifecycle_pipeline.actions.defining.init_text import Trial, commented
+from lifecycle_pipeline.engine.definition_file import from_mapping
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.errors import DefinitionError, InputError
@@ -38,6 +36,7 @@ from lifecycle_pipeline.reading.inference import (
     usual_step,
 )
 from lifecycle_pipeline.reading.settling import AmbiguousError
+from lifecycle_pipeline.sources.named_files import delivered, open_delivered
 
 _LISTS = ("columns", "skip", "missing", "operations", "allowed", "tags", "indexes", "keys")
 
@@ -58,7 +57,7 @@ def init(file: str | Path, name: str | None = None, settings: Mapping[str, Any] 
         choices = " or ".join(f"--set '{choice}'" for choice in error.choices)
         raise InputError(f"{delivery.source}: {error.problem}", f"Run init again with {choices}.") from None
     except InputError as error:
-        raise InputError(f"{delivery.source}: {error.problem}", error.advice) from None
+        raise InputError(f"{delivery.source}: {error.problem}", error.next_steps) from None
 
 
 def parse_settings(assignments: list[str]) -> dict[str, Any]:
@@ -121,7 +120,7 @@ def _inferred(content: Content, columns: Columns, name: str, given: dict[str, An
         check_has_header(found)
     if not found.rows:
         advice = "Give a file with some rows in it."
-        if "cells where" in found.first_unreadable:
+        if found.has_rows_of_other_width:
             advice = "If its header does not fit its rows, name their columns with --set input.columns=NAME,NAME."
         raise InputError(f"It has no rows that can be read. {found.first_unreadable}".rstrip(), advice)
     if structure := given.get("structure") or _structure_of(found):

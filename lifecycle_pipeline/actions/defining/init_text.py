@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lifecycle_pipeline.actions.collecting.reports import listed_causes
-from lifecycle_pipeline.actions.defining.definition_file import dumped
+from lifecycle_pipeline.engine.definition_file import dumped
 from lifecycle_pipeline.model.periods import DAY, HOUR
-from lifecycle_pipeline.model.sizes import counted
+from lifecycle_pipeline.model.sizes import counted, listed_causes
 from lifecycle_pipeline.reading.conversion import Conversion
 
 _RULES = (

@@ -1,5 +1,6 @@
 """Removing a definition that nothing uses."""
 
+from lifecycle_pipeline.actions.confirmation import Answer
 from lifecycle_pipeline.actions.defining.apply import ChangePlan, change
 from lifecycle_pipeline.actions.defining.usages import definition_usages, kind_named
 from lifecycle_pipeline.model.definitions import SINGULAR, Definitions
@@ -7,7 +8,7 @@ from lifecycle_pipeline.model.errors import NotFoundError, RefusedError, suggest
 from lifecycle_pipeline.store.home import Store
 
 
-def remove(store: Store, kind: str, name: str, *, yes: bool = False) -> ChangePlan:
+def remove(store: Store, kind: str, name: str, *, yes: Answer = False) -> ChangePlan:
     """`kind` is tag, rule, strategy, dataset or load view. A dataset's rows and files go with it, for good."""
     section = kind_named(kind)
     singular = SINGULAR[section]

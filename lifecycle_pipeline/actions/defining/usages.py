@@ -7,7 +7,8 @@ from lifecycle_pipeline.model.definitions import SINGULAR, Definitions, Kind
 from lifecycle_pipeline.model.errors import InputError, NotFoundError, suggest
 from lifecycle_pipeline.model.layout import Layout
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.catalog import load_dataset, read_definitions, resolve
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.definitions import load_dataset, resolve
 from lifecycle_pipeline.store.home import Store
 
 
@@ -34,14 +35,14 @@ def usages(store: Store, name: str | None = None, *, kind: str | None = None, fi
     """
     if name is not None and field is None and "." in name and kind in (None, "field"):
         dataset, _, rest = name.partition(".")
-        name, field = (dataset, rest) if dataset in read_definitions(store).datasets else (name, None)
+        name, field = (dataset, rest) if dataset in catalog.definitions.read(store).datasets else (name, None)
     if field is not None or kind == "field":
         if name is None or field is None:
             raise InputError("A field belongs to one dataset.", "Name both, as DATASET.FIELD.")
         resolved = load_dataset(store, name)
         return field_usages(resolved, known_field(resolved, field))
     with store.transaction(read_only=True):
-        definitions = read_definitions(store)
+        definitions = catalog.definitions.read(store)
         kinds = list(SINGULAR) if kind is None else [kind_named(kind)]
         found = [each for each in definition_usages(definitions) if kind_named(each.kind) in kinds]
         if name is None:

@@ -4,21 +4,22 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import date
 
-from lifecycle_pipeline.actions.confirmation import confirm
-from lifecycle_pipeline.actions.load_views.control import view_named
-from lifecycle_pipeline.actions.load_views.loading import Order, load
-from lifecycle_pipeline.actions.load_views.recomputable import recomputable_since
-from lifecycle_pipeline.actions.load_views.row_filter import view_filter
-from lifecycle_pipeline.actions.load_views.runs import starting, taking_turn
-from lifecycle_pipeline.actions.summarising import Summariser
-from lifecycle_pipeline.actions.tables import conform_now
+from lifecycle_pipeline.actions.confirmation import Answer, confirm
+from lifecycle_pipeline.engine.histories.loading import Order, load
+from lifecycle_pipeline.engine.histories.recomputable import recomputable_since
+from lifecycle_pipeline.engine.histories.view_filter import row_filter_of, view_filter
+from lifecycle_pipeline.engine.summarising import Summariser
+from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import LifecycleError, NotFoundError, RefusedError
 from lifecycle_pipeline.model.instants import EARLIEST, to_text
 from lifecycle_pipeline.model.load_request import LoadRequest
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.definitions import load_dataset, view_named
+from lifecycle_pipeline.store.catalog.load_runs import LoadRun, RunKind
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.load_runs import LoadRun, RunKind, run_numbered
+from lifecycle_pipeline.store.load_turns import starting, taking_turn
+from lifecycle_pipeline.store.session import reading
 
 
 def run_view(
@@ -44,20 +45,21 @@ def rebuild_view(
     view: str,
     *,
     parameters: Mapping[str, str] | None = None,
-    yes: bool = False,
+    yes: Answer = False,
     summariser: Summariser | None = None,
 ) -> LoadRun:
     """Recomputes the history from all tiers. Buckets that they cannot supply any more are kept."""
     request = LoadRequest(all_rows=True, parameters=parameters or {})
     lines = [f"Rebuild the load view '{view}' from all tiers:"]
-    for dataset in _datasets(store, view, request):
-        conform_now(store, dataset.name)
-        key_filter = view_filter(dataset, view, request.parameters)
-        for scope, table in dataset.histories[view].items():
-            since = recomputable_since(store, dataset, table, key_filter)
-            older = f"from {to_text(since)} on is replaced; older rows are kept, as the tiers cannot supply them"
-            lines.append(f"    {dataset.name}, by {scope}: {'all is replaced' if since == EARLIEST else older}")
-    confirm(store, "\n".join(lines), yes)
+    datasets = _datasets(store, view, request)
+    for dataset in datasets:
+        row_filter = row_filter_of(dataset, view_filter(dataset, view, request.parameters))
+        with reading(store, dataset.name) as snapshot, snapshot.database() as database:
+            for scope, table in dataset.histories[view].items():
+                since = recomputable_since(snapshot, database, table, row_filter)
+                older = f"from {to_text(since)} on is replaced; older rows are kept, as the tiers cannot supply them"
+                lines.append(f"    {dataset.name}, by {scope}: {'all is replaced' if since == EARLIEST else older}")
+    confirm(store, yes, "\n".join(lines), datasets, "rebuild_view", view, sorted(request.parameters.items()))
     return carry_out(store, view, request, "rebuild", summariser=summariser)
 
 
@@ -93,21 +95,19 @@ def carry_out(
                     failures.append((dataset.name, error))
             if failures:
                 problem = " ".join(f"'{name}' was not loaded: {error.problem}" for name, error in failures)
-                raise RefusedError(problem, failures[0][1].advice, changed="Its rows wait for the next run.")
-    return run_numbered(store, run)
+                raise RefusedError(problem, failures[0][1].next_steps, changed="Its rows wait for the next run.")
+    return catalog.load_runs.numbered(store, run)
 
 
 def _datasets(store: Store, view: str, request: LoadRequest) -> list[Dataset]:
     """Those that the request concerns. It is refused here, before a run is recorded, if it does not suit them."""
     names = [name for name in view_named(store, view).datasets if name in (request.datasets or [name])]
     datasets = [load_dataset(store, name) for name in names]
-    if request.batch is not None:
-        owner = store.value("SELECT dataset FROM batches WHERE id = ?", request.batch)
-        if not (datasets := [dataset for dataset in datasets if dataset.id == owner]):
-            raise NotFoundError(
-                f"No dataset of '{view}' has a batch {request.batch}.", "'lifecycle batches' lists them."
-            )
+    if (batch := request.batch) and not (
+        datasets := [d for d in datasets if catalog.batches.numbered(store, d, batch)]
+    ):
+        raise NotFoundError(f"No dataset of '{view}' has a batch {batch}.", (Action("batches"), " lists them."))
     for dataset in datasets:
-        request.area(dataset.definition.timezone)
+        request.rows(dataset.definition.timezone)
         view_filter(dataset, view, request.parameters)
     return datasets

@@ -4,18 +4,17 @@ from collections.abc import Iterable, Mapping
 
 import polars as pl
 
-from lifecycle_pipeline.actions.crash_recovery import recover
+from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.dtypes import dtype_of, instants
 from lifecycle_pipeline.model.errors import InputError, suggest
 from lifecycle_pipeline.model.field import GROUPBY
 from lifecycle_pipeline.model.instants import EARLIEST, parse_instant
 from lifecycle_pipeline.model.layout import Column
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store.catalog.segments import Segment
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import Segment, live_segments, segment_folder
-from lifecycle_pipeline.store.locks import Lock
-from lifecycle_pipeline.store.segments import read_segment
+from lifecycle_pipeline.store.segments.files import read_segment
+from lifecycle_pipeline.store.session import reading
 
 MOST_RECORDS = 100_000
 
@@ -26,22 +25,20 @@ def browse(
     """The newest records first. `key` gives values by field, or as texts such as "host=web-1"."""
     if not 1 <= limit <= MOST_RECORDS:
         raise InputError(
-            f"The limit must be from 1 to {MOST_RECORDS:,}.", "'lifecycle sql' returns any number of rows."
+            f"The limit must be from 1 to {MOST_RECORDS:,}.",
+            (Action("sql", dataset=dataset), " returns any number of rows."),
         )
-    resolved = load_dataset(store, dataset)
     pairs = key.items() if isinstance(key, Mapping) else map(_split, [key] if isinstance(key, str) else key)
-    wanted = [_typed(resolved, name, value) for name, value in pairs]
-    columns, time = list(resolved.columns.values()), resolved.time
-    found = pl.DataFrame(schema={column.id: dtype_of(column) for column in columns})
-    recover(store, resolved, wait=False)
-    with Lock(store, dataset, "reading").shared():
-        start = EARLIEST
-        for segment in sorted(live_segments(store, resolved), key=lambda segment: -segment.latest):
+    with reading(store, dataset) as snapshot:
+        wanted = [_typed(snapshot.dataset, name, value) for name, value in pairs]
+        columns, time, start = list(snapshot.dataset.columns.values()), snapshot.dataset.time, EARLIEST
+        found = pl.DataFrame(schema={column.id: dtype_of(column) for column in columns})
+        for segment in sorted(snapshot.segments, key=lambda segment: -segment.latest):
             if segment.latest < start:
                 break
             if not _may_hold(segment, wanted):
                 continue
-            rows = read_segment(segment_folder(store, resolved), segment, time, columns, start, look_up=True)
+            rows = read_segment(segment, time, columns, start, look_up=True)
             # Text is compared as it is stored, which spares spelling out every row's.
             keys = [(pl.col(c.id) if c.type == "text" else rows.values(c)).eq_missing(value) for c, value in wanted]
             matching = rows.frame.filter(True, *keys).select(map(rows.values, columns)).collect()

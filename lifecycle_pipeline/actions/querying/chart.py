@@ -12,10 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.instants import zone_named
 from lifecycle_pipeline.model.layout import GRAIN, ROWS
-from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline.store.home import Store
 
 MOST_PANELS = 8
@@ -75,7 +76,7 @@ def _series(result: pl.DataFrame, keys: list[str]) -> dict[str, pl.DataFrame]:
     if not keys:
         return {"all": result} if result.height else {}
     if (count := result[keys].n_unique()) > MOST_SERIES:
-        advice = 'Choose some with --where, or merge them with --keys "".'
+        advice = ("Choose some with ", Action(where="CONDITION"), ", or merge them with ", Action(keys=""), ".")
         raise InputError(f"A chart shows up to {MOST_SERIES} combinations of keys, and this has {count:,}.", advice)
     aliases = [f"key {index}" for index in range(len(keys))]
     groups = result.with_columns(result[key].alias(alias) for key, alias in zip(keys, aliases, strict=True))

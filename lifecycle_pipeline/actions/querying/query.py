@@ -6,24 +6,25 @@ from datetime import date, datetime
 
 import polars as pl
 
-from lifecycle_pipeline.actions.querying.key_filter import KeyFilter, not_a_key
-from lifecycle_pipeline.actions.querying.results import results_over
 from lifecycle_pipeline.actions.querying.whole import whole
-from lifecycle_pipeline.actions.snapshot import Snapshot, snapshot
-from lifecycle_pipeline.model.calendar import Calendar
+from lifecycle_pipeline.engine.results import results_over
+from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.eras import Era, eras_of
 from lifecycle_pipeline.model.errors import InputError, suggest
 from lifecycle_pipeline.model.instants import EARLIEST, parse_range, to_text
-from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import GRAIN, ROWS, Column, Resolution, Result
 from lifecycle_pipeline.model.periods import DAY, Grain
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import lost_until
+from lifecycle_pipeline.store.session import pausing_lock_order, reading
+from lifecycle_pipeline.store.snapshot import Snapshot
+from lifecycle_pipeline.store.tables.row_filter import RowFilter, not_a_key
 
 Time = datetime | date | str | None
 
 
+@pausing_lock_order
 def query_batches(
     store: Store,
     dataset: str,
@@ -41,14 +42,14 @@ def query_batches(
     overlaps them comes whole. `where` is SQL over keys. `columns` names results or fields. Rows are ordered by time
     and keys. `query` gives one frame, and `query_batches` at least one piece, or a refusal before the first.
     """
-    with snapshot(store, dataset) as moment:
-        resolved = moment.dataset
+    with reading(store, dataset) as snapshot:
+        resolved = snapshot.dataset
         grain, asked = _resolution(resolved, by), parse_range(start, end, resolved.definition.timezone)
-        eras = eras_of(resolved, moment.held, grain, *asked)
-        key_filter = KeyFilter(resolved, where) if where and where.strip() else None
+        eras = eras_of(resolved, snapshot.held, grain, *asked)
+        row_filter = RowFilter(resolved, where) if where and where.strip() else None
         layout = replace(
             resolved.layout(grain),
-            keys=_keys(moment, eras, grain, _names(keys, resolved), key_filter),
+            keys=_keys(snapshot, eras, grain, _names(keys, resolved), row_filter),
             results=_results(resolved, _names(columns, resolved)),
             whole_weeks=True,
         )
@@ -58,7 +59,7 @@ def query_batches(
                 store.notify(f"The total starts at {to_text(eras[0].start)}, where its first stored bucket does.")
             if eras[0].end != asked[1]:
                 store.notify(f"The total ends at {to_text(eras[0].end)}, where its last stored bucket does.")
-        yield from results_over(moment, layout, eras, key_filter)
+        yield from results_over(snapshot, layout, eras, row_filter)
 
 
 query = whole(query_batches)
@@ -84,38 +85,38 @@ def _names(given: Sequence[str] | str | None, dataset: Dataset) -> list[str] | N
 
 
 def _keys(
-    moment: Snapshot, eras: list[Era], grain: Resolution, names: list[str] | None, key_filter: KeyFilter | None
+    snapshot: Snapshot, eras: list[Era], grain: Resolution, names: list[str] | None, row_filter: RowFilter | None
 ) -> tuple[Column, ...]:
-    dataset = moment.dataset
+    dataset = snapshot.dataset
     known = {key.name.casefold(): key for key in dataset.layout(grain).keys}
     for name in names or ():
         if name.casefold() not in known:
             raise not_a_key(dataset, name)
     asked = list(dict.fromkeys(known[name.casefold()] for name in names or ()))
-    since = {key: _kept_since(moment, key, eras[0].start, eras[-1].end) for key in known.values()}
-    for key in [*asked, *(key_filter.keys if key_filter else ())]:
+    since = {key: _kept_since(snapshot, key, eras[0].start, eras[-1].end) for key in known.values()}
+    for key in [*asked, *(row_filter.keys if row_filter else ())]:
         if (first := since[key]) is not None:
-            [era] = eras_of(dataset, moment.held, grain, first, first + 1)
+            [era] = eras_of(dataset, snapshot.held, grain, first, first + 1)
             usable = to_text(first if era.start == first else era.end)
             raise InputError(
                 f"The key '{key.name}' was dropped from older rows, and exists from {usable} on.",
-                f"Add --from {usable}, or leave the key out.",
+                ("Add ", Action(start=usable), ", or leave the key out."),
             )
     return tuple(asked if names is not None else [key for key in known.values() if since[key] is None])
 
 
-def _kept_since(moment: Snapshot, key: Column, start: int, end: int) -> int | None:
+def _kept_since(snapshot: Snapshot, key: Column, start: int, end: int) -> int | None:
     """None if the whole range has the key."""
-    dataset = moment.dataset
-    lost = lost_until(moment.store, dataset, key)
+    dataset = snapshot.dataset
+    lost = catalog.lost_keys.until(snapshot.store, dataset).get(key.id, EARLIEST)
     lacking, since = False, EARLIEST
     for child in dataset.children:
-        held = moment.held.get(child.name, Holding())
+        held = snapshot.holding(child)
         if held.latest is None:
             continue
-        until = Calendar(child.grain, child.layout.zone).end(held.latest)
+        until = child.end_of(held)
         if key in child.layout.keys:
-            until = EARLIEST if lost is None else min(until, lost)
+            until = min(until, lost)
         lacking = lacking or (start < until and held.overlaps(start, min(end, until)))
         since = max(since, until)
     return since if lacking else None

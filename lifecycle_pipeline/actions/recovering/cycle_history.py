@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from lifecycle_pipeline.actions.crash_recovery import recover
 from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.model.instants import to_datetime, to_instant, to_text
-from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.session import current_dataset
 
 
 @dataclass(frozen=True)
@@ -26,29 +25,12 @@ class CycleRecord:
 
 def cycles(store: Store, dataset: str) -> list[CycleRecord]:
     """The cycles that moved rows, oldest first."""
-    resolved = load_dataset(store, dataset)
-    recover(store, resolved, wait=False)
-    now = store.now()
+    resolved, now = current_dataset(store, dataset), store.now()
     window = now - before(now, resolved.definition.undo_window)
-    found = store.rows(
-        "SELECT cycle, min(commits.at), who, min(commits.id), kind = 'undone', min(commits.id) > final_commit "
-        "FROM commits JOIN cycles ON cycles.id = cycle JOIN datasets ON datasets.id = commits.dataset "
-        "WHERE commits.dataset = ? AND kind IN ('move', 'undone') GROUP BY cycle ORDER BY cycle",
-        resolved.id,
-    )
     return [
         CycleRecord(
-            *(cycle, to_datetime(at), who, first, bool(undone)),
-            to_datetime(at + window) if kept and not undone and now < at + window else None,
+            *(cycle, to_datetime(at), who, first_commit, bool(undone)),
+            None if is_final or undone or now >= at + window else to_datetime(at + window),
         )
-        for cycle, at, who, first, undone, kept in found
+        for cycle, at, who, first_commit, undone, is_final in catalog.commits.by_cycle(store, resolved)
     ]
-
-
-def undoable_moves(store: Store, dataset: Dataset) -> dict[int, int]:
-    """The commits that moved rows and are not final, each with its time."""
-    query = (
-        "SELECT id, at FROM commits "
-        "WHERE dataset = ?1 AND kind = 'move' AND id > (SELECT final_commit FROM datasets WHERE id = ?1)"
-    )
-    return dict(map(tuple, store.rows(query, dataset.id)))

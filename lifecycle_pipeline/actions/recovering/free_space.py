@@ -1,17 +1,19 @@
 """Giving back all the space that can be had without losing an accepted row. It works on a disk with no byte left."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from lifecycle_pipeline.actions.ageing.tidy import remove_spent_files, tidy_locked
-from lifecycle_pipeline.actions.confirmation import confirm
-from lifecycle_pipeline.actions.crash_recovery import working_on
-from lifecycle_pipeline.actions.defining.leftovers import sweep
+from lifecycle_pipeline.actions.confirmation import Answer, check_confirmed, confirm
 from lifecycle_pipeline.actions.recovering.cycle_history import cycles
+from lifecycle_pipeline.engine.clean_up import clean_up
+from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.sizes import counted, size_text
-from lifecycle_pipeline.store.catalog import dataset_names, load_dataset
-from lifecycle_pipeline.store.disk import release_reserve
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.disk import bytes_of_datasets, release_reserve
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.log import log
+from lifecycle_pipeline.store.maintenance.clean_up import remove_spent_files
+from lifecycle_pipeline.store.maintenance.removal import remove_undefined_datasets
+from lifecycle_pipeline.store.session import changing, current_dataset
 
 _ACTIVITY = "freeing space"
 
@@ -24,37 +26,36 @@ class Freed:
         return f"Freed {size_text(self.bytes)}."
 
 
-def free_space(store: Store, dataset: str | None = None, *, yes: bool = False) -> Freed:
+def free_space(store: Store, dataset: str | None = None, *, yes: Answer = False) -> Freed:
     """Cleans up one dataset or all as if their undo windows had passed. If that closes a way back, it needs `yes`."""
-    names, now = dataset_names(store) if dataset is None else [dataset], store.now()
-    if ways_back := [line for name in names for line in _ways_back(store, name)]:
-        confirm(store, "\n".join(["No row of any tier goes, but these can no longer be taken back:", *ways_back]), yes)
-    before = _size(store)
+    names, now = catalog.definitions.names(store) if dataset is None else [dataset], store.now()
+    datasets = [current_dataset(store, name) for name in names]
+    ways_back = {line: latest for each in datasets for line, latest in _ways_back(store, each)}
+    text = "\n".join(["No row of any tier goes, but these can no longer be taken back:", *ways_back])
+    plan = (store, yes, text, datasets, "free_space", list(ways_back.values()))
+    if ways_back:
+        check_confirmed(*plan)
+    before = bytes_of_datasets(store.home)
     release_reserve(store.home)
+    if ways_back:
+        confirm(*plan)
     # Every dataset's whole files go first, as the rest needs room to write in.
     for name in names:
-        with working_on(store, name, _ACTIVITY) as resolved:
-            remove_spent_files(store, resolved, now)
-    sweep(store)
+        with changing(store, name, _ACTIVITY) as session:
+            remove_spent_files(session, now)
+    remove_undefined_datasets(store)
     for name in names:
-        with working_on(store, name, _ACTIVITY) as resolved:
-            tidy_locked(store, resolved, now)
-            log(store, resolved.id, "Closed the undo window, to free space.")
-    return Freed(max(0, before - _size(store)))
+        with changing(store, name, _ACTIVITY) as session:
+            clean_up(session, now)
+            catalog.log.add(store, session.dataset.id, "Closed the undo window, to free space.")
+    return Freed(max(0, before - bytes_of_datasets(store.home)))
 
 
-def _ways_back(store: Store, name: str) -> list[str]:
-    lines, dataset = [], load_dataset(store, name)
-    if undoable := sum(each.undo_until is not None for each in cycles(store, name)):
-        retired = "SELECT total(bytes * (1 - 1.0 * live_rows / rows)) FROM segments WHERE dataset = ?"
-        size = size_text(store.value(retired, dataset.id))
-        lines.append(f"    {counted(undoable, 'cycle')} of '{name}', whose raw rows take {size}")
-    reversible = (
-        "SELECT DISTINCT view FROM loads JOIN datasets ON id = dataset "
-        "WHERE id = ? AND final_commit <= reversible_until ORDER BY view"
-    )
-    return lines + [f"    the loads of '{name}' by '{view}'" for (view,) in store.rows(reversible, dataset.id)]
-
-
-def _size(store: Store) -> int:
-    return sum(path.stat().st_size for path in (store.home / "datasets").rglob("*") if path.is_file())
+def _ways_back(store: Store, dataset: Dataset) -> Iterator[tuple[str, int]]:
+    """Each with the number of its latest cycle or run."""
+    if undoable := [each.cycle for each in cycles(store, dataset.name) if each.undo_until]:
+        cut = catalog.segments.with_retired_rows(store, dataset)
+        size = size_text(sum(each.bytes * (1 - each.live_rows / each.rows) for each in cut))
+        yield f"    {counted(len(undoable), 'cycle')} of '{dataset.name}', whose raw rows take {size}", undoable[-1]
+    for view, run in catalog.loads.reversible(store, dataset).items():
+        yield f"    the loads of '{dataset.name}' by '{view}'", run

@@ -4,10 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from lifecycle_pipeline.actions.watching.status import DatasetStatus, rested_at, status
+from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.model.instants import EARLIEST, to_text
-from lifecycle_pipeline.model.periods import DAY, MINUTE
+from lifecycle_pipeline.model.periods import DAY, HOUR, MINUTE
 from lifecycle_pipeline.model.plan import plan_cycle
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.statistics import Figure
 from lifecycle_pipeline.store.home import Store
 
 # What a sensor may need to notice due rows and move them.
@@ -36,15 +39,17 @@ def checks_of(store: Store, found: DatasetStatus) -> list[Check]:
     return [Check(found.dataset.name, name, *judge(store, found)) for name, (judge, _) in _CHECKS.items()]
 
 
-def _law_holds(_: Store, found: DatasetStatus) -> Verdict:
+def _law_holds(store: Store, found: DatasetStatus) -> Verdict:
     held = sum(tier.held.raw_rows for tier in found.tiers)
     counts = f"Of {found.accepted:,} accepted rows, {held:,} are held and {found.deleted:,} were deleted."
     if found.accepted == held + found.deleted:
         return True, counts
-    return False, f"{counts} That does not add up: run 'lifecycle verify {found.dataset.name}'."
+    return False, store.spelled(
+        (f"{counts} That does not add up: run ", Action("verify", dataset=found.dataset.name), ".")
+    )
 
 
-def _nothing_overdue(_: Store, found: DatasetStatus) -> Verdict:
+def _nothing_overdue(store: Store, found: DatasetStatus) -> Verdict:
     dataset, waited = found.dataset, found.at - _GRACE
     if not dataset.active:
         return True, f"It {'is inactive' if dataset.rules else 'has no strategy'}, so no rows are due."
@@ -55,15 +60,16 @@ def _nothing_overdue(_: Store, found: DatasetStatus) -> Verdict:
         if idle and source.held.overlaps(EARLIEST, step.cutoff):
             return False, (
                 f"{source.name} holds rows from {to_text(source.held.earliest or 0)}, which rule {step.number} should "
-                f"have moved. Start 'lifecycle up', or run 'lifecycle run {dataset.name}'."
+                f"have moved. Start Dagster, or run {store.spelled((Action('run', dataset=dataset.name),))}."
             )
     return True, "No rule is behind."
 
 
 def _few_rejected(store: Store, found: DatasetStatus) -> Verdict:
-    [(rows, rejected)] = store.rows(
-        "SELECT coalesce(sum(rows), 0), coalesce(sum(rejected), 0) FROM inflow WHERE dataset = ? AND hour >= ?",
-        *(found.dataset.id, found.at - DAY),
+    figures: tuple[Figure, ...] = ("accepted", "rejected")
+    day = found.at - DAY, DAY + HOUR, 1
+    rows, rejected = (
+        int(catalog.statistics.sums(store, found.dataset, each, *day)[found.dataset.id][0]) for each in figures
     )
     share = found.dataset.definition.input.max_rejected
     counts = f"{rejected:,} of {rows + rejected:,} rows were rejected in the last 24 hours"
@@ -75,9 +81,7 @@ def _few_rejected(store: Store, found: DatasetStatus) -> Verdict:
 def _data_arrives(store: Store, found: DatasetStatus) -> Verdict:
     if not (every := found.dataset.definition.expect_every):
         return True, "It has no 'expect_every'."
-    last = store.value(
-        "SELECT at FROM batches WHERE dataset = ? AND rows > 0 ORDER BY at DESC LIMIT 1", found.dataset.id
-    )
+    last = catalog.batches.last_arrival(store, found.dataset)
     if last is None:
         return False, f"No rows have arrived yet, and they are expected every {every}."
     in_time = last >= before(found.at, every)

@@ -3,17 +3,17 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from lifecycle_pipeline.actions.ageing.sizing import bytes_per_row, sample_groups
 from lifecycle_pipeline.actions.watching.status import DatasetStatus
+from lifecycle_pipeline.engine.sizing import bytes_per_row, sample_groups
 from lifecycle_pipeline.model.errors import DamageError
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import Table
 from lifecycle_pipeline.model.periods import DAY
 from lifecycle_pipeline.model.resolved import COLLECTED, child_name
 from lifecycle_pipeline.model.sizes import LEAST_TABLE_BYTES, size_text
+from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import live_segments, segment_folder
-from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.session import reading
 
 _RECENT = 7 * DAY
 # Stands in until rows have been stored raw, and for an archive.
@@ -69,21 +69,19 @@ def outlook_of(store: Store, found: DatasetStatus) -> Outlook:
 def _retired_bytes(store: Store, found: DatasetStatus) -> int:
     """The children's space, shared by cells between their rows and those that later rules took from them."""
     dataset, held = found.dataset, found.held
-    taken = store.rows(
-        "SELECT rule - 1, sum(rows_in) FROM rule_runs WHERE dataset = ?1 AND cycle IN (SELECT cycle FROM commits "
-        "WHERE dataset = ?1 AND id > (SELECT purged_commit FROM datasets WHERE id = ?1)) GROUP BY rule",
-        dataset.id,
-    )
     widths = {child.name: len(child.layout.group_ids) + len(child.layout.results) for child in dataset.children}
-    retired = sum(rows * widths.get(child_name(source), 0) for source, rows in taken)
-    live = store.value("SELECT total(cells) FROM tables WHERE dataset = ?", dataset.id)
+    retired = sum(
+        rows * widths.get(child_name(source), 0) for source, rows in catalog.cycles.retired_rows(store, dataset).items()
+    )
+    live = catalog.tables.cells(store, dataset)
     of_rows = max(0, sum(held[name].bytes for name in widths) - LEAST_TABLE_BYTES * len(widths))
     return round(of_rows * retired / (retired + live or 1))
 
 
 def _raw_bytes_per_row(store: Store, found: DatasetStatus) -> float:
-    stored = store.value("SELECT total(bytes) / total(rows) FROM segments WHERE dataset = ?", found.dataset.id)
-    return float(stored or _RAW_BYTES_PER_FIELD * len(found.dataset.columns))
+    return float(
+        catalog.segments.bytes_per_row(store, found.dataset) or _RAW_BYTES_PER_FIELD * len(found.dataset.columns)
+    )
 
 
 def _rows_per_day(store: Store, found: DatasetStatus) -> float:
@@ -91,10 +89,9 @@ def _rows_per_day(store: Store, found: DatasetStatus) -> float:
     collected = found.held[COLLECTED]
     if collected.earliest is not None and collected.latest is not None and collected.earliest < collected.latest:
         start = max(collected.earliest, collected.latest - _RECENT)
-        rows = store.value(
-            "SELECT total(live_rows * (latest - max(live_from, ?2) + 1.0) / (latest - live_from + 1)) "
-            "FROM segments WHERE dataset = ?1 AND live_rows > 0 AND latest >= ?2",
-            *(found.dataset.id, start),
+        recent = catalog.segments.live(store, found.dataset, start)
+        rows = sum(
+            s.live_rows * (s.latest - max(s.live_from, start) + 1) / (s.latest - s.live_from + 1) for s in recent
         )
         return float(rows * DAY / (collected.latest - start))
     for child in found.dataset.children if found.dataset.rules else ():
@@ -113,8 +110,8 @@ def _rows_per_bucket(store: Store, found: DatasetStatus, child: Table) -> float:
     alike = [each for each in holding if each.layout.keys == child.layout.keys]
     if not alike:
         # Statistics are wanted most when something is broken.
-        with suppress(DamageError), Lock(store, dataset.name, "reading").shared():
-            groups = sample_groups(segment_folder(store, dataset), live_segments(store, dataset), child.layout)
+        with suppress(DamageError), reading(store, dataset.name, as_stored=True) as snapshot:
+            groups = sample_groups(snapshot.segments, child.layout)
             if groups.height:
                 return groups.height / groups[dataset.time.id].n_unique()
     if (like := next(iter(alike or holding), None)) is None:

@@ -15,8 +15,9 @@ from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.periods import HOUR, Age
 from lifecycle_pipeline.model.resolved import COLLECTED, child_name
 from lifecycle_pipeline.model.sizes import size_text
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.statistics import Figure
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import inventory
 
 ALL = "all"
 _MOST_POINTS = 56
@@ -130,12 +131,14 @@ class _History:
 
     def measures(self) -> Iterator[Measure]:
         store, dataset = self.store, self.found.dataset
-        held = inventory(store, dataset)
-        cells = store.value("SELECT total(cells) FROM tables WHERE dataset = ?", dataset.id)
+        held = catalog.tables.inventory(store, dataset)
+        cells = catalog.tables.cells(store, dataset)
         per_cell = sum(each.bytes for name, each in held.items() if name != COLLECTED) / (cells or 1)
-        rows_gained, size_gained = self._by_step("gains", "hour", "tier", "rows", "size")
-        [collected] = self._by_step("inflow", "hour", "dataset", "rows")
-        moved, seconds = self._by_step("rule_runs", "at", "rule", "rows_in", "seconds")
+        figures: tuple[Figure, ...] = ("rows gained", "size gained", "accepted", "moved", "seconds")
+        both_periods = self.end - 2 * self.points * self.step, self.step, 2 * self.points
+        rows_gained, size_gained, collected, moved, seconds = (
+            catalog.statistics.sums(store, dataset, each, *both_periods) for each in figures
+        )
         for number, tier in enumerate(self.found.tiers):
             name, now = tier.name, held.get(tier.name, tier.held)
             if not (tier.rule and tier.rule.delete):
@@ -153,19 +156,6 @@ class _History:
 
     def _measure(self, tier: str, name: str, unit: Unit, both: list[float], is_level: bool = False) -> Measure:
         return Measure(tier, name, unit, is_level, tuple(both[self.points :]), tuple(both[: self.points]))
-
-    def _by_step(self, table: str, time: str, group: str, *columns: str) -> list[dict[object, list[float]]]:
-        """For each column, its sums by group in each step of both periods."""
-        steps = 2 * self.points
-        sums: list[dict[object, list[float]]] = [defaultdict(lambda: [0] * steps) for _ in columns]
-        for name, index, *values in self.store.rows(
-            f"SELECT {group}, ({time} - ?2) / ?3, {', '.join(f'sum({column})' for column in columns)} FROM {table} "
-            f"WHERE dataset = ?1 AND {time} >= ?2 AND {time} < ?4 GROUP BY 1, 2",
-            *(self.found.dataset.id, self.end - steps * self.step, self.step, self.end),
-        ):
-            for by_group, value in zip(sums, values, strict=True):
-                by_group[name][index] = value
-        return sums
 
 
 def _levels(now: int, gains: list[float]) -> list[float]:

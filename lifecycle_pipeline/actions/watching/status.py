@@ -1,14 +1,12 @@
 """The state of datasets and what they hold, from the catalog alone."""
 
-import re
 from bisect import bisect_left
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Literal, get_args
 
-from lifecycle_pipeline.actions.crash_recovery import recover
+from lifecycle_pipeline.model.activity import Activity
 from lifecycle_pipeline.model.errors import LifecycleError, NotFoundError, suggest
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.inventory import Holding
@@ -16,20 +14,13 @@ from lifecycle_pipeline.model.periods import DAY, MINUTE
 from lifecycle_pipeline.model.plan import plan_cycle
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
 from lifecycle_pipeline.model.strategy import Rule
-from lifecycle_pipeline.store.catalog import load_dataset, load_datasets, rule_errors
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.definitions import load_dataset, load_datasets
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.ledger import deleted_rows, inventory
-from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.session import activity_of, replay_pending_commit
 
 State = Literal["error", "archiving", "running", "ready", "inactive", "orphan"]
 WORST_FIRST: tuple[State, ...] = get_args(State)
-ARCHIVING = "archiving"
-# An archive appears with its source's last commit, so that is settled too.
-_UNSETTLED = """
-    SELECT name FROM datasets JOIN definitions USING (name) WHERE kind = 'datasets' AND committing
-    AND (name = coalesce(?1, name)
-         OR name IN (SELECT source FROM archives JOIN datasets ON id = archive WHERE name = ?1))
-"""
 
 
 @dataclass(frozen=True)
@@ -86,7 +77,7 @@ class DatasetStatus:
             f"{source['kind']} source" + "".join(f", {key} {value}" for key, value in source.items() if key != "kind")
             for source in self.dataset.definition.sources
         )
-        return tuple(sources) or (f"on request: lifecycle collect {self.dataset.name} FILE",)
+        return tuple(sources) or ("files that are named, and posts",)
 
     @cached_property
     def next_cycle(self) -> int | None:
@@ -104,9 +95,9 @@ class DatasetStatus:
 
 def status(store: Store, dataset: str | None = None, *, tag: str | None = None) -> list[DatasetStatus]:
     """One dataset, those with a tag, or all; worst state first."""
-    for (name,) in store.rows(_UNSETTLED, dataset):
+    for name in catalog.datasets.with_pending_commit(store, dataset):
         try:
-            recover(store, load_dataset(store, name), wait=False)
+            replay_pending_commit(store, name)
         except LifecycleError as error:
             store.notify(f"'{name}' is shown as of its last finished change. {error.problem}")
     with store.transaction(read_only=True):
@@ -131,29 +122,30 @@ def selected(store: Store, dataset: str | None = None, tag: str | None = None) -
 
 
 def _status(store: Store, dataset: Dataset) -> DatasetStatus:
-    held, errors, ran_at = inventory(store, dataset), rule_errors(store, dataset), _ran_at(store, dataset)
-    activity = Lock(store, dataset.name, "work").activity() or ""
-    running = re.match(r"a cycle, at rule (\d)", activity)
+    held, errors, ran_at = (
+        catalog.tables.inventory(store, dataset),
+        catalog.rule_states.errors(store, dataset),
+        catalog.rule_states.last_runs(store, dataset),
+    )
+    activity = activity_of(store, dataset.name) or Activity("nothing")
     tiers = [TierStatus(COLLECTED, held[COLLECTED])]
     for number, rule in enumerate(dataset.rules, start=1):
-        state: State = "archiving" if activity.startswith(ARCHIVING) else "ready" if dataset.active else "inactive"
-        state = "error" if number in errors else "running" if running and int(running[1]) == number else state
+        state: State = "archiving" if activity.is_archiving else "ready" if dataset.active else "inactive"
+        state = "error" if number in errors else "running" if activity.rule == number else state
         name = child_name(number)
         tiers.append(TierStatus(name, held.get(name, Holding()), rule, state, errors.get(number), ran_at.get(number)))
     if not dataset.rules:
         tiers += [TierStatus(child.name, held.get(child.name, Holding())) for child in dataset.children]
     states: list[State] = [tier.state for tier in tiers if tier.state]
-    [(accepted, author, assigned_at)] = store.rows(
-        "SELECT accepted, author, assigned_at FROM datasets WHERE id = ?", dataset.id
-    )
+    counters = catalog.datasets.state(store, dataset)
     return DatasetStatus(
         dataset=dataset,
         state=min(states, key=WORST_FIRST.index, default="orphan"),
-        accepted=accepted,
-        deleted=deleted_rows(store, dataset),
+        accepted=counters.accepted,
+        deleted=catalog.deletions.total(store, dataset),
         tiers=tuple(tiers),
-        author=author,
-        assigned_at=assigned_at if dataset.rules else None,
+        author=counters.author,
+        assigned_at=counters.assigned_at if dataset.rules else None,
         at=store.now(),
     )
 
@@ -162,8 +154,12 @@ def due_rules(store: Store, dataset: Dataset) -> list[int]:
     """The rules that an automatic cycle should run now: rows have passed their cutoff, and `every` allows it."""
     if not dataset.active:
         return []
-    now, held, errors = store.now(), inventory(store, dataset), rule_errors(store, dataset)
-    ran_at = _ran_at(store, dataset)
+    now, held, errors = (
+        store.now(),
+        catalog.tables.inventory(store, dataset),
+        catalog.rule_states.errors(store, dataset),
+    )
+    ran_at = catalog.rule_states.last_runs(store, dataset)
     due: list[int] = []
     for step in plan_cycle(dataset, held, now):
         if step.number in errors:
@@ -178,10 +174,6 @@ def due_rules(store: Store, dataset: Dataset) -> list[int]:
 def rested_at(rule: Rule, ran_at: int | None, now: int) -> int:
     """From when `every` lets the rule run again. A clock that was set back must not stop it."""
     return EARLIEST if ran_at is None or ran_at > now else ran_at + rule.every.length
-
-
-def _ran_at(store: Store, dataset: Dataset) -> Mapping[int, int | None]:
-    return dict(map(tuple, store.rows("SELECT rule, ran_at FROM rule_states WHERE dataset = ?", dataset.id)))
 
 
 def _passes_cutoff(dataset: Dataset, row: int, not_before: int, at_latest: int) -> int:

@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from lifecycle_pipeline.actions.querying.browse import browse as latest_records
-from lifecycle_pipeline.actions.querying.output import FileFormat
 from lifecycle_pipeline.api.access import Reader
 from lifecycle_pipeline.api.tables import refuse_unknown_options, streamed
+from lifecycle_pipeline.engine.output import FileFormat
 
 router = APIRouter(tags=["Datasets"])
 

@@ -10,7 +10,7 @@ from lifecycle_pipeline.actions.watching.logs import logs
 from lifecycle_pipeline.actions.watching.status import DatasetStatus, State, TierStatus, status, status_of
 from lifecycle_pipeline.api.access import Reader
 from lifecycle_pipeline.model.instants import to_datetime
-from lifecycle_pipeline.store.log import Level
+from lifecycle_pipeline.store.catalog.log import Level
 
 router = APIRouter(prefix="/datasets", tags=["Datasets"])
 

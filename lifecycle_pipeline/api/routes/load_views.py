@@ -8,14 +8,15 @@ from fastapi import APIRouter, FastAPI, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
 
-from lifecycle_pipeline.actions.load_views.control import ViewStatus, stop_view, view_definitions, view_log, view_status
+from lifecycle_pipeline.actions.load_views.control import ViewStatus, stop_view, view_log, view_status
 from lifecycle_pipeline.actions.load_views.rollback import rollback_view
 from lifecycle_pipeline.actions.load_views.running import rebuild_view
 from lifecycle_pipeline.api.access import Admin, Reader, Writer
 from lifecycle_pipeline.api.bodies import documented, read_json
 from lifecycle_pipeline.api.launching import start_load, stop_loads
 from lifecycle_pipeline.model.load_request import LoadRequest
-from lifecycle_pipeline.store.load_runs import LoadRun, LogLine
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.load_runs import LoadRun, LogLine
 
 
 @asynccontextmanager
@@ -45,7 +46,7 @@ class Start(BaseModel):
 @router.get("")
 def list_views(store: Reader) -> list[ViewStatus]:
     """Every load view, with its latest run."""
-    return [view_status(store, view, 1) for view in view_definitions(store)]
+    return [view_status(store, view, 1) for view in catalog.definitions.views(store)]
 
 
 @router.get("/{view}/status")

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from lifecycle_pipeline.actions.querying.output import FileFormat
 from lifecycle_pipeline.actions.querying.query import query_batches
 from lifecycle_pipeline.api.access import Reader
 from lifecycle_pipeline.api.tables import MEDIA_TYPES, page, refuse_unknown_options, streamed
+from lifecycle_pipeline.engine.output import FileFormat
 
 router = APIRouter(tags=["Datasets"])
 _LARGEST_PAGE = 100_000

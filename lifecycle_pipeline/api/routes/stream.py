@@ -8,15 +8,15 @@ from fastapi import APIRouter, HTTPException, Request, Response, WebSocket, WebS
 from fastapi.responses import JSONResponse
 from starlette.requests import HTTPConnection
 
-from lifecycle_pipeline.actions.collecting.reports import listed_causes
 from lifecycle_pipeline.actions.collecting.stream import PausedError, Post
 from lifecycle_pipeline.api.access import acting, store_for
 from lifecycle_pipeline.api.problems import explained
 from lifecycle_pipeline.api.stream_queue import POST_BYTES, POST_OVERHEAD, StreamQueue
 from lifecycle_pipeline.model.errors import InputError, NotFoundError
 from lifecycle_pipeline.model.roles import Role
+from lifecycle_pipeline.model.sizes import listed_causes
 from lifecycle_pipeline.sources.stream import stream_of
-from lifecycle_pipeline.store.catalog import load_dataset
+from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline.store.home import Store
 
 _UNANSWERED_MESSAGES = 1000

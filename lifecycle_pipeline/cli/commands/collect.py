@@ -21,20 +21,20 @@ def collect(
 
     Example: lifecycle collect weather exports/*.csv
     """
-    from lifecycle_pipeline.actions.collecting.collect import collecting
+    from lifecycle_pipeline.actions.collecting.collect import collect_each
     from lifecycle_pipeline.actions.collecting.rejected import retrying
     from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError
     from lifecycle_pipeline.model.sizes import counted
-    from lifecycle_pipeline.store.catalog import load_dataset
-    from lifecycle_pipeline.store.positions import refusals
+    from lifecycle_pipeline.store.catalog.definitions import load_dataset
+    from lifecycle_pipeline.store.catalog.positions import refusals
 
     store, reports = open_store(), []
     if rejected and files:
         raise typer.BadParameter("give files or --rejected, not both")
     if rejected:
-        coming = retrying(store, load_dataset(store, dataset), dry_run=dry_run)
+        coming = retrying(store, dataset, dry_run=dry_run)
     else:
-        coming = collecting(store, dataset, files or None, dry_run=dry_run)
+        coming = collect_each(store, dataset, files or None, dry_run=dry_run)
     for report in coming:
         reports.append(report)
         if not report.refusal:

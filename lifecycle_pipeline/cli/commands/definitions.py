@@ -28,7 +28,7 @@ def apply(
     from tempfile import TemporaryDirectory
 
     from lifecycle_pipeline.actions.defining.apply import change
-    from lifecycle_pipeline.actions.defining.definition_file import MAX_FILE_BYTES, read_file, read_text
+    from lifecycle_pipeline.engine.definition_file import MAX_FILE_BYTES, read_file, read_text
     from lifecycle_pipeline.model.definitions import Definitions
     from lifecycle_pipeline.store.home import CATALOG, Store, default_home
 

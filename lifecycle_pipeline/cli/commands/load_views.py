@@ -11,7 +11,7 @@ from lifecycle_pipeline.cli.terminal import Yes, asking, open_store, printable, 
 from lifecycle_pipeline.model.errors import InputError
 
 if TYPE_CHECKING:
-    from lifecycle_pipeline.store.load_runs import LoadRun
+    from lifecycle_pipeline.store.catalog.load_runs import LoadRun
 
 app = typer.Typer()
 views = typer.Typer(help="Load collected rows into history tables, at several scopes.", no_args_is_help=True)
@@ -100,8 +100,8 @@ def status(
 
     Example: lifecycle load-view status nightly
     """
-    from lifecycle_pipeline.actions.load_views.control import view_definitions, view_status
-    from lifecycle_pipeline.actions.load_views.schedules import describe_schedules
+    from lifecycle_pipeline.actions.load_views.control import describe_schedules, view_status
+    from lifecycle_pipeline.store.catalog.definitions import views as view_definitions
 
     store = open_store()
     found = [view_status(store, view) for view in ([name] if name else view_definitions(store))]
@@ -165,7 +165,8 @@ def schedule(
 
     Example: lifecycle load-view schedule nightly --add 05:00
     """
-    from lifecycle_pipeline.actions.load_views import schedules as view_schedules
+    from lifecycle_pipeline.actions.defining import schedules as view_schedules
+    from lifecycle_pipeline.actions.load_views.control import describe_schedules
 
     store = open_store()
     if add is not None and remove is not None:
@@ -174,4 +175,4 @@ def schedule(
         view_schedules.add_schedule(store, name, add)
     elif remove is not None:
         view_schedules.remove_schedule(store, name, remove)
-    typer.echo("\n".join(view_schedules.describe_schedules(store, name)))
+    typer.echo("\n".join(describe_schedules(store, name)))

@@ -53,7 +53,8 @@ def batches(
 
     Example: lifecycle batches weather --last 10
     """
-    from lifecycle_pipeline.actions.recovering.batches import BatchRecord, batches
+    from lifecycle_pipeline.actions.recovering.batches import batches
+    from lifecycle_pipeline.store.catalog.batches import BatchRecord
 
     records = [vars(each) for each in batches(open_store(), dataset, last=last)]
     print_records(records, [field.name for field in fields(BatchRecord)], output)
@@ -78,7 +79,9 @@ def retract(
 @app.command(rich_help_panel=_PANEL)
 def erase(
     dataset: DatasetName,
-    where: Annotated[str | None, typer.Option(metavar="EXPR", help="A SQL condition over keys.")] = None,
+    where: Annotated[
+        str | None, typer.Option(metavar="EXPR", help="A SQL condition over keys, or fields that only raw rows have.")
+    ] = None,
     start: Annotated[str | None, typer.Option("--from", metavar="TIME", help="Inclusive.")] = None,
     end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Exclusive.")] = None,
     yes: Yes = False,

@@ -28,8 +28,8 @@ def demo(
     """
     from shlex import quote
 
-    from lifecycle_pipeline.actions.demo import prepare_demo
     from lifecycle_pipeline.cli.supervisor import serve
+    from lifecycle_pipeline.demo.prepare import prepare_demo
 
     store = prepare_demo(folder, say)
     say(f"In another terminal, try: LIFECYCLE_HOME={quote(str(folder))} lifecycle status")

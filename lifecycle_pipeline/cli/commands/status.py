@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from lifecycle_pipeline.actions.watching.statistics import Statistics
     from lifecycle_pipeline.actions.watching.status import DatasetStatus
+    from lifecycle_pipeline.store.home import Store
 
 app = typer.Typer()
 _PANEL = "Watch"
@@ -38,14 +39,14 @@ def status(
     Example: lifecycle status weather --check
     """
     from lifecycle_pipeline.actions.watching.status import status
-    from lifecycle_pipeline.store.catalog import unreadable_datasets
+    from lifecycle_pipeline.store.catalog.definitions import unreadable_datasets
 
     store, columns = open_store(), (*_IN_TABLE, *_FACTS)
     found, unreadable = status(store, dataset, tag=tag), {} if dataset or tag else unreadable_datasets(store)
     records = [dict.fromkeys(columns) | {"dataset": name, "state": "error"} for name in unreadable]
     print_records([*records, *map(_record, found)], _IN_TABLE if output == Format.table else columns, output)
     if dataset and output == Format.table:
-        _print_detail(found[0])
+        _print_detail(store, found[0])
     errors = (f"{each.dataset.name}, {tier.name}: {tier.error}" for each in found for tier in each.tiers if tier.error)
     for problem in (*unreadable.values(), *errors):
         say(problem)
@@ -88,9 +89,10 @@ def _record(found: DatasetStatus) -> dict[str, Any]:
     }
 
 
-def _print_detail(found: DatasetStatus) -> None:
+def _print_detail(store: Store, found: DatasetStatus) -> None:
     from lifecycle_pipeline.actions.watching.tier_fields import tier_fields
     from lifecycle_pipeline.model.resolved import COLLECTED
+    from lifecycle_pipeline.store.places import Place, stocks
 
     tiers = [
         {"tier": tier.name, "rule": tier.rule, "state": tier.state, "rows": tier.held.rows, "bytes": tier.held.bytes}
@@ -108,7 +110,10 @@ def _print_detail(found: DatasetStatus) -> None:
         for field in tier_fields(found.dataset, COLLECTED)
     ]
     facts = {name: _record(found)[name] for name in _FACTS} | {"collected": "; ".join(found.collected_by)}
-    for records in ([facts], tiers, fields):
+    others = [each for each in stocks(store, found.dataset) if each.place not in (Place.COLLECTED, Place.CHILDREN)]
+    elsewhere = [{"also in": each.name, "rows": each.rows} for each in others]
+    tables: list[list[Any]] = [[facts], tiers, elsewhere, fields]
+    for records in filter(None, tables):
         typer.echo()
         print_records(records, list(records[0]), Format.table)
 

@@ -2,8 +2,8 @@
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.recovering.free_space import free_space
-from lifecycle_pipeline.store.ledger import live_segments
-from lifecycle_pipeline.store.segments import SMALL_SEGMENT
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.segments.files import SMALL_SEGMENT
 from lifecycle_pipeline_tests.soak.stories.steps import (
     FIELDS,
     SECRET,
@@ -41,7 +41,7 @@ def _apply(code):
 
 
 def _is_indexed(store):
-    segments = live_segments(store, lp.status(store, "d")[0].dataset)
+    segments = catalog.segments.live(store, lp.status(store, "d")[0].dataset)
     assert {bool(each.index) for each in segments if each.rows >= SMALL_SEGMENT} == {True}
     assert lp.query(store, "d", "all", keys=[], where="SYSNM = 'b'")["v"].to_list() == [28]
 

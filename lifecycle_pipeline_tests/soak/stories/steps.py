@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.ageing.tidy import tidy
+from lifecycle_pipeline.actions.ageing import clean_up as cleaning
 from lifecycle_pipeline_tests.soak.searching import files_holding
 from lifecycle_pipeline_tests.support import at
 
@@ -74,7 +74,7 @@ def cycle(store):
 
 def clean_up(store):
     for each in lp.status(store):
-        tidy(store, each.dataset.name)
+        cleaning.clean_up(store, each.dataset.name)
 
 
 def retract(source):

@@ -4,7 +4,7 @@ import json
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.collecting.stream import Post, accept_posts
-from lifecycle_pipeline.store.ledger import live_segments
+from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline_tests.soak.stories.steps import FIELDS, Midway, Step, Story, activate, clean_up, cycle, rows
 from lifecycle_pipeline_tests.support import definitions
 
@@ -25,7 +25,7 @@ def _post(*values, key=""):
 def _are_known_alone_and_merged(store):
     assert _accept(store, [4])[0].repeat
     clean_up(store)
-    assert len(live_segments(store, lp.status(store, "d")[0].dataset)) == 1
+    assert len(catalog.segments.live(store, lp.status(store, "d")[0].dataset)) == 1
 
 
 STORY = Story(

@@ -1,0 +1,1 @@
+"""What use cases share: the store's rows with the operations of `rollup`."""

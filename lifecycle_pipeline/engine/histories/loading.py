@@ -1,0 +1,236 @@
+"""One run's work on one dataset. It is one commit, so every scope has a row or none has."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+from lifecycle_pipeline.engine.clean_up import clean_up
+from lifecycle_pipeline.engine.histories.cascade import finer_than
+from lifecycle_pipeline.engine.histories.recomputable import can_feed, recomputable_since
+from lifecycle_pipeline.engine.histories.staging import Staging, Targets
+from lifecycle_pipeline.engine.histories.view_filter import row_filter_of, view_filter
+from lifecycle_pipeline.engine.summarising import Summariser
+from lifecycle_pipeline.model.batch_ranges import ALL_ROWS, NO_LAST_BATCH, BatchTimeRange, Ranges, intersect, subtract
+from lifecycle_pipeline.model.calendar import before
+from lifecycle_pipeline.model.errors import LifecycleError
+from lifecycle_pipeline.model.instants import EARLIEST, LATEST, to_text
+from lifecycle_pipeline.model.layout import ROWS, Column, Table
+from lifecycle_pipeline.model.load_request import LoadRequest
+from lifecycle_pipeline.model.sizes import counted
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.segments import Segment
+from lifecycle_pipeline.store.commit import Commit
+from lifecycle_pipeline.store.load_turns import Running
+from lifecycle_pipeline.store.session import Changing, changing
+from lifecycle_pipeline.store.snapshot import Snapshot
+from lifecycle_pipeline.store.tables.rows import Rows
+
+
+@dataclass(frozen=True)
+class Order:
+    request: LoadRequest
+    rebuild: bool = False
+    summariser: Summariser | None = None
+
+
+@dataclass(frozen=True)
+class Loaded:
+    dataset: str
+    read: int = 0
+    loaded: int = 0
+    written: int = 0
+    drained: int = 0
+
+    def __str__(self) -> str:
+        counts = f"read {counted(self.read, 'row')}, loaded {self.loaded:,} and wrote {self.written:,} history rows"
+        drained = f" Drained {counted(self.drained, 'row')} from collected." if self.drained else ""
+        return f"'{self.dataset}': {counts if self.read or self.written else 'no rows to load'}.{drained}"
+
+
+def load(run: Running, name: str, order: Order) -> None:
+    def attempt() -> Loaded:
+        with ExitStack() as files:
+            return _Load(run, session, order, files).carry_out()
+
+    run.task(f"Waiting for other work on '{name}'")
+    with changing(run.store, name, f"the load view '{run.view}'") as session:
+        if run.view in session.dataset.views:
+            run.log(str(session.until_current(attempt)))
+            try:
+                clean_up(session)
+            except LifecycleError as error:
+                run.log(f"'{name}' is loaded, but could not be cleaned up: {error.problem}", "WARNING")
+
+
+class _Load:
+    def __init__(self, run: Running, session: Changing, order: Order, files: ExitStack) -> None:
+        self.run, self.session, self.order, self.store = run, session, order, run.store
+        newest = catalog.batches.last_id(self.store, session.dataset)
+        self.snapshot = session.snapshot(with_all_tables=True)
+        # Later batches wait for the next run. A segment's last one may have been retracted.
+        self.present = BatchTimeRange(last_batch=max([newest, *(each.last_batch for each in self.snapshot.segments)]))
+        self.dataset = dataset = self.snapshot.dataset
+        self.filter = view_filter(dataset, run.view, order.request.parameters)
+        self.staging = Staging(self.store, row_filter_of(dataset, self.filter), order.summariser, run.check, files)
+        self.tables = list(dataset.histories[run.view].values())
+        self.earlier = {table: self.snapshot.histories[table.name] for table in self.tables}
+        self.states = {table: state.filtering_by(self.filter) for table, state in self.earlier.items()}
+        self.reversible_until = self.snapshot.commit
+        self.recomputed_from = dict.fromkeys(self.tables, LATEST)
+        for table in self.tables if order.rebuild else ():
+            with self.snapshot.database() as database:
+                self.recomputed_from[table] = recomputable_since(
+                    self.snapshot, database, table, self.staging.row_filter
+                )
+
+    def carry_out(self) -> Loaded:
+        self.run.task(f"Reading '{self.dataset.name}'")
+        for tables in self._by_pending_rows():
+            self._stage_pending(tables)
+        if self.order.rebuild:
+            self._stage_all_tiers()
+        draining, moved_on = (
+            self._drainable(),
+            any(self.states[t].pending != self.earlier[t].pending for t in self.tables),
+        )
+        if not (self.staging or moved_on or draining or self.order.rebuild or any(self._leaving())):
+            return Loaded(self.dataset.name)
+        self.run.task(f"Writing the history of '{self.dataset.name}'")
+        with self.session.commit("load", takes_rows_before=LATEST if draining else EARLIEST) as commit:
+            return self._write(commit, draining)
+
+    def _kept_from(self, table: Table) -> int:
+        ages = {str(scope): age for scope, age in self.dataset.views[self.run.view].keep.items()}
+        whole_from = min(self.states[table].whole_from, self.recomputed_from[table])
+        if (age := ages.get(table.grain.unit)) is None:
+            return whole_from
+        return max(whole_from, table.calendar.start(max(EARLIEST, before(self.store.now(), age, table.layout.zone))))
+
+    def _targets(self, tables: Sequence[Table]) -> Targets:
+        return {table: (self._kept_from(table), self.recomputed_from[table]) for table in tables}
+
+    def _by_pending_rows(self) -> list[list[Table]]:
+        """Tables that need the same rows share one reading. Only a scope that was added later can differ."""
+        groups: dict[Ranges | int, list[Table]] = defaultdict(list)
+        for table in self.tables:
+            if self.states[table].pending is None and (finer := self._whole_history_for(table)):
+                self.states[table] = replace(self.states[finer], created=self.states[table].created)
+                for states in self.snapshot.states(finer, Rows()):
+                    self.staging.add(states, finer.layout, self._targets([table]))
+            groups[self.states[table].pending or self.states[table].created].append(table)
+        return list(groups.values())
+
+    def _whole_history_for(self, new: Table) -> Table | None:
+        """It knows rows that the tiers have since lost."""
+        whole = (each for each in finer_than(new, self.tables) if self.earlier[each].whole_from == EARLIEST)
+        return next((each for each in whole if self.earlier[each].pending is not None), None)
+
+    def _stage_pending(self, tables: Sequence[Table]) -> None:
+        asked = intersect([self.order.request.rows(self.dataset.definition.timezone)], self.present)
+        if pending := self.states[tables[0]].pending:
+            segments = [segment.whole for segment in self.snapshot.listed_segments]
+        else:
+            pending, (segments, aged) = ALL_ROWS, self._stage_aged_rows(tables)
+            # Rows that have aged cannot be told by batch any more, so they and their batches come whatever the range.
+            asked = asked if aged.is_empty else (aged, *subtract(asked, aged))
+        needed = BatchTimeRange(end=max(self.recomputed_from[table] for table in tables))
+        self.staging.add_segments(segments, intersect(intersect(pending, *asked), needed), self._targets(tables))
+        # A range in which no batch has rows, or ever will, would hold segments for nothing.
+        pending = tuple(
+            each
+            for each in subtract(pending, *asked)
+            if each.last_batch == NO_LAST_BATCH or catalog.batches.may_have_rows(self.store, self.dataset, each)
+        )
+        self.states |= {table: replace(self.states[table], pending=pending) for table in tables}
+
+    def _stage_aged_rows(self, tables: Sequence[Table]) -> tuple[list[Segment], BatchTimeRange]:
+        """Stages the children as they were when the tables were created.
+
+        Returns the segments of that moment, and the batches that had lost rows by then.
+        """
+        then = self.snapshot.at_creation_of(self.states[tables[0]])
+        aged = BatchTimeRange(
+            last_batch=max((each.last_batch for each in then.listed_segments if each.live_rows < each.rows), default=0)
+        )
+        for table in tables:
+            self._note_what_is_lost(table, then, aged)
+        self._stage_children(then, EARLIEST, self._targets(tables))
+        # A rollback would need these tiers again.
+        self.reversible_until = min(self.reversible_until, then.commit)
+        return then.segments, aged
+
+    def _note_what_is_lost(self, table: Table, then: Snapshot, aged: BatchTimeRange) -> None:
+        row_filter, children = self.staging.row_filter, self.dataset.children
+        lost = catalog.lost_keys.until(self.store, self.dataset)
+
+        def lacked_until(key: Column) -> int:
+            lacking = (child.end_of(then.holding(child)) for child in children if not child.layout.has_keys([key]))
+            return max([lost.get(key.id, EARLIEST), *lacking])
+
+        ends = [child.end_of(then.holding(child)) for child in children if not can_feed(child, table, row_filter)]
+        whole_from = table.ceiling(max([EARLIEST, *ends, *map(lacked_until, row_filter.keys if row_filter else ())]))
+        state = self.states[table].losing({key.id: aged._replace(end=lacked_until(key)) for key in table.layout.keys})
+        # Undo may yet bring back deleted rows, which it never gets.
+        state = state.doubting(aged._replace(end=catalog.deletions.until(self.store, self.dataset)))
+        self.states[table] = replace(state, whole_from=whole_from)
+        if whole_from > EARLIEST:
+            self.run.log(
+                f"'{self.dataset.name}': the tiers can no longer supply each {table.grain.unit} whole before "
+                f"{to_text(whole_from)}, so its history by {table.grain.unit} starts there."
+            )
+
+    def _stage_children(self, snapshot: Snapshot, start: int, targets: Targets) -> None:
+        for child in self.dataset.children:
+            fed = {table: span for table, span in targets.items() if can_feed(child, table, self.staging.row_filter)}
+            self.staging.add_accepted(snapshot.states(child, Rows(start)), child.layout, fed)
+
+    def _stage_all_tiers(self) -> None:
+        targets = {table: (max(self._kept_from(table), self.recomputed_from[table]), LATEST) for table in self.tables}
+        start = min(start for start, _ in targets.values())
+        self._stage_children(self.snapshot, start, targets)
+        self.staging.add_segments(
+            self.snapshot.segments, intersect([self.present], BatchTimeRange(start=start)), targets
+        )
+        for table, start in self.recomputed_from.items():
+            self.states[table] = self.states[table].rebuilt_from(start)
+
+    def _drainable(self) -> list[Segment]:
+        """Those of an orphan that all of its load views will have."""
+        if self.dataset.rules or not any(view.drain for view in self.dataset.views.values()):
+            return []
+        states = {**self.snapshot.histories, **{table.name: state for table, state in self.states.items()}}
+        first_pending = min(state.first_pending_batch for state in states.values())
+        return [segment for segment in self.snapshot.segments if segment.last_batch < first_pending]
+
+    def _leaving(self) -> Iterator[tuple[Table, Rows]]:
+        """The stored rows that `keep` removes, and those that a rebuild replaces."""
+        for table in self.tables:
+            kept_from = self._kept_from(table)
+            for rows in (Rows(end=kept_from), Rows(max(kept_from, self.recomputed_from[table]))):
+                if self.snapshot.holding(table).overlaps(rows.start, rows.end):
+                    yield table, rows
+
+    def _write(self, commit: Commit, draining: Sequence[Segment]) -> Loaded:
+        staging, run, dataset, written = self.staging, self.run, self.dataset, 0
+        cut_off = set(self.tables) if self.order.rebuild else staging.too_early
+        for table, rows in self._leaving():
+            commit.count_loaded(table, -commit.database.count(table, rows).raw_rows)
+            commit.retire(table, rows)
+            cut_off.add(table)
+        for table, states in staging:
+            commit.count_loaded(table, int(states[ROWS].sum()))
+            commit.merge(table, states)
+            written += states.height
+        if drained := commit.retire_segments(draining):
+            commit.count_deleted(drained, "drained by a load view", max(each.latest for each in draining) + 1)
+        for table, state in self.states.items():
+            commit.histories[table.name] = (
+                replace(state, whole_from=self._kept_from(table)) if table in cut_off else state
+            )
+        earlier = {table.name: state for table, state in self.earlier.items()}
+        catalog.loads.add(commit.ledger, dataset, run.id, run.view, commit.id, self.reversible_until, earlier)
+        catalog.load_runs.count(commit.ledger, run.id, staging.read, staging.loaded, written)
+        outcome = Loaded(dataset.name, staging.read, staging.loaded, written, drained)
+        catalog.log.add(commit.ledger, dataset.id, f"Load view '{run.view}', {outcome}")
+        return outcome

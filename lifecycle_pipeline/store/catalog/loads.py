@@ -1,0 +1,71 @@
+"""What a load view's run did to each dataset, for taking it back."""
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from lifecycle_pipeline.model.history_state import HistoryState
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.store.catalog.histories import as_json
+from lifecycle_pipeline.store.catalog.writer import Writer, insert
+from lifecycle_pipeline.store.home import Store
+
+
+class Load(NamedTuple):
+    dataset: str
+    run: int
+    commit: int
+    is_reversible: bool
+    earlier: dict[str, HistoryState]  # of each table that it loaded
+
+
+def add(
+    writer: Writer, dataset: Dataset, run: int, view: str, commit: int, until: int, earlier: Mapping[str, HistoryState]
+) -> None:
+    """It can be taken back while the dataset's final commit is at most `until`. Older spent ones are forgotten."""
+    own = "dataset = ?1 AND view = ?2"
+    spent = f"run NOT IN (SELECT run FROM reversible_loads WHERE {own})"
+    writer.execute(
+        f"DELETE FROM loads WHERE {own} AND run < (SELECT max(run) FROM loads WHERE {own} AND {spent})",
+        dataset.id,
+        view,
+    )
+    first_batch = max(1, min(state.first_pending_batch for state in earlier.values()))
+    states = json.dumps({name: as_json().dump_python(state, mode="json") for name, state in earlier.items()})
+    values = {"commit_id": commit, "reversible_until": until, "first_batch": first_batch, "earlier": states}
+    insert(writer, "loads", dataset=dataset.id, run=run, view=view, **values)
+
+
+def latest(store: Store, view: str) -> list[Load]:
+    """Those of the view's latest run that loaded anything and still stands."""
+    found = store.rows(
+        "SELECT name, run, commit_id, (dataset, run) IN (SELECT dataset, run FROM reversible_loads), earlier "
+        "FROM loads JOIN datasets ON id = dataset "
+        "WHERE view = ?1 AND run = (SELECT max(run) FROM loads WHERE view = ?1) ORDER BY name",
+        view,
+    )
+    return [
+        Load(
+            name,
+            run,
+            commit,
+            bool(reversible),
+            {table: as_json().validate_python(state) for table, state in json.loads(earlier).items()},
+        )
+        for name, run, commit, reversible, earlier in found
+    ]
+
+
+def reversible(store: Store, dataset: Dataset) -> dict[str, int]:
+    """By view, the latest run that can still be taken back."""
+    return store.mapping("SELECT view, max(run) FROM reversible_loads WHERE dataset = ? GROUP BY view", dataset.id)
+
+
+def remove(writer: Writer, dataset: Dataset, run: int) -> None:
+    writer.execute("DELETE FROM loads WHERE dataset = ? AND run = ?", dataset.id, run)
+
+
+def remove_orphaned(writer: Writer) -> None:
+    """Those whose run is forgotten, or whose history is gone."""
+    gone = "(dataset, view) NOT IN (SELECT dataset, view FROM histories) OR run NOT IN (SELECT run FROM load_runs)"
+    writer.execute(f"DELETE FROM loads WHERE {gone}")

@@ -1,0 +1,55 @@
+"""The log of what was done to each dataset, and by whom."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from lifecycle_pipeline.model.instants import to_text
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.store.catalog.writer import Writer, insert, store_of
+from lifecycle_pipeline.store.home import Store
+
+Level = Literal["INFO", "WARNING", "ERROR"]
+
+
+@dataclass(frozen=True)
+class LogEntry:
+    at: int
+    level: Level
+    dataset: str | None
+    rule: int | None
+    who: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{to_text(self.at)} {self.level} {self.dataset or '-'} ({self.who}): {self.message}"
+
+
+def add(writer: Writer, dataset_id: int | None, message: str, level: Level = "INFO", rule: int | None = None) -> None:
+    store = store_of(writer)
+    insert(writer, "log", dataset=dataset_id, rule=rule, at=store.now(), level=level, who=store.who, message=message)
+
+
+def entries(
+    store: Store, since: int, levels: Sequence[Level], datasets: Sequence[Dataset] | None, rule: int | None, limit: int
+) -> list[LogEntry]:
+    """The newest so many, oldest first."""
+    of_datasets = "" if datasets is None else f"AND dataset IN ({', '.join(str(each.id) for each in datasets)})"
+    newest_first = store.rows(
+        "SELECT at, level, name, rule, who, message FROM log LEFT JOIN datasets ON datasets.id = dataset "
+        f"WHERE at >= ?1 AND level IN (SELECT value FROM json_each(?2)) AND (?3 IS NULL OR rule = ?3) {of_datasets} "
+        "ORDER BY at DESC, log.id DESC LIMIT ?4",
+        *(since, json.dumps(levels), rule, limit),
+    )
+    return [LogEntry(*row) for row in reversed(newest_first)]
+
+
+def last_entry_at(store: Store, dataset: Dataset) -> int:
+    return int(store.value("SELECT coalesce(max(at), 0) FROM log WHERE dataset = ?", dataset.id))
+
+
+def name_dataset_in_entries(store: Store, name: str) -> None:
+    """Before it is removed, as its entries outlast it."""
+    own = "dataset = (SELECT id FROM datasets WHERE name = ?1)"
+    store.execute(f"UPDATE log SET message = ?1 || ': ' || message WHERE {own}", name)

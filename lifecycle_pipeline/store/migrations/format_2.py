@@ -1,0 +1,149 @@
+"""From format 1 to format 2."""
+
+import json
+import sqlite3
+from typing import Any
+
+from lifecycle_pipeline.store.home import Store
+
+_EARLIEST = -27454550400000000
+_KEPT_RUNS = 1000
+
+_STATEMENTS = f"""
+    ALTER TABLE datasets RENAME COLUMN committing TO commit_pending;
+    ALTER TABLE datasets ADD confirmed INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE cuts RENAME TO segment_undo;
+    ALTER TABLE replacements RENAME TO corrections;
+    ALTER TABLE corrections ADD earliest INTEGER NOT NULL DEFAULT {_EARLIEST};
+    ALTER TABLE unfinished_erasures ADD records TEXT;
+    ALTER TABLE load_runs ADD is_complete INTEGER NOT NULL DEFAULT 0;
+    UPDATE load_runs SET is_complete = task = 'Done';
+    ALTER TABLE batches ADD interface TEXT NOT NULL DEFAULT '';
+    UPDATE batches SET interface = 'dagster' WHERE who LIKE 'Dagster (%' AND id > (SELECT max(id) - 1000 FROM batches);
+    ALTER TABLE cycles ADD interface TEXT NOT NULL DEFAULT '';
+    UPDATE cycles SET interface = 'dagster' WHERE who LIKE 'Dagster (%' AND id > (SELECT max(id) - 1000 FROM cycles);
+    DROP VIEW holds;
+    ALTER TABLE histories DROP created;
+    ALTER TABLE histories RENAME COLUMN pending TO state;
+    CREATE VIEW reversible_loads AS SELECT dataset, view, run, first_batch
+        FROM loads JOIN datasets ON id = dataset WHERE final_commit <= reversible_until;
+    CREATE VIEW holds AS SELECT dataset, view, min(first_batch) AS first_batch FROM (
+        SELECT dataset, view, first_batch FROM histories
+        UNION ALL SELECT dataset, view, first_batch FROM reversible_loads
+    ) GROUP BY dataset, view
+"""
+
+# What format 1 left out of its definitions.
+_DESCRIBED: dict[str, Any] = {"description": ""}
+_RULE = _DESCRIBED | {"delete": False, "every": "1 hour"}
+_DATASET = _DESCRIBED | {"layout": "horizontal", "timezone": "UTC", "tags": [], "keys": [], "sources": []}
+_DATASET |= {"keep_rejected": "30 days", "undo_window": "24 hours"}
+_INPUT = {"unknown_fields": "refuse", "overlap": "refuse", "max_rejected": 0.01, "value_column": "VALUE"}
+_INPUT |= {"columns": [], "unit_rows": 0, "skip": [], "missing": []}
+_FIELD = _DESCRIBED | {"unit": "", "scale": 9}
+_VIEW = _DESCRIBED | {"fields": {}, "parameters": {}, "keep": {}, "drain": False, "schedules": [], "timezone": "UTC"}
+
+# Its files of rejected rows have no column `kind`. They are not rewritten, and these reasons stand in for it.
+REJECTED_KINDS = {
+    "the line went on after its start had been collected as a row": "cut short",
+    "the line is not valid UTF-8; input.encoding names another encoding": "encoding",
+    "it may repeat a row of an earlier file, whose rows have aged": "not comparable",
+}
+
+
+def migrate(store: Store) -> None:
+    for kind, name, body in store.rows("SELECT kind, name, body FROM definitions WHERE json_valid(body)"):
+        in_full = json.dumps(_in_full(kind, json.loads(body)))
+        store.execute("UPDATE definitions SET body = ? WHERE kind = ? AND name = ?", in_full, kind, name)
+    _describe_histories(store)
+    for statement in _STATEMENTS.split(";"):
+        store.execute(statement)
+
+
+def _in_full(kind: str, body: dict[str, Any]) -> dict[str, Any]:
+    if kind == "datasets":
+        fields = {name: _FIELD | field for name, field in body.get("fields", {}).items()}
+        return _DATASET | body | {"input": _INPUT | body.get("input", {}), "fields": fields}
+    if kind == "strategies":
+        return (
+            _DESCRIBED | body | {"rules": [rule if isinstance(rule, str) else _RULE | rule for rule in body["rules"]]}
+        )
+    return {"rules": _RULE, "load_views": _VIEW, "tags": _DESCRIBED}[kind] | body
+
+
+def _describe_histories(store: Store) -> None:
+    """Format 1 knew only which rows were pending. `pending` and `earlier` get whole states in place of those."""
+    states = {}
+    for history in store.rows("SELECT * FROM histories"):
+        known = states[history["dataset"], history["name"]] = {"created": history["created"]} | _known_of(
+            store, history
+        )
+        state = json.dumps(known | {"pending": json.loads(history["pending"] or "null")})
+        store.execute("UPDATE histories SET pending = ? WHERE dataset = ? AND name = ?", state, *history[:2])
+    store.execute("DELETE FROM loads WHERE run NOT IN (SELECT run FROM load_runs)")
+    for dataset, run, earlier in store.rows("SELECT dataset, run, earlier FROM loads"):
+        tables = {name: pending for name, pending in json.loads(earlier).items() if (dataset, name) in states}
+        whole = json.dumps({name: states[dataset, name] | {"pending": pending} for name, pending in tables.items()})
+        store.execute("UPDATE loads SET earlier = ? WHERE dataset = ? AND run = ?", whole, dataset, run)
+
+
+def _known_of(store: Store, history: sqlite3.Row) -> dict[str, Any]:
+    """Its filter, and the rows for which the catalog cannot show that the table agrees with the tiers."""
+    dataset, view_name, created = history["dataset"], history["view"], history["created"]
+    view = json.loads(
+        store.value("SELECT body FROM definitions WHERE kind = 'load_views' AND name = ?", view_name) or "{}"
+    )
+    [(name, numbers)] = store.rows("SELECT name, field_numbers FROM datasets WHERE id = ?", dataset)
+    commits = store.rows("SELECT id, kind, at FROM commits WHERE dataset = ? ORDER BY id", dataset)
+    loads = [commit for commit in commits if commit["kind"] == "load" and commit["id"] > created]
+    if not view or not loads:
+        return {}
+
+    def before(end: int | None, at: int = 2**62) -> list[int]:
+        last_batch = store.value("SELECT max(id) FROM batches WHERE dataset = ? AND at <= ?", dataset, at)
+        return [1, last_batch or 0, _EARLIEST, _EARLIEST if end is None else end]
+
+    def was_logged(table: str, *patterns: str) -> bool:
+        return any(store.value(f"SELECT 1 FROM {table} WHERE message GLOB ?", pattern) for pattern in patterns)
+
+    where = (view.get("where") or "").strip()
+    runs = store.column(
+        "SELECT parameters FROM load_runs WHERE view = ? AND kind != 'rollback' ORDER BY run", view_name
+    )
+    bound = [{key: value for key, value in json.loads(run).items() if f"${key}" in where} for run in runs] or [{}]
+    named = {
+        field: f"f{number}"
+        for field, number in json.loads(numbers).items()
+        if field.replace('"', '""').casefold() in where.casefold()
+    }
+    held = store.rows("SELECT layout, earliest, latest FROM tables WHERE dataset = ? AND name = ?", *history[:2])
+    layout, earliest, latest = held[0] if held else ('{"keys": []}', None, None)
+    all_end = (
+        max(latest or _EARLIEST, store.value("SELECT max(latest) FROM batches WHERE dataset = ?", dataset) or _EARLIEST)
+        + 1
+    )
+    aged_end = store.value("SELECT max(cutoff) FROM rule_runs WHERE dataset = ?", dataset)
+    since = {commit["kind"] for commit in commits if commit["id"] > created}
+    was_aged = any(commit["kind"] in ("move", "archive") and commit["id"] < created for commit in commits)
+    runs_are_gone, changed = len(runs) >= _KEPT_RUNS - 1, f"Applied: change load view {view_name};*[-+~] "
+
+    doubts = {
+        all_end: was_logged("log", f"{changed}where:*", f"{changed}keep*")
+        or any(each != bound[-1] for each in bound)
+        or (runs_are_gone and "$" in where)
+        or ("erase" in since and (name in view.get("fields", {}) or "reshape" in since))
+        or bool(store.value("SELECT 1 FROM deletions WHERE dataset = ? AND commit_id = 0", dataset)),
+        (aged_end or all_end - 1): ("erase" in since and "move" in since)
+        or (was_aged and (runs_are_gone or bool(where) or "undo" in since))
+        or (was_aged and was_logged("load_log", f"'{name}': the rows of * can no longer supply*")),
+    }
+    ends = [end for end, applies in doubts.items() if applies] + [earliest or all_end] * bool(view.get("keep"))
+    reshaped = [commit["at"] for commit in commits if commit["kind"] == "reshape" and commit["id"] > loads[0]["id"]]
+    lost = before(all_end, reshaped[-1]) if reshaped else None
+    if was_aged:
+        lost = before(all_end if lost else aged_end or all_end, max([loads[0]["at"], *reshaped]))
+    return {
+        "filter": {"where": view["where"], "parameters": bound[-1], "fields": named} if where else None,
+        "uncertain": before(max(ends, default=None)),
+        "lost_keys": {key["id"]: lost for key in json.loads(layout)["keys"]} if lost else {},
+    }

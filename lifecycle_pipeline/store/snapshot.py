@@ -1,0 +1,100 @@
+"""All tiers of a dataset at one commit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from lifecycle_pipeline.model.errors import OutdatedError
+from lifecycle_pipeline.model.history_state import HistoryState
+from lifecycle_pipeline.model.inventory import Holding
+from lifecycle_pipeline.model.layout import Table
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.segments import Segment
+from lifecycle_pipeline.store.home import Store
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from lifecycle_pipeline.store.tables.database import Database
+    from lifecycle_pipeline.store.tables.rows import Rows
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    store: Store
+    dataset: Dataset
+    commit: int
+    taken_at: int  # the last commit then; it may show an earlier one
+    held: Mapping[str, Holding]
+    listed_segments: list[Segment]  # those with only retired rows too
+    histories: Mapping[str, HistoryState]
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        return [segment for segment in self.listed_segments if segment.live_rows]
+
+    def holding(self, table: Table) -> Holding:
+        return self.held.get(table.name, Holding())
+
+    @contextmanager
+    def database(self, *, own_settings: bool = False) -> Iterator[Database]:
+        """Commits wait while this is open, so keep it short."""
+        from lifecycle_pipeline.store.tables.database import open_for_reading
+
+        with open_for_reading(self.store, self.dataset, own_settings=own_settings) as database:
+            state = catalog.datasets.state(self.store, self.dataset)
+            if state.last_rewrite > self.taken_at:
+                raise OutdatedError(f"The stored rows of '{self.dataset.name}' were rewritten meanwhile.", "Ask again.")
+            database.as_of = self.commit if self.commit < state.last_commit else None
+            yield database
+
+    def count(self, table: Table, rows: Rows) -> Holding:
+        if rows.versions == "live" and not self.holding(table).overlaps(rows.start, rows.end):
+            return Holding()
+        with self.database() as database:
+            return database.count(table, rows)
+
+    def states(self, table: Table, rows: Rows) -> Iterator[pl.DataFrame]:
+        """In slices of bounded size. Commits may go on between them."""
+        with self.database() as database:
+            slices = database.slices(table, rows)
+        for each in slices:
+            with self.database() as database:
+                states = database.read(table, each)
+            yield states
+
+    def at_creation_of(self, history: HistoryState) -> Snapshot:
+        """The tiers as they were when the history table was made. Only a changing session may ask."""
+        from lifecycle_pipeline.store.tables.rows import Rows
+
+        store, dataset = self.store, self.dataset
+        commit = max(history.created, catalog.datasets.state(store, dataset).final_commit)
+        segments = catalog.segments.as_of(store, dataset, self.listed_segments, commit)
+        then = replace(self, commit=commit, listed_segments=segments)
+        with then.database() as database:
+            return replace(then, held={child.name: database.count(child, Rows()) for child in dataset.children})
+
+
+def take_snapshot(store: Store, name: str, *, as_stored: bool = False, with_all_tables: bool = False) -> Snapshot:
+    while True:
+        with store.transaction(read_only=True):
+            dataset = catalog.definitions.load_dataset(store, name)
+            stored, wanted = set(catalog.tables.stored(store, dataset).values()), set(dataset.tables)
+            if as_stored or (stored == wanted if with_all_tables else stored <= wanted):
+                commit, held = (
+                    catalog.datasets.state(store, dataset).last_commit,
+                    catalog.tables.inventory(store, dataset),
+                )
+                segments, histories = catalog.segments.listed(store, dataset), catalog.histories.states(store, dataset)
+                return Snapshot(store, dataset, commit, commit, held, segments, histories)
+        from lifecycle_pipeline.store.tables.database import open_for_writing
+        from lifecycle_pipeline.store.tables.migrate import migrate_tables
+
+        with open_for_writing(store, dataset) as database:
+            database.dataset = catalog.definitions.load_dataset(store, name)
+            migrate_tables(database)

@@ -1,0 +1,191 @@
+"""data.duckdb: opening it, and reading the children and history tables.
+
+Rows are never overwritten. `_born` and `_died` hold the commits between which a row counts, so a reader can keep to
+one moment without a lock, and a commit can be taken back until it is final.
+
+Each commit also stores the statements that bring the catalog up to date. They run right after it or, if the process
+dies in between, when the file is next opened. So a move is the one DuckDB transaction.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import polars as pl
+
+from lifecycle_pipeline.model.errors import DamageError
+from lifecycle_pipeline.model.inventory import Holding
+from lifecycle_pipeline.model.layout import ROWS, Layout, Table
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.rollup.operations import state_schema, states_of
+from lifecycle_pipeline.rollup.states import Count
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.disk import drawing_on_reserve, if_writable
+from lifecycle_pipeline.store.files import make_folder, sync_folder
+from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline.store.paths import database_path
+from lifecycle_pipeline.store.tables.connections import borrowed, connect, literal, table_sql, to_frame
+from lifecycle_pipeline.store.tables.rows import Rows, live_at
+
+READ_ONLY = "(READ_ONLY)"
+_NO_COMMIT_YET = "CREATE TABLE data.last_commit AS SELECT 0 AS id, '[]' AS statements"
+# With DuckDB's usual 256 kB, a small dataset would take more room aged than raw.
+_BLOCK_BYTES = 65_536
+_MANY_RESULTS = 150
+
+
+def row_groups(dataset: Dataset) -> str:
+    """Smaller than usual: a commit rewrites less, and a large one spreads over the cores and bypasses the log."""
+    is_wide = any(len(table.layout.results) >= _MANY_RESULTS for table in dataset.tables)
+    return f"ROW_GROUP_SIZE {4096 if is_wide else 32768}"
+
+
+@dataclass
+class Database:
+    store: Store
+    dataset: Dataset
+    connection: duckdb.DuckDBPyConnection
+    as_of: int | None = None  # the commit whose rows count as live, if it is not the last
+
+    def frame(self, sql: str) -> pl.DataFrame:
+        return to_frame(self.connection.sql(sql))
+
+    def row(self, sql: str) -> tuple[Any, ...]:
+        return self.connection.execute(sql).fetchall()[0]
+
+    def read(self, table: Table, rows: Rows, columns: Iterable[str] = (), *, distinct: bool = False) -> pl.DataFrame:
+        """By default, the keys and states."""
+        chosen = "DISTINCT " * distinct + ", ".join(columns or state_schema(table.layout))
+        with rows.in_table(self, table) as condition:
+            return self.frame(f"SELECT {chosen} FROM {table_sql(table)} WHERE {condition}")
+
+    def count(self, table: Table, rows: Rows) -> Holding:
+        with rows.in_table(self, table) as condition:
+            return self.count_where(table, condition)
+
+    def count_where(self, table: Table, condition: str) -> Holding:
+        time = table.layout.time.id
+        rows, raw_rows, earliest, latest = self.row(
+            f"SELECT count(*), coalesce(sum({ROWS}), 0), epoch_us(min({time})), epoch_us(max({time})) "
+            f"FROM {table_sql(table)} WHERE {condition}"
+        )
+        return Holding(rows, raw_rows, 0, earliest, latest)
+
+    def slices(self, table: Table, rows: Rows, cells: int = 8_000_000) -> list[Rows]:
+        """The rows by ranges of time, oldest first, that each hold about so many cells."""
+        described = self.connection.execute(f"DESCRIBE {table_sql(table)}").fetchall()
+        sketches = [f" + coalesce(sum(len({name})), 0)" for name, kind, *_ in described if kind.endswith("[]")]
+        size = f"count(*) * {len(described)}{''.join(sketches)}"
+        with rows.in_table(self, table) as condition:
+            buckets = f"SELECT epoch_us({table.layout.time.id}) AS bucket, {size} AS size FROM {table_sql(table)}"
+            buckets += f" WHERE {condition} GROUP BY ALL"
+            numbered = f"SELECT bucket, sum(size) OVER (ORDER BY bucket) // {cells} AS slice FROM ({buckets})"
+            bounds = f"SELECT min(bucket), max(bucket) + 1 FROM ({numbered}) GROUP BY slice ORDER BY 1"
+            return [rows.between(start, end) for start, end in self.connection.execute(bounds).fetchall()]
+
+    def buckets(self, table: Table) -> pl.DataFrame:
+        """Each with its `rows`, and a `version` that rises whenever one of them is written."""
+        figures = f"sum({ROWS})::BIGINT AS rows, max(_born) AS version"
+        return self.frame(
+            f"SELECT {table.layout.time.id}, {figures} FROM {table_sql(table)} WHERE {live_at(self.as_of)} GROUP BY ALL"
+        )
+
+    def lacking_states(self, table: Table, wanted: Layout) -> Holding:
+        """The rows that aged while the table dropped a field that it keeps now."""
+        lost = [f"({each.name} IS NULL AND {Count(each.column).name} IS DISTINCT FROM 0)" for each in states_of(wanted)]
+        return self.count_where(table, f"{live_at(self.as_of)} AND ({' OR '.join(lost) or 'false'})")
+
+    def was_changed_after(self, table: Table, commit: int) -> bool:
+        return bool(self.count_where(table, f"_born > {commit} OR _died > {commit}").rows)
+
+    def replay_last_commit(self) -> None:
+        """Runs its statements, unless the catalog has seen them."""
+        store, dataset = self.store, self.dataset
+        commit, statements = last_commit_in(self.connection)
+        with store.transaction():
+            if commit > self.check_in_step(commit, ahead=1):
+                for statement in json.loads(statements):
+                    store.execute(*statement)
+            catalog.datasets.update(store, dataset.id, last_commit=commit, commit_pending=False)
+
+    def check_in_step(self, commit: int, ahead: int = 0) -> int:
+        known = catalog.datasets.state(self.store, self.dataset).last_commit
+        if known < 0 or not known <= commit <= known + ahead:
+            raise DamageError(
+                f"{database_path(self.store, self.dataset.name)} is at commit {commit}, but the catalog is at {known}.",
+                "They come from different times: restore the whole store from one backup.",
+            )
+        return known
+
+
+def last_commit_in(connection: duckdb.DuckDBPyConnection) -> tuple[int, str]:
+    return connection.execute("SELECT id, statements FROM data.last_commit").fetchall()[0]
+
+
+def attach(connection: duckdb.DuckDBPyConnection, path: Path, options: str) -> None:
+    try:
+        connection.execute(f"ATTACH {literal(path)} AS data {options}")
+    except duckdb.IOException as error:
+        advice = "Close any other program that has it open, and check the disk; or restore it from a backup."
+        raise DamageError(f"{path} cannot be opened: {error}", advice) from None
+
+
+def _open(store: Store, dataset: Dataset, connection: duckdb.DuckDBPyConnection, options: str) -> Database:
+    path = database_path(store, dataset.name)
+    if path.exists():
+        attach(connection, path, options)
+    elif catalog.datasets.state(store, dataset).last_commit:
+        raise DamageError(f"{path} is missing.", "Restore the store from a backup.")
+    elif options == READ_ONLY:
+        connection.execute(f"ATTACH ':memory:' AS data; {_NO_COMMIT_YET}")
+    else:
+        make_folder(path.parent)
+        # DuckDB cannot open a file whose creation was cut short, so it gets its name only when it is whole.
+        attach(connection, unfinished := unfinished_beside(path), f"(BLOCK_SIZE {_BLOCK_BYTES})")
+        connection.execute(f"{_NO_COMMIT_YET}; CHECKPOINT data; DETACH data")
+        unfinished.rename(path)
+        sync_folder(path.parent)
+        attach(connection, path, options)
+    return Database(store, dataset, connection)
+
+
+def unfinished_beside(path: Path) -> Path:
+    for leftover in path.parent.glob("unfinished.duckdb*"):
+        leftover.unlink()
+    return path.with_name("unfinished.duckdb")
+
+
+@contextmanager
+def open_for_writing(store: Store, dataset: Dataset) -> Iterator[Database]:
+    with Lock(store, dataset.name, "database").exclusive("a commit"), connect() as connection:
+        spill = literal(f"{database_path(store, dataset.name)}.tmp")
+        # In order, DuckDB would insert on one core. Trying run lengths costs a tenth of the time and saves nothing.
+        connection.execute("SET preserve_insertion_order = false; SET disabled_compression_methods = 'rle'")
+        connection.execute(f"SET temp_directory = {spill}")
+        database = _open(store, dataset, connection, f"({row_groups(dataset)})")
+        if catalog.datasets.state(store, dataset).commit_pending:
+            database.replay_last_commit()
+        database.check_in_step(database.row("SELECT id FROM data.last_commit")[0])
+        yield database
+
+
+@contextmanager
+def open_for_reading(store: Store, dataset: Dataset, *, own_settings: bool = False) -> Iterator[Database]:
+    """While it is open no commit happens, so the catalog agrees with it."""
+    with Lock(store, dataset.name, "database").shared(), connect() if own_settings else borrowed() as connection:
+        database = _open(store, dataset, connection, READ_ONLY)
+        [commit], state = database.row("SELECT id FROM data.last_commit"), catalog.datasets.state(store, dataset)
+        if state.commit_pending:
+            # A full disk is a likely reason why it was interrupted. If it never happened, reading needs no write.
+            if commit == state.last_commit:
+                with if_writable():
+                    database.replay_last_commit()
+            else:
+                drawing_on_reserve(store.home, database.replay_last_commit)
+        database.check_in_step(commit)
+        yield database

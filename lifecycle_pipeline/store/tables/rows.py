@@ -1,0 +1,90 @@
+"""Which stored rows are meant. Plans count by the same value that deletions go by, in tables and in segments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal
+
+import polars as pl
+
+from lifecycle_pipeline.model.dtypes import instants
+from lifecycle_pipeline.model.instants import EARLIEST, LATEST, to_datetime
+from lifecycle_pipeline.model.layout import Column, Table
+from lifecycle_pipeline.model.periods import DAY
+from lifecycle_pipeline.model.raw_rows import RawRows
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.tables.connections import registered, table_sql
+from lifecycle_pipeline.store.tables.row_filter import RowFilter
+
+if TYPE_CHECKING:
+    from lifecycle_pipeline.store.tables.database import Database
+
+LIVE = "_died IS NULL"
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    start: int = EARLIEST
+    end: int = LATEST  # exclusive; a summary counts by the start of its bucket
+    where: RowFilter | None = None
+    # By a key's id: before this time it may be missing only because it was dropped, so such a row never passes.
+    lost_keys: Mapping[str, int] = field(default_factory=dict)
+    # The row equals one of these in their columns.
+    groups: pl.DataFrame | None = None
+    # Besides those that count now: those that undo could bring back, or all that are still in the file.
+    versions: Literal["live", "undoable", "all"] = "live"
+
+    def between(self, start: int, end: int) -> Rows:
+        return replace(self, start=start, end=end)
+
+    def among(self, raw: RawRows, time: Column) -> pl.Expr:
+        """The condition for raw rows, which never lose a key."""
+        in_range = instants(time).is_between(self.start, self.end, closed="left")
+        passing = self.where.passing(raw) if self.where else pl.lit(True)
+        return pl.lit(False) if passing is None else in_range & passing
+
+    @contextmanager
+    def in_table(self, database: Database, table: Table) -> Iterator[str]:
+        """The SQL condition."""
+        time = table.layout.time
+        condition = f"{self._version(database)} AND {between(time, self.start, self.end)}"
+        with ExitStack() as views:
+            if self.groups is not None:
+                condition += f" AND {views.enter_context(_one_of(database, self.groups))}"
+            if self.where:
+                ids = [key.id for key in self.where.keys]
+                for key in self.lost_keys.keys() & ids:
+                    condition += f" AND NOT ({key} IS NULL AND {between(time, end=self.lost_keys[key])})"
+                present = database.frame(f"SELECT DISTINCT {', '.join(ids)} FROM {table_sql(table)} WHERE {condition}")
+                condition += f" AND {views.enter_context(_one_of(database, self.where.matching(present)))}"
+            yield condition
+
+    def _version(self, database: Database) -> str:
+        if self.versions == "undoable":
+            moves = list(catalog.commits.undoable_moves(database.store, database.dataset))
+            return f"({LIVE} OR list_contains({moves}::INTEGER[], _died))"
+        return "true" if self.versions == "all" else live_at(database.as_of)
+
+
+def live_at(commit: int | None) -> str:
+    return LIVE if commit is None else f"_born <= {commit} AND ({LIVE} OR _died > {commit})"
+
+
+def between(time: Column, start: int = EARLIEST, end: int = LATEST) -> str:
+    def bound(instant: int) -> str:
+        moment = to_datetime(instant)
+        return f"DATE '{moment.date()}'" if time.type == "date" else f"TIMESTAMPTZ '{moment}'"
+
+    # A date stands for its midnight, so a bound within a day takes effect on the next.
+    within_day = DAY - 1 if time.type == "date" else 0
+    return f"{time.id} >= {bound(start + within_day)} AND {time.id} < {bound(end + within_day)}"
+
+
+@contextmanager
+def _one_of(database: Database, wanted: pl.DataFrame) -> Iterator[str]:
+    """A missing value equals another."""
+    same = " AND ".join(f"wanted_{name} IS NOT DISTINCT FROM {name}" for name in wanted.columns)
+    with registered(database.connection, view := f"wanted_{id(wanted)}", wanted.rename(lambda name: f"wanted_{name}")):
+        yield f"EXISTS (FROM {view} WHERE {same})"
