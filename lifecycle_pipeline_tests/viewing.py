@@ -4,8 +4,6 @@ import threading
 from contextlib import contextmanager
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.actions.load_views.running import run_view
-from lifecycle_pipeline.engine.summarising import summarise_here
 
 
 def define_view(store, scopes=("hour", "day", "month"), name="n", datasets=("d",), **keys):
@@ -21,6 +19,9 @@ def history(store, scope, columns="v_SUM", view="n", dataset="d"):
 @contextmanager
 def paused_load(store, view="n"):
     """A run in another thread, which has chosen its rows and goes on when the block ends."""
+    # Not at the top, as the writer of format 1 imports this module under release 0.1.0.
+    from lifecycle_pipeline.engine.summarising import summarise_here
+
     reading, go_on = threading.Event(), threading.Event()
 
     def slowly(tasks):
@@ -28,7 +29,7 @@ def paused_load(store, view="n"):
         go_on.wait()
         return summarise_here(tasks)
 
-    thread = threading.Thread(target=run_view, args=(store, view), kwargs={"summariser": slowly})
+    thread = threading.Thread(target=lp.run_view, args=(store, view), kwargs={"summariser": slowly})
     thread.start()
     try:
         assert reading.wait(60)

@@ -23,7 +23,7 @@ def check_confirmed(store: Store, yes: Answer, text: str, datasets: Sequence[Dat
     ]
     # It starts with a letter, so that YAML never reads it as a number.
     code = f"p{hashlib.sha256(repr((action, states)).encode()).hexdigest()[:7]}"
-    if yes is not True and yes != code:
+    if yes != code if isinstance(yes, str) else not yes:
         raise UnconfirmedError(Plan(text, code))
 
 

@@ -80,5 +80,5 @@ class HistoryState:
             whole_from=min(self.whole_from, start),
             earlier_filters=earlier if start > EARLIEST else (),
             lost_keys={key: rows._replace(end=min(rows.end, start)) for key, rows in self.lost_keys.items()},
-            uncertain=BatchTimeRange(last_batch=self.uncertain.last_batch, end=start),
+            uncertain=self.uncertain._replace(end=min(self.uncertain.end, start)),
         )

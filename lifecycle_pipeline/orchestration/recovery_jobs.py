@@ -1,6 +1,5 @@
 """The ways back, as jobs."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import dagster as dg
@@ -25,8 +24,7 @@ def undo(store: Store, config: UndoConfig) -> object:
     """Brings back what the last cycle moved or deleted, in full detail, and deactivates the dataset."""
     from lifecycle_pipeline.actions.recovering.undo import undo
 
-    # The launchpad asks nothing, so even a single cycle shows its plan first: no plan has the empty code.
-    return undo(store, config.dataset, to=config.to, yes=config.answer or "")
+    return undo(store, config.dataset, to=config.to, yes=config.answer)
 
 
 def cycles(store: Store, config: DatasetConfig) -> str:
@@ -78,6 +76,7 @@ class EraseConfig(DatasetConfig, ConfirmConfig):
 def erase(store: Store, config: EraseConfig) -> object:
     """Removes rows for good, from every tier, history, published copy, rejected and the undo files."""
     from lifecycle_pipeline.actions.recovering.erase import erase
+    from lifecycle_pipeline.engine.erasing.histories import CutBucketError
     from lifecycle_pipeline.engine.erasing.selection import erasable_fields
 
     if config.where is None:
@@ -85,8 +84,11 @@ def erase(store: Store, config: EraseConfig) -> object:
     dataset = load_dataset(store, config.dataset)
     parse_range(config.start, config.end, dataset.definition.timezone)
     # Any other fault of input is the filter's, and quotes it. Dagster would log it even as another error's context.
-    with suppress(InputError):
+    try:
         return erase(store, **config.arguments())
+    except InputError as error:
+        if isinstance(error, CutBucketError):
+            raise
     keys = ", ".join(key.name for key in erasable_fields(dataset)) or "it has none"
     raise InputError(
         f"'where' is not a SQL condition over the fields of '{dataset.name}' that it may name ({keys}).",

@@ -28,9 +28,9 @@ class ConfirmConfig(dg.Config):
     )
 
     @property
-    def answer(self) -> bool | str:
-        """The launchpad keeps what was typed last, so only a plan's own code confirms it, and `true` does not."""
-        return False if isinstance(self.confirm, bool | None) else str(self.confirm)
+    def answer(self) -> str:
+        """The launchpad keeps what was typed last, so only a plan's own code confirms it. No plan has the empty one."""
+        return "" if isinstance(self.confirm, bool | None) else str(self.confirm)
 
     def arguments(self) -> dict[str, Any]:
         """For a use case whose parameters are named as these keys are."""

@@ -11,11 +11,14 @@ import polars as pl
 from lifecycle_pipeline.model.dtypes import instants, time_span, with_all_columns
 from lifecycle_pipeline.model.layout import Column
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.rollup.buckets import bucket_starts
 from lifecycle_pipeline.rollup.distinct import value_hashes
 from lifecycle_pipeline.rollup.fingerprints import combined
 from lifecycle_pipeline.store import catalog
-from lifecycle_pipeline.store.catalog.writer import Writer
 from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.summary_places import summary_places
+from lifecycle_pipeline.store.tables.database import Database, open_for_reading
+from lifecycle_pipeline.store.tables.rows import Rows
 
 
 def _hashes(rows: pl.DataFrame, fields: Sequence[Column]) -> list[pl.Series]:
@@ -27,14 +30,13 @@ def _marks(dataset: Dataset, rows: pl.DataFrame) -> pl.DataFrame:
     return rows.select(*_hashes(rows, dataset.identity), instant=instants(dataset.time))
 
 
-def _comparable(dataset: Dataset, marks: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame | None:
-    """The marks with such columns as the stored ones have. None if those cannot be told by so few fields."""
+def _comparable(dataset: Dataset, marks: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+    """The marks with only such columns as the stored ones have."""
     identity = [field.id for field in dataset.identity]
     if "key" not in stored or not identity:
         return marks
-    if not set(identity) <= set(marks.columns):
-        return None
-    return marks.drop(identity).with_columns(key=combined([marks[field] for field in identity]))
+    is_whole = set(identity) <= set(marks.columns)
+    return marks.select("instant", **{"key": combined([marks[field] for field in identity])} if is_whole else {})
 
 
 def remember(store: Store, dataset: Dataset, rows: pl.DataFrame) -> None:
@@ -58,34 +60,43 @@ def have_aged(store: Store, dataset: Dataset, rows: pl.DataFrame) -> pl.Series:
             continue
         marks, stored = _marks(dataset, rows) if marks is None else marks, pl.read_parquet(aged.records)
         own = _comparable(dataset, marks, stored)
-        assert own is not None
         found.scatter(own.with_row_index().join(stored, on=own.columns, how="semi")["index"].sort(), True)
     return found
 
 
-def note_erased(writer: Writer, dataset: Dataset, start: int, end: int, identities: pl.DataFrame | None) -> None:
-    """Their records may be collected again. `identities` has values of identity fields, or else all go."""
-    fields = [field for field in dataset.identity if identities is not None and field.id in identities]
-    hashes = {} if identities is None else {each.name: each.to_list() for each in _hashes(identities, fields)}
-    catalog.erasures.add(writer, dataset, republish=True, records=[start, end, hashes])
-
-
 def forget_erased(store: Store, dataset: Dataset) -> None:
-    with store.transaction():
+    """Those in an erased range that no summary can still count. They may be collected again."""
+    with open_for_reading(store, dataset) as database, store.transaction():
         if not (noted := catalog.erasures.records_to_forget(store, dataset)):
             return
-        start, end, hashes = noted
-        erased = pl.DataFrame(hashes, dict.fromkeys(hashes, pl.Int64))
+        start, end, is_filtered = noted
         for aged in catalog.aged_records.overlapping(store, dataset, start, end):
             if aged.records is not None:
                 stored = pl.read_parquet(aged.records)
-                if (own := _comparable(dataset, erased, stored) if hashes else erased) is not None:
-                    is_erased = pl.struct(own.columns).is_in(own.to_struct().implode()) if hashes else pl.lit(True)
-                    catalog.aged_records.remove(store, aged)
-                    _save(store, dataset, stored.filter(~(is_erased & pl.col("instant").is_between(start, end - 1))))
-            elif not hashes:
+                stays = ~stored["instant"].is_between(start, end - 1)
+                catalog.aged_records.remove(store, aged)
+                _save(
+                    store, dataset, stored.filter(stays | _may_be_counted(database, stored) if is_filtered else stays)
+                )
+            elif not is_filtered:
                 catalog.aged_records.remove(store, aged)
                 for earliest, latest in ((aged.earliest, start - 1), (end, aged.latest)):
                     if earliest <= latest:
                         catalog.aged_records.add(store, dataset, earliest, latest, None)
         catalog.erasures.note_records_forgotten(store, dataset)
+
+
+def _may_be_counted(database: Database, stored: pl.DataFrame) -> pl.Series:
+    store, dataset, instant = database.store, database.dataset, pl.col("instant")
+    earliest, latest = stored.select(earliest=instant.min(), latest=instant.max()).row(0)
+    counted = pl.repeat(False, stored.height, eager=True)
+    for table, start, end, lost in summary_places(store, dataset):
+        known = [field for field in dataset.identity if table.layout.has_keys([field]) and field.id not in lost]
+        marks = stored.with_row_index().filter(instant.is_between(start, end - 1))
+        marks = marks.with_columns(instant=bucket_starts(instant, table.layout, earliest, latest))
+        rows = Rows(table.calendar.start(earliest), latest + 1, versions="undoable")
+        for part in database.slices(table, rows):
+            held = database.read(table, part, [dataset.time.id, *(field.id for field in known)], distinct=True)
+            held = _comparable(dataset, held.select(*_hashes(held, known), instant=instants(dataset.time)), stored)
+            counted.scatter(marks.join(held, on=held.columns, how="semi")["index"].sort(), True)
+    return counted

@@ -18,6 +18,7 @@ from lifecycle_pipeline.rollup.operations import table_schema
 from lifecycle_pipeline.rollup.summaries import merge, with_results
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.commits import CommitKind
+from lifecycle_pipeline.store.catalog.deletions import Removal
 from lifecycle_pipeline.store.catalog.segments import Live, Segment
 from lifecycle_pipeline.store.catalog.writer import Deferred
 from lifecycle_pipeline.store.files import sync_folder
@@ -120,9 +121,9 @@ class Commit:
         self._balance[_TIERS] -= rewritten.live_rows_removed
         self._lost_to_undo.update(rewritten.retired_rows_removed)
 
-    def count_deleted(self, rows: int, reason: str, until: int | None = None) -> None:
-        """Negative for rows that come back. `until` is for rows that stay in the histories: all were older."""
-        catalog.deletions.add(self.ledger, self.dataset, self.id, rows, reason, until)
+    def count_deleted(self, rows: int, reason: str, removal: Removal | None = None) -> None:
+        """Negative for rows that come back."""
+        catalog.deletions.add(self.ledger, self.dataset, self.id, rows, reason, removal)
         self._balance[_TIERS] += rows
 
     def count_accepted(self, rows: int) -> None:

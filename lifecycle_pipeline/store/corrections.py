@@ -16,7 +16,7 @@ from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.rejected import write_rejected
 from lifecycle_pipeline.store.segments.files import BATCH
-from lifecycle_pipeline.store.segments.rewrite import Rewritten, rewrite
+from lifecycle_pipeline.store.segments.rewrite import rewrite
 
 TOO_LATE = "a record with these keys and this time has already aged out of collected, and cannot be replaced"
 _REASON = "replaced by a changed record with the same keys and time"
@@ -45,6 +45,8 @@ def _apply(store: Store, name: str, waiting: dict[int, pl.DataFrame]) -> None:
     identity, placed = [column.id for column in (*dataset.identity, dataset.time)], list[pl.DataFrame]()
     newest = records.unique(identity, keep="last").drop(_SENT_IN)
 
+    keys, regrouped = [key.id for key in dataset.layout("all").keys], list[BatchTimeRange]()
+
     def within(segment: Segment) -> pl.DataFrame:
         return newest.filter(time.is_between(segment.live_from, segment.latest))
 
@@ -52,6 +54,8 @@ def _apply(store: Store, name: str, waiting: dict[int, pl.DataFrame]) -> None:
         if (found := rows.select(*identity, BATCH).join(within(segment), on=identity, nulls_equal=True)).is_empty():
             return None
         placed.append(found[identity])
+        if found.join(rows, on=[*{*identity, *keys}], how="anti", nulls_equal=True).height:
+            regrouped.append(BatchTimeRange(last_batch=segment.last_batch, end=time_span(found, dataset.time)[1] + 1))
         kept = rows.join(found, on=identity, how="anti", nulls_equal=True, maintain_order="left")
         return pl.concat([kept, found], how="diagonal")
 
@@ -72,17 +76,15 @@ def _apply(store: Store, name: str, waiting: dict[int, pl.DataFrame]) -> None:
         if replaced := records.height - unplaced.height:
             catalog.datasets.count_accepted(store, dataset, replaced)
             catalog.deletions.add(store, dataset, 0, replaced, _REASON)
-            _doubt_histories(store, dataset, rewritten, latest)
+            _doubt_histories(store, dataset, regrouped)
         catalog.corrections.remove(store, dataset, max(waiting))
 
 
-def _doubt_histories(store: Store, dataset: Dataset, rewritten: list[Rewritten], latest: int) -> None:
-    """A record that was loaded under one value of a key may have another now."""
-    if not set(dataset.layout("all").keys) <= set(dataset.identity):
-        changed = BatchTimeRange(last_batch=max(each.segments[0].last_batch for each in rewritten), end=latest + 1)
-        for table, state in catalog.histories.states(store, dataset).items():
-            loaded = [part for ranges, _ in state.loaded() for part in intersect(ranges, changed)]
-            catalog.histories.save(store, dataset, table, state.doubting(*loaded))
+def _doubt_histories(store: Store, dataset: Dataset, regrouped: list[BatchTimeRange]) -> None:
+    """For records that were loaded under one value of a key, and have another now."""
+    for table, state in catalog.histories.states(store, dataset).items() if regrouped else ():
+        loaded = [part for ranges, _ in state.loaded() for part in intersect(ranges, *regrouped)]
+        catalog.histories.save(store, dataset, table, state.doubting(*loaded))
 
 
 def _reject(store: Store, dataset: Dataset, rows: pl.DataFrame) -> tuple[str, int]:

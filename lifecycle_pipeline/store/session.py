@@ -88,7 +88,7 @@ class Collecting(ExitStack):
         with suppress(DamageError):
             replay_pending_commit(self.store, self.name)
         self.dataset = catalog.definitions.load_dataset(self.store, self.name)
-        if self.dataset.definition.keys:
+        with suppress(DamageError):
             _forget_erased_records(self.store, self.dataset)
 
     def take_turn(self) -> None:

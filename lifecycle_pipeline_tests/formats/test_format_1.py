@@ -20,6 +20,7 @@ from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.formats.samples import FIELDS, NOW, RICH_BATCHES, ZONE, answers, fill_plant, records
 from lifecycle_pipeline_tests.soak import LONG, tally
 from lifecycle_pipeline_tests.support import Clock, add, at, select
+from lifecycle_pipeline_tests.viewing import define_view, history
 
 
 @pytest.fixture
@@ -118,11 +119,42 @@ def test_its_filters_and_hashed_records_are_understood(folder):
 @pytest.mark.parametrize("name", ["lost_to_a_filter", "doubled", "emptied"])
 def test_verify_finds_the_histories_that_it_got_wrong(folder, name):
     store = opened(folder / "damaged")
-    with pytest.raises(lp.LifecycleError, match="differs from the tiers"):
+    with pytest.raises(lp.LifecycleError, match="differs from the tiers") as damage:
         lp.verify(store, name)
     [view] = lp.status(store, name)[0].dataset.views
     lp.rebuild_view(store, view, parameters={"h": "a"}, yes=True)
+    if "remove the view" in str(damage.value):
+        with pytest.raises(lp.LifecycleError, match="differs from the tiers"):
+            lp.verify(store, name)
+        lp.remove(store, "load view", view, yes=True)
+        define_view(store, ["day"], view, [name])
+        lp.run_view(store, view)
+    assert history(store, "day", "v", view, name) == [10]
     lp.verify(store, name)
+
+
+def test_a_history_that_only_gained_a_metric_has_lost_no_key(folder):
+    store = opened(folder / "store")
+    lp.retract(store, "widened", lp.batches(store, "widened")[1].batch, yes=True)
+    assert not lp.erase(store, "widened", where="host IS NULL", yes=True).unreached[:-1]
+    assert history(store, "day", "host", "all", "widened") == ["a"]
+
+
+def test_a_bucket_that_keep_removed_stays_missing(folder):
+    store = opened(folder / "store")
+    define_view(store, ["day"], "recent", ["shortened"])
+    add(store, [("04-01 05:00", 5), ("04-16", 7)], "shortened")
+    lp.run_view(store, "recent")
+    assert history(store, "day", "v", "recent", "shortened") == [7, 10]
+
+
+def test_one_damaged_dataset_keeps_no_other_shut(folder):
+    with (folder / "store" / "datasets" / "killed" / "data.duckdb").open("r+b") as file:
+        file.write(bytes(20_000))
+    store = opened(folder / "store")
+    lp.verify(store, "rich")
+    with pytest.raises(lp.LifecycleError, match="cannot be opened"):
+        lp.verify(store, "killed")
 
 
 def test_it_is_read_on_a_disk_that_takes_no_write(folder, monkeypatch):

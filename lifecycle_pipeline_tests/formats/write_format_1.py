@@ -109,11 +109,27 @@ def write_damaged(store):
     lp.verify(store)
 
 
+def write_changed_views(store):
+    define(store, (), KEYED, "widened")
+    define_view(store, ["day"], "all", ["widened"])
+    add(store, [{"t": at("04-01"), "host": host, "v": 1} for host in ("a", None)], "widened")
+    add(store, [{"t": at("04-02"), "host": "b", "v": 4}], "widened")
+    lp.run_view(store, "all")
+    define(store, (), KEYED | {"w": {"type": "float"}}, "widened")
+    lp.run_view(store, "all")
+
+    define(store, (), KEYED, "shortened")
+    define_view(store, ["day"], "recent", ["shortened"], keep={"day": "7 days"})
+    add(store, [{"t": at(day), "v": 10} for day in ("04-01", "04-20")], "shortened")
+    lp.run_view(store, "recent")
+
+
 def main():
     shutil.rmtree(FOLDER, ignore_errors=True)
     store, damaged = opened("store"), opened("damaged")
     assert store.value("PRAGMA user_version") == 1
     write_healthy(store)
+    write_changed_views(store)
     write_damaged(damaged)
     lp.backup(store, FOLDER / "backup")
     expected = {"backup": answers(store)}

@@ -14,7 +14,7 @@ from lifecycle_pipeline.actions.load_views.control import view_status
 from lifecycle_pipeline.actions.load_views.running import run_view
 from lifecycle_pipeline.orchestration.factory import build_definitions
 from lifecycle_pipeline.store.catalog.definitions import view_named
-from lifecycle_pipeline_tests.orchestration.driving import launch, logged, materialized, tick
+from lifecycle_pipeline_tests.orchestration.driving import confirmed, launch, logged, materialized, tick
 from lifecycle_pipeline_tests.orchestration.serving import eventually, serving
 from lifecycle_pipeline_tests.support import add, at, command, define
 from lifecycle_pipeline_tests.viewing import define_view, history
@@ -34,7 +34,9 @@ def test_a_view_is_a_job_over_assets_downstream_of_collected(store, instance):
     assert launch(instance, "load_view_n", assets=["d/history_n"], defs=defs).success
     assert (history(store, "day"), history(store, "day", dataset="e")) == ([1, 2], [2])
 
-    assert launch(instance, "rollback_load_view", {"view": "n"}, defs=defs).success
+    assert not launch(instance, "rollback_load_view", {"view": "n", "confirm": True}, defs=defs).success
+    config = confirmed(instance, "rollback_load_view", {"view": "n"}, defs=defs)
+    assert [launch(instance, "rollback_load_view", config, defs=defs).success for _ in "12"] == [True, False]
     assert "is replaced" in logged(instance, launch(instance, "rebuild_load_view", {"view": "n"}, defs=defs))
     assert history(store, "day") == [2]
     assert "'n' is STOPPED" in logged(instance, launch(instance, "show_load_view", {"view": "n"}, defs=defs))

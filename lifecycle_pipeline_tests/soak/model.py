@@ -22,6 +22,7 @@ class Row:
     # Erased from every place, or from those that know its key.
     is_gone: bool = False
     is_erased_by_key: bool = False
+    is_erased: bool = False  # while a tier held it
 
     @property
     def time(self):
@@ -38,6 +39,7 @@ class View:
     keeps_few_hours: bool = False
     drains: bool = False
     loaded: list = field(default_factory=list)  # a copy of each row, as it was loaded
+    lacks: list = field(default_factory=list)  # the rows that had been deleted before it was added
     has_all_fields: bool = True  # and always had
     # By scope: buckets that start earlier may be missing. Those that are there must be whole.
     may_miss_until: dict = field(default_factory=lambda: dict.fromkeys(SCOPES, LONG_AGO))
@@ -62,6 +64,7 @@ class Model:
     replaced: int = 0
     undoable: list = field(default_factory=list)  # each cycle's time, and where each row was before
     keys_lost_until: datetime = LONG_AGO
+    deleted_until: datetime = LONG_AGO
     view: View | None = None
 
     def in_tier(self, *tiers):
@@ -82,9 +85,13 @@ class Model:
             for row in due:
                 row.tier += 1
             self._drop_keys()
+        self._note_deleted(due)
         if any(taken):
             self.undoable.append((now, before))
         return taken
+
+    def _note_deleted(self, rows):
+        self.deleted_until = max([self.deleted_until, *(self.day_after(row.time) for row in rows)])
 
     def _drop_keys(self):
         for row in self.in_tier(*range(self.drop_key_at or DELETED, DELETED)):
@@ -102,7 +109,7 @@ class Model:
         for row in self.rows:
             row.tier, row.has_key = before.get(row, (0, True))
             if row.is_gone or (row.is_erased_by_key and row.has_key):
-                row.tier = DELETED
+                row.tier, row.is_erased = DELETED, True
 
     def add_view(self, view, wanted, now):
         """And loads it, from the tiers as they are."""
@@ -112,6 +119,9 @@ class Model:
         view.may_miss_until["hour"] = max((self.day_after(row.time) for row in self.in_tier(2)), default=LONG_AGO)
         for scope in SCOPES if view.is_filtered else ():
             view.may_miss_until[scope] = max(view.may_miss_until[scope], self.keys_lost_until)
+        view.lacks = [Row(row.values, row.batch, has_key=False) for row in self.in_tier(DELETED) if not row.is_erased]
+        for scope in SCOPES if self.deleted_until > LONG_AGO else ():
+            view.may_miss_until[scope] = max(view.may_miss_until[scope], self.deleted_until)
         for row in self.rows:
             row.is_read = row.tier != 0
         self._take(self.in_tier(1, 2), wanted, as_raw=False)
@@ -132,6 +142,7 @@ class Model:
         """Returns how many rows it reads, and how many of them pass."""
         view, unread = self.view, self.unread()
         passed = self._take(unread, wanted, as_raw=True)
+        self._note_deleted(self.in_tier(0) * view.drains)
         for row in self.rows:
             row.is_read = True
             row.tier = DELETED if view.drains else row.tier
@@ -164,6 +175,7 @@ class Model:
         held = len(self.in_tier(0, 1, 2))
         for row in filter(is_meant, self.rows):
             row.is_erased_by_key, row.is_gone = True, row.is_gone or key == "any"
+            row.is_erased |= row.tier != DELETED and (row.has_key or key == "any")
             row.tier = DELETED if row.has_key or key == "any" else row.tier
         view = self.view
         view.loaded = [copy for copy in view.loaded if not (is_meant(copy) and (copy.has_key or key == "any"))]
@@ -171,6 +183,7 @@ class Model:
         return held - len(self.in_tier(0, 1, 2))
 
     def archive(self):
+        self._note_deleted(self.in_tier(0, 1, 2))
         for row in self.rows:
             row.tier, row.is_gone = DELETED, True
         self.undoable.clear()

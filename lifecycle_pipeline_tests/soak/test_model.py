@@ -257,6 +257,9 @@ class Life:
         for scope, grain in SCOPES.items():
             rows, sums = [copy.shown() for copy in view.loaded], self.added_fields * view.has_all_fields
             self.compare(found.filter(scope=scope), rows, grain, sums, view.may_miss_until[scope])
+        if view.wanted == {None}:
+            partial = {oracle.bucket(row.time, "1 week", model.zone, split_weeks=False) for row in view.lacks}
+            assert not partial & set(found.filter(scope="week")["t"])
 
 
 class Machine(RuleBasedStateMachine):

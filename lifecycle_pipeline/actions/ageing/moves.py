@@ -4,14 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lifecycle_pipeline.engine.summarising import Summariser, Task, in_slices, summarise_here
+from lifecycle_pipeline.model.dtypes import instants
+from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.layout import ROWS, Table
 from lifecycle_pipeline.model.plan import Step
 from lifecycle_pipeline.rollup.summaries import adapt, merge
 from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.deletions import Removal
 from lifecycle_pipeline.store.catalog.segments import Live, Segment
 from lifecycle_pipeline.store.commit import Commit
 from lifecycle_pipeline.store.parallel import in_parallel
-from lifecycle_pipeline.store.segments.files import checked_content, remainder
+from lifecycle_pipeline.store.segments.files import read_segment, remainder
 from lifecycle_pipeline.store.session import Changing
 from lifecycle_pipeline.store.tables.rows import Rows
 
@@ -49,12 +52,16 @@ class Move:
             yield moved
 
     def _delete_collected(self, due: list[Segment]) -> Iterator[Moved]:
-        for segment in due:
-            # Damage must come to light, not be counted as deleted.
-            checked_content(segment)
+        time, cutoff = self.session.dataset.time, self.step.cutoff
+        # Each is read, as damage must come to light and not be counted as deleted.
+        latest = in_parallel(
+            lambda each: read_segment(each, time, [], end=cutoff).frame.select(instants(time).max()).collect().item(),
+            due,
+        )
+        until = max(latest, default=EARLIEST) + 1
         staying = self._remainders(due)
         with self.session.commit("move", cycle=self.cycle, takes_rows_before=self.step.cutoff) as commit:
-            self._count_deleted(commit, rows := sum(map(commit.retire_in_segment, due, staying)))
+            self._count_deleted(commit, rows := sum(map(commit.retire_in_segment, due, staying)), until)
         yield Moved(rows, 0, rows)
 
     def _remainders(self, segments: list[Segment]) -> list[Live]:
@@ -75,11 +82,11 @@ class Move:
         with self.session.commit("move", cycle=self.cycle) as commit:
             held = commit.database.count(source, due)
             commit.retire(source, due)
-            self._count_deleted(commit, held.raw_rows)
+            self._count_deleted(commit, held.raw_rows, min(source.end_of(held), self.step.cutoff))
         yield Moved(held.rows, 0, held.raw_rows)
 
-    def _count_deleted(self, commit: Commit, rows: int) -> None:
-        commit.count_deleted(rows, f"rule {self.step.number}: {self.step.rule}", self.step.cutoff)
+    def _count_deleted(self, commit: Commit, rows: int, until: int) -> None:
+        commit.count_deleted(rows, f"rule {self.step.number}: {self.step.rule}", Removal("rule", until))
 
 
 def _pass_on(commit: Commit, source: Table, child: Table, rows: Rows) -> Moved:

@@ -15,6 +15,7 @@ from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.resolved import Dataset, is_history
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.deletions import Removal
 from lifecycle_pipeline.store.commit import Commit
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.maintenance.removal import new_archive, remove_undefined_datasets
@@ -126,7 +127,9 @@ def _emptying(session: Changing, snapshot: Snapshot, outcome: Unassigned) -> Ite
         for child in dataset.children:
             commit.drop(child.name)
         reason = f"archived in {outcome.archive}" if outcome.archive else "unassigned"
-        commit.count_deleted(outcome.rows, reason, until=max(ends, default=EARLIEST))
+        commit.count_deleted(
+            outcome.rows, reason, Removal("archive" if outcome.archive else "unassign", max(ends, default=EARLIEST))
+        )
         commit.make_final()
         commit.ends_snapshots()
         catalog.erasures.add(commit.ledger, dataset, republish=False)

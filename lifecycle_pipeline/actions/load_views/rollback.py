@@ -54,7 +54,9 @@ def _tables_of(load: Load, snapshot: Snapshot, view: str) -> list[Table]:
     cannot = f"Run {load.run} of '{view}' cannot be taken back"
     instead = (Action("rebuild_view", view=view), " recomputes the history from the tiers.")
     if not load.is_reversible:
-        raise RefusedError(f"{cannot}: the undo window of '{load.dataset}' has closed on it.", instead)
+        raise RefusedError(
+            f"{cannot}: the undo window of '{load.dataset}' has closed on it, or a batch was retracted since.", instead
+        )
     tables = [
         table
         for table in snapshot.dataset.histories.get(view, {}).values()

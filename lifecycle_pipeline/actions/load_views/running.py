@@ -13,6 +13,7 @@ from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import LifecycleError, NotFoundError, RefusedError
 from lifecycle_pipeline.model.instants import EARLIEST, to_text
 from lifecycle_pipeline.model.load_request import LoadRequest
+from lifecycle_pipeline.model.load_view import LoadView
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.definitions import load_dataset, view_named
@@ -60,7 +61,7 @@ def rebuild_view(
                 older = f"from {to_text(since)} on is replaced; older rows are kept, as the tiers cannot supply them"
                 lines.append(f"    {dataset.name}, by {scope}: {'all is replaced' if since == EARLIEST else older}")
     confirm(store, yes, "\n".join(lines), datasets, "rebuild_view", view, sorted(request.parameters.items()))
-    return carry_out(store, view, request, "rebuild", summariser=summariser)
+    return carry_out(store, view, request, rebuild=datasets[0].views[view], summariser=summariser)
 
 
 @contextmanager
@@ -78,19 +79,19 @@ def carry_out(
     store: Store,
     view: str,
     request: LoadRequest,
-    kind: RunKind = "load",
     *,
+    rebuild: LoadView | None = None,
     run: int | None = None,
     summariser: Summariser | None = None,
 ) -> LoadRun:
     with ExitStack() as stack:
-        run = run or stack.enter_context(reserved(store, view, request, kind))
+        run = run or stack.enter_context(reserved(store, view, request, "rebuild" if rebuild else "load"))
         if running := stack.enter_context(taking_turn(store, run)):
             failures = []
             # One broken dataset does not keep the others from loading.
             for dataset in _datasets(store, view, request):
                 try:
-                    load(running, dataset.name, Order(request, kind == "rebuild", summariser))
+                    load(running, dataset.name, Order(request, rebuild, summariser))
                 except LifecycleError as error:
                     failures.append((dataset.name, error))
             if failures:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from lifecycle_pipeline.actions.confirmation import Answer, confirm
-from lifecycle_pipeline.engine.histories.unloading import unload_batch
+from lifecycle_pipeline.engine.histories.unloading import check_unloadable, unload_batch
 from lifecycle_pipeline.engine.publishing import republish
 from lifecycle_pipeline.model.advice import Action
-from lifecycle_pipeline.model.batch_ranges import BatchTimeRange
+from lifecycle_pipeline.model.batch_ranges import NO_ROWS, BatchTimeRange
 from lifecycle_pipeline.model.dtypes import time_span
 from lifecycle_pipeline.model.errors import NotFoundError, RefusedError
 from lifecycle_pipeline.model.instants import LATEST
@@ -38,7 +38,7 @@ def retract(store: Store, dataset: str, batch: int, *, yes: Answer = False) -> R
     """Removes a batch whose rows are all still in collected, from load views too, and forgets its receipt."""
     with changing(store, dataset, "a retraction") as session:
         retracted = _find(store, session.dataset, batch)
-        _holding_all(session.snapshot(), retracted)
+        check_unloadable(snapshot := session.snapshot(), _range(batch, _holding_all(snapshot, retracted)))
         confirm(store, yes, _plan(store, session.dataset, retracted), [session.dataset], "retract", batch)
         session.until_current(lambda: _take_out(session, retracted))
         remove_unlisted_files(store, session.dataset)
@@ -52,13 +52,17 @@ def _take_out(session: Changing, retracted: Retracted) -> None:
     segments, others = [[segment] for segment in spans], pl.col(BATCH) != batch
     rewritten = list(rewrite(session.store, snapshot.dataset.name, segments, lambda rows, _: rows.filter(others)))
     with session.commit("retract", takes_rows_before=LATEST) as commit:
-        if ends := [end for span in spans.values() for end in span]:
-            unload_batch(commit, snapshot, BatchTimeRange(batch, batch, min(ends), max(ends) + 1))
+        unload_batch(commit, snapshot, _range(batch, spans))
         for each in rewritten:
             commit.replace(each)
         commit.count_accepted(-retracted.rows)
         catalog.batches.remove(commit.ledger, batch)
         catalog.log.add(commit.ledger, snapshot.dataset.id, str(retracted))
+
+
+def _range(batch: int, spans: dict[Segment, tuple[int, int]]) -> BatchTimeRange:
+    ends = [end for span in spans.values() for end in span]
+    return BatchTimeRange(batch, batch, min(ends), max(ends) + 1) if ends else NO_ROWS
 
 
 def _find(store: Store, dataset: Dataset, batch: int) -> Retracted:

@@ -37,7 +37,7 @@ def verify(store: Store, dataset: str | None = None) -> list[Verdict]:
 
 def raise_damage(found: list[Verdict], changed: str = "Nothing was changed.") -> None:
     if lines := [f"    {each.dataset}: {problem}" for each in found for problem in each.damage]:
-        advice = "Put damaged segments back from a backup, or restore the whole store from one."
+        advice = "Where no cure is named, put the damaged file back from a backup, or restore the whole store."
         raise DamageError("\n".join(["The store is damaged.", *lines]), advice, changed=changed)
 
 

@@ -98,12 +98,13 @@ class Erasure:
         if selection.blind_until(table) > selection.start:
             fields, name = ", ".join(f"'{key.name}'" for key in selection.keys), shown_name(table)
             self.unreached.append(
-                f"summaries of {name} before {to_text(selection.blind_until(table))} were made without {fields}, "
-                "so their totals stay as they are"
+                f"summaries of {name} before {to_text(selection.blind_until(table))} may have been made without "
+                f"{fields}, and the totals of those stay as they are"
                 if selection.reaches(table)
                 else f"{name} does not keep that key, so its totals stay as they are"
             )
         if not selection.reaches(table):
+            selection.check_not_in_part(table)
             return
         cut, every_version = cut_buckets(selection, table, scopes) if scopes else [], selection.rows_of(table, "all")
         with self._snapshot.database() as database:

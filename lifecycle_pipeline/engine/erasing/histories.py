@@ -13,6 +13,10 @@ from lifecycle_pipeline.store.commit import Commit
 from lifecycle_pipeline.store.tables.rows import Rows
 
 
+class CutBucketError(InputError):
+    """The range is at fault, and not the filter."""
+
+
 class CutBucket(NamedTuple):
     rows: Rows  # those of its keys that pass the filter, on either side of the range's edge
     finer: Table
@@ -31,7 +35,7 @@ def cut_buckets(selection: Selection, table: Table, scopes: Sequence[Table]) -> 
         ):
             nearest = range_options(selection.rows_of(table).start, table.ceiling(selection.end))
             problem = f"The range cuts the {table.grain.unit} from {to_text(first)} in {table.name}."
-            raise InputError(problem, ("The nearest that does not is ", nearest, "."))
+            raise CutBucketError(problem, ("The nearest that does not is ", nearest, "."))
         cut.append(CutBucket(rows, finer))
     return cut
 

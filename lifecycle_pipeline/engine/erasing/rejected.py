@@ -47,7 +47,7 @@ class RejectedMatcher:
         """The rows that pass the filter if the values that they mention are taken as their keys."""
         readings = text.select("row")
         for key, values in self._vocabulary.items():
-            mentioned = _words(pl.col("text")).str.extract_many(values["words"].to_list(), overlapping=True)
+            mentioned = _words(pl.col("text")).str.extract_many(pl.lit(values["words"].implode()), overlapping=True)
             found = text.select("row", words=mentioned.list.unique()).explode("words").join(values, on="words")
             readings = readings.join(found.select("row", key.id).unique(), on="row", how="left")
         assert self.selection.where

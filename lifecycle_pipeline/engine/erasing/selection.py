@@ -1,16 +1,17 @@
 """Which stored rows an erasure means."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.calendar import Calendar
+from lifecycle_pipeline.model.dtypes import with_all_columns
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST, to_text
 from lifecycle_pipeline.model.layout import Column, Table
 from lifecycle_pipeline.model.periods import Grain
-from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.resolved import Dataset, shown_name
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.snapshot import Snapshot
 from lifecycle_pipeline.store.tables.row_filter import RowFilter
@@ -73,6 +74,24 @@ class Selection:
         if not self.reaches(table):
             return held
         return min(held, max([EARLIEST, *(self.lost_keys[table].get(key.id, EARLIEST) for key in self.keys)]))
+
+    def check_not_in_part(self, table: Table) -> None:
+        """Of a table that lacks some of the filter's fields: those that it has must not choose rows by themselves."""
+        known = [key for key in self.keys if table.layout.has_keys([key])]
+        if not (self.where and known):
+            return
+        with self.snapshot.database() as database:
+            held = database.read(
+                table, replace(self.rows_of(table, "all"), where=None), [key.id for key in known], distinct=True
+            )
+        if self.where.matching(with_all_columns(held, self.keys)).height:
+            has, lacks = (
+                ", ".join(f"'{key.name}'" for key in self.keys if (key in known) == side) for side in (True, False)
+            )
+            raise RefusedError(
+                f"The filter may choose summaries of {shown_name(table)} by {has} alone, and these lack {lacks}.",
+                f"Erase by {has} first, and then by {lacks}.",
+            )
 
     def check_edges(self) -> None:
         """A summary cannot give up part of its rows."""

@@ -13,12 +13,14 @@ from lifecycle_pipeline.engine.histories.view_filter import row_filter_of, view_
 from lifecycle_pipeline.engine.summarising import Summariser
 from lifecycle_pipeline.model.batch_ranges import ALL_ROWS, NO_LAST_BATCH, BatchTimeRange, Ranges, intersect, subtract
 from lifecycle_pipeline.model.calendar import before
-from lifecycle_pipeline.model.errors import LifecycleError
+from lifecycle_pipeline.model.errors import LifecycleError, RefusedError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST, to_text
 from lifecycle_pipeline.model.layout import ROWS, Column, Table
 from lifecycle_pipeline.model.load_request import LoadRequest
+from lifecycle_pipeline.model.load_view import LoadView
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.deletions import Removal
 from lifecycle_pipeline.store.catalog.segments import Segment
 from lifecycle_pipeline.store.commit import Commit
 from lifecycle_pipeline.store.load_turns import Running
@@ -30,7 +32,8 @@ from lifecycle_pipeline.store.tables.rows import Rows
 @dataclass(frozen=True)
 class Order:
     request: LoadRequest
-    rebuild: bool = False
+    # For a rebuild: the view as its plan showed it.
+    rebuild: LoadView | None = None
     summariser: Summariser | None = None
 
 
@@ -55,6 +58,8 @@ def load(run: Running, name: str, order: Order) -> None:
 
     run.task(f"Waiting for other work on '{name}'")
     with changing(run.store, name, f"the load view '{run.view}'") as session:
+        if order.rebuild and order.rebuild != session.dataset.views.get(run.view):
+            raise RefusedError(f"The load view '{run.view}' changed while the rebuild waited.", "Rebuild it again.")
         if run.view in session.dataset.views:
             run.log(str(session.until_current(attempt)))
             try:
@@ -169,7 +174,15 @@ class _Load:
             return max([lost.get(key.id, EARLIEST), *lacking])
 
         ends = [child.end_of(then.holding(child)) for child in children if not can_feed(child, table, row_filter)]
-        whole_from = table.ceiling(max([EARLIEST, *ends, *map(lacked_until, row_filter.keys if row_filter else ())]))
+        deleted_until = catalog.deletions.until(self.store, self.dataset, ("rule", "drain", "archive"), then.commit)
+        # A bucket that has lost rows is left out, unless no other scope would then keep the rest of them.
+        others = (
+            each for at, each in enumerate(self.tables) if at < self.tables.index(table) or self.earlier[each].pending
+        )
+        ends.append(
+            deleted_until if any(self.states[each].whole_from <= deleted_until for each in others) else EARLIEST
+        )
+        whole_from = table.ceiling(max([*ends, *map(lacked_until, row_filter.keys if row_filter else ())]))
         state = self.states[table].losing({key.id: aged._replace(end=lacked_until(key)) for key in table.layout.keys})
         # Undo may yet bring back deleted rows, which it never gets.
         state = state.doubting(aged._replace(end=catalog.deletions.until(self.store, self.dataset)))
@@ -223,7 +236,8 @@ class _Load:
             commit.merge(table, states)
             written += states.height
         if drained := commit.retire_segments(draining):
-            commit.count_deleted(drained, "drained by a load view", max(each.latest for each in draining) + 1)
+            removal = Removal("drain", max(each.latest for each in draining) + 1)
+            commit.count_deleted(drained, "drained by a load view", removal)
         for table, state in self.states.items():
             commit.histories[table.name] = (
                 replace(state, whole_from=self._kept_from(table)) if table in cut_off else state

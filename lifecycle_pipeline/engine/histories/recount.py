@@ -51,14 +51,22 @@ def history_damage(snapshot: Snapshot) -> Iterator[str]:
                     wrong := _differences(snapshot, table, state)
                 ).height:
                     bucket, held, expected = wrong.row(0)
-                    yield snapshot.store.spelled(
-                        (
-                            f"{shown_name(table)} differs from the tiers in {wrong.height:,} of its buckets: from "
-                            f"{to_text(bucket)} it stands for {held:,} rows, and they for {expected:,}. ",
-                            Action("rebuild_view", view=view),
-                            " computes it again.",
-                        )
+                    yield (
+                        f"{shown_name(table)} differs from the tiers in {wrong.height:,} of its buckets: from "
+                        f"{to_text(bucket)} it stands for {held:,} rows, and they for {expected:,}. "
+                        + _cure(snapshot, view, table, state, bucket)
                     )
+
+
+def _cure(snapshot: Snapshot, view: str, table: Table, state: HistoryState, bucket: int) -> str:
+    with snapshot.database() as database:
+        since = recomputable_since(snapshot, database, table, row_filter_of(snapshot.dataset, state.filter))
+    if bucket >= since:
+        return snapshot.store.spelled((Action("rebuild_view", view=view), " computes it again."))
+    return (
+        f"A rebuild keeps the buckets before {to_text(since)}, as the tiers lack some of their detail. To have them "
+        f"from the tiers all the same, remove the view '{view}' and apply it again, which loses all that only it holds."
+    )
 
 
 def _differences(snapshot: Snapshot, table: Table, state: HistoryState) -> pl.DataFrame:

@@ -15,20 +15,55 @@ from lifecycle_pipeline.engine.histories.recomputable import can_feed, recomputa
 from lifecycle_pipeline.engine.histories.recount import loaded_rows
 from lifecycle_pipeline.engine.histories.view_filter import row_filter_of
 from lifecycle_pipeline.model.advice import Action
-from lifecycle_pipeline.model.batch_ranges import BatchTimeRange, intersect, subtract
+from lifecycle_pipeline.model.batch_ranges import BatchTimeRange, Ranges, intersect, subtract
 from lifecycle_pipeline.model.dtypes import time_span
 from lifecycle_pipeline.model.errors import InputError, RefusedError
-from lifecycle_pipeline.model.history_state import HistoryState
+from lifecycle_pipeline.model.history_state import HistoryState, ViewFilter
 from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.layout import ROWS, Table
 from lifecycle_pipeline.rollup.summaries import combine
+from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.commit import Commit
 from lifecycle_pipeline.store.snapshot import Snapshot
 from lifecycle_pipeline.store.tables.rows import Rows
 
 
+def check_unloadable(snapshot: Snapshot, batch: BatchTimeRange) -> None:
+    for view, scopes in snapshot.dataset.histories.items():
+        for table in scopes.values():
+            state = snapshot.histories.get(table.name)
+            if state and any(intersect(ranges, *_unknown(table, state)) for ranges, _ in _loaded(state, batch)):
+                raise _refusal(view, "may hold these rows under other keys, or only some of them")
+
+
+def _loaded(state: HistoryState, batch: BatchTimeRange) -> list[tuple[Ranges, ViewFilter | None]]:
+    own = intersect([batch], BatchTimeRange(start=state.whole_from))
+    return [(shared, used) for ranges, used in state.loaded() if (shared := intersect(ranges, *own))]
+
+
+def _unknown(table: Table, state: HistoryState) -> list[BatchTimeRange]:
+    keys = {key.id for key in table.layout.keys}
+    return [state.uncertain, *(rows for key, rows in state.lost_keys.items() if key in keys)]
+
+
+def _refusal(view: str, why: str) -> RefusedError:
+    rollback, rebuild = (Action(name, view=view) for name in ("rollback_view", "rebuild_view"))
+    advice = ("First run ", rebuild, ", or ", rollback, " if the run that loaded them was recent.")
+    return RefusedError(f"The load view '{view}' {why}.", advice)
+
+
 def unload_batch(commit: Commit, snapshot: Snapshot, batch: BatchTimeRange) -> None:
     """All of its rows must be in collected."""
+    check_unloadable(snapshot, batch)
+    for load in catalog.loads.all_reversible(commit.store, commit.dataset):
+        # A run that removed these rows from the history would bring them back if it were taken back.
+        for name, earlier in load.earlier.items():
+            if (
+                (then := _loaded(earlier, batch))
+                and (now := commit.histories.get(name))
+                and then != _loaded(now, batch)
+            ):
+                catalog.loads.make_irreversible(commit.ledger, commit.dataset, load.run)
     for view, scopes in commit.dataset.histories.items():
         tables = list(scopes.values())
         for table in tables:
@@ -38,7 +73,7 @@ def unload_batch(commit: Commit, snapshot: Snapshot, batch: BatchTimeRange) -> N
             try:
                 unloading.take_out()
             except InputError:
-                raise unloading.refusal("loaded these rows by a field that is gone") from None
+                raise _refusal(view, "loaded these rows by a field that is gone") from None
 
 
 def _holds_the_same(one: HistoryState, other: HistoryState) -> bool:
@@ -58,8 +93,6 @@ class _Unloading:
     def take_out(self) -> None:
         commit, table, state, ids = self.commit, self.table, self.state, self.table.layout.group_ids
         own = intersect([self.batch], BatchTimeRange(start=state.whole_from))
-        if any(intersect(intersect(ranges, *own), *self._unknown) for ranges, _ in state.loaded()):
-            raise self.refusal("may hold these rows under other keys, or only some of them")
         gone = combine(list(loaded_rows(commit.dataset, self.snapshot.segments, state, table, *own)), table.layout)
         if gone.is_empty():
             return
@@ -72,16 +105,6 @@ class _Unloading:
         commit.retire(table, changed)
         commit.insert(table, rest)
         commit.count_loaded(table, -int(gone[ROWS].sum()))
-
-    def refusal(self, why: str) -> RefusedError:
-        rollback, rebuild = (Action(name, view=self.view) for name in ("rollback_view", "rebuild_view"))
-        advice = ("First run ", rebuild, ", or ", rollback, " if the run that loaded them was recent.")
-        return RefusedError(f"The load view '{self.view}' {why}.", advice)
-
-    @property
-    def _unknown(self) -> list[BatchTimeRange]:
-        keys = {key.id for key in self.table.layout.keys}
-        return [self.state.uncertain, *(rows for key, rows in self.state.lost_keys.items() if key in keys)]
 
     def _span(self, groups: pl.DataFrame) -> tuple[int, int]:
         earliest, latest = time_span(groups, self.table.layout.time)
@@ -96,7 +119,9 @@ class _Unloading:
                 break
         if groups.height:
             bucket = f"the {self.table.grain.unit} from {to_text(self._span(groups)[0])}"
-            raise self.refusal(f"has merged these rows with others, in {bucket}, that no tier can supply any more")
+            raise _refusal(
+                self.view, f"has merged these rows with others, in {bucket}, that no tier can supply any more"
+            )
         return combine(found, layout)
 
     def _sources(self, start: int, end: int) -> Iterator[Iterator[pl.DataFrame]]:
@@ -109,12 +134,12 @@ class _Unloading:
             yield read_as(database, finer, Rows(start, end), table)
         others = subtract((BatchTimeRange(start=start, end=end),), BatchTimeRange(*self.batch[:2]))
         on_disk = [segment.whole for segment in snapshot.listed_segments]
-        known = subtract(others, *(each for each in self._unknown if not each.is_empty))
+        known = subtract(others, *(each for each in _unknown(table, state) if not each.is_empty))
         yield loaded_rows(snapshot.dataset, on_disk, state, table, *known)
         if len(filters := [used for _, used in state.loaded()]) == 1:
             row_filter = row_filter_of(snapshot.dataset, filters[0])
             since = recomputable_since(snapshot, database, table, row_filter)
-            start = table.ceiling(max([start, since, *(each.end for each in self._unknown)]))
+            start = table.ceiling(max([start, since, *(each.end for each in _unknown(table, state))]))
             children = [each for each in snapshot.dataset.children if can_feed(each, table, row_filter)]
             yield chain(
                 loaded_rows(

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import Literal, NamedTuple, get_args
 
 from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.resolved import Dataset
@@ -11,17 +12,30 @@ from lifecycle_pipeline.store.home import Store
 _OF_COMMITS = "dataset = ? AND commit_id IN (SELECT value FROM json_each(?))"
 
 
-def add(writer: Writer, dataset: Dataset, commit: int, rows: int, reason: str, until: int | None = None) -> None:
-    insert(writer, "deletions", dataset=dataset.id, commit_id=commit, reason=reason, rows=rows, until=until)
+Kind = Literal["rule", "drain", "archive", "unassign"]
+
+
+class Removal(NamedTuple):
+    """Of rows that stay in the histories. All were older than `until`."""
+
+    kind: Kind
+    until: int
+
+
+def add(writer: Writer, dataset: Dataset, commit: int, rows: int, reason: str, removal: Removal | None = None) -> None:
+    values = removal._asdict() if removal else {}
+    insert(writer, "deletions", dataset=dataset.id, commit_id=commit, reason=reason, rows=rows, **values)
 
 
 def total(store: Store, dataset: Dataset) -> int:
     return int(store.value("SELECT coalesce(sum(rows), 0) FROM deletions WHERE dataset = ?", dataset.id))
 
 
-def until(store: Store, dataset: Dataset) -> int:
-    """Before this time, rows have left the tiers and stayed in the histories."""
-    return int(store.value("SELECT coalesce(max(until), ?) FROM deletions WHERE dataset = ?", EARLIEST, dataset.id))
+def until(store: Store, dataset: Dataset, kinds: Sequence[Kind] = get_args(Kind), through: int = 2**62) -> int:
+    """Before this time, commits up to `through` have taken rows from the tiers that stayed in the histories."""
+    chosen = "dataset = ? AND commit_id <= ? AND kind IN (SELECT value FROM json_each(?))"
+    query = f"SELECT coalesce(max(until), ?) FROM deletions WHERE {chosen}"
+    return int(store.value(query, EARLIEST, dataset.id, through, json.dumps(kinds)))
 
 
 def by_reason(store: Store, dataset: Dataset, commits: Sequence[int]) -> dict[str, int]:

@@ -10,6 +10,8 @@ from lifecycle_pipeline.store.catalog.histories import as_json
 from lifecycle_pipeline.store.catalog.writer import Writer, insert
 from lifecycle_pipeline.store.home import Store
 
+_IS_REVERSIBLE = "(dataset, run) IN (SELECT dataset, run FROM reversible_loads)"
+
 
 class Load(NamedTuple):
     dataset: str
@@ -38,11 +40,17 @@ def add(
 
 def latest(store: Store, view: str) -> list[Load]:
     """Those of the view's latest run that loaded anything and still stands."""
+    return _where(store, "view = ?1 AND run = (SELECT max(run) FROM loads WHERE view = ?1)", view)
+
+
+def all_reversible(store: Store, dataset: Dataset) -> list[Load]:
+    return _where(store, f"dataset = ? AND {_IS_REVERSIBLE}", dataset.id)
+
+
+def _where(store: Store, condition: str, parameter: int | str) -> list[Load]:
+    columns = f"name, run, commit_id, {_IS_REVERSIBLE}, earlier"
     found = store.rows(
-        "SELECT name, run, commit_id, (dataset, run) IN (SELECT dataset, run FROM reversible_loads), earlier "
-        "FROM loads JOIN datasets ON id = dataset "
-        "WHERE view = ?1 AND run = (SELECT max(run) FROM loads WHERE view = ?1) ORDER BY name",
-        view,
+        f"SELECT {columns} FROM loads JOIN datasets ON id = dataset WHERE {condition} ORDER BY name", parameter
     )
     return [
         Load(
@@ -54,6 +62,10 @@ def latest(store: Store, view: str) -> list[Load]:
         )
         for name, run, commit, reversible, earlier in found
     ]
+
+
+def make_irreversible(writer: Writer, dataset: Dataset, run: int) -> None:
+    writer.execute("UPDATE loads SET reversible_until = -1 WHERE dataset = ? AND run = ?", dataset.id, run)
 
 
 def reversible(store: Store, dataset: Dataset) -> dict[str, int]:

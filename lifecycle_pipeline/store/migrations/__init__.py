@@ -1,10 +1,13 @@
 """One step from each format to the next. A store takes them when it is first opened, whole or not at all.
 
-A step is written against the format that it reads. It uses no model and no default of today's code, as those change.
+A step is written against the format that it reads. It leans on no default of today's code, as those change.
 """
 
+import fcntl
 import json
+from contextlib import suppress
 
+from lifecycle_pipeline.model.errors import DamageError
 from lifecycle_pipeline.store.disk import drawing_on_reserve, if_writable, keep_reserve
 from lifecycle_pipeline.store.home import FORMAT_VERSION, Store
 from lifecycle_pipeline.store.locks import Lock
@@ -46,8 +49,11 @@ def _replay(store: Store, name: str, version: int, pending: str) -> None:
     with Lock(store, name, "database").shared(), connect() as connection:
         commit, statements = 0, "[]"
         if (path := database_path(store, name)).exists():
-            attach(connection, path, READ_ONLY)
-            commit, statements = last_commit_in(connection)
+            # A damaged file must not keep the other datasets shut. One that another program holds is waited for.
+            with path.open("rb") as file, suppress(DamageError):
+                fcntl.lockf(file, fcntl.LOCK_SH)
+                attach(connection, path, READ_ONLY)
+                commit, statements = last_commit_in(connection)
         with store.transaction():
             if store.value("PRAGMA user_version") != version:
                 return

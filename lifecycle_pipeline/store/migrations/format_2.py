@@ -1,9 +1,13 @@
 """From format 1 to format 2."""
 
 import json
+import re
 import sqlite3
 from typing import Any
 
+from lifecycle_pipeline.model import calendar
+from lifecycle_pipeline.model.calendar import Calendar
+from lifecycle_pipeline.model.periods import Age, Grain
 from lifecycle_pipeline.store.home import Store
 
 _EARLIEST = -27454550400000000
@@ -22,6 +26,10 @@ _STATEMENTS = f"""
     UPDATE batches SET interface = 'dagster' WHERE who LIKE 'Dagster (%' AND id > (SELECT max(id) - 1000 FROM batches);
     ALTER TABLE cycles ADD interface TEXT NOT NULL DEFAULT '';
     UPDATE cycles SET interface = 'dagster' WHERE who LIKE 'Dagster (%' AND id > (SELECT max(id) - 1000 FROM cycles);
+    ALTER TABLE deletions ADD kind TEXT;
+    UPDATE deletions SET kind = CASE substr(reason, 1, 4)
+        WHEN 'rule' THEN 'rule' WHEN 'drai' THEN 'drain' WHEN 'arch' THEN 'archive' ELSE 'unassign' END
+        WHERE until NOT NULL;
     DROP VIEW holds;
     ALTER TABLE histories DROP created;
     ALTER TABLE histories RENAME COLUMN pending TO state;
@@ -127,23 +135,44 @@ def _known_of(store: Store, history: sqlite3.Row) -> dict[str, Any]:
     was_aged = any(commit["kind"] in ("move", "archive") and commit["id"] < created for commit in commits)
     runs_are_gone, changed = len(runs) >= _KEPT_RUNS - 1, f"Applied: change load view {view_name};*[-+~] "
 
+    keys = {key["id"]: key["name"] for key in json.loads(layout)["keys"]}
+    children = store.column("SELECT layout FROM tables WHERE dataset = ? AND name NOT LIKE 'history/%'", dataset)
+    dropped = {*store.column("SELECT field FROM lost_keys WHERE dataset = ?", dataset)}
+    dropped |= {key for child in children for key in keys.keys() - {each["id"] for each in json.loads(child)["keys"]}}
+    gained = _columns_gained(store, view_name)
+
     doubts = {
         all_end: was_logged("log", f"{changed}where:*", f"{changed}keep*")
         or any(each != bound[-1] for each in bound)
         or (runs_are_gone and "$" in where)
-        or ("erase" in since and (name in view.get("fields", {}) or "reshape" in since))
+        or ("erase" in since and (name in view.get("fields", {}) or bool(gained & {*keys.values()})))
         or bool(store.value("SELECT 1 FROM deletions WHERE dataset = ? AND commit_id = 0", dataset)),
-        (aged_end or all_end - 1): ("erase" in since and "move" in since)
+        (aged_end or all_end - 1): ("erase" in since and "move" in since and bool(dropped))
         or (was_aged and (runs_are_gone or bool(where) or "undo" in since))
         or (was_aged and was_logged("load_log", f"'{name}': the rows of * can no longer supply*")),
     }
-    ends = [end for end, applies in doubts.items() if applies] + [earliest or all_end] * bool(view.get("keep"))
     reshaped = [commit["at"] for commit in commits if commit["kind"] == "reshape" and commit["id"] > loads[0]["id"]]
-    lost = before(all_end, reshaped[-1]) if reshaped else None
-    if was_aged:
-        lost = before(all_end if lost else aged_end or all_end, max([loads[0]["at"], *reshaped]))
+    lost = {key: before(aged_end or all_end, loads[0]["at"]) for key in keys.keys() & dropped if was_aged}
+    lost |= {key: before(all_end, reshaped[-1]) for key, key_name in keys.items() if reshaped and key_name in gained}
+    whole_from, scope = _EARLIEST, history["name"].rpartition("/")[2]
+    if age := view.get("keep", {}).get(scope):
+        zone = json.loads(layout).get("zone", "UTC")
+        kept = Calendar(Grain(1, scope), zone).start(calendar.before(loads[-1]["at"], Age.parse(age), zone))
+        whole_from = min(kept, earliest or kept)
     return {
         "filter": {"where": view["where"], "parameters": bound[-1], "fields": named} if where else None,
-        "uncertain": before(max(ends, default=None)),
-        "lost_keys": {key["id"]: lost for key in json.loads(layout)["keys"]} if lost else {},
+        "uncertain": before(max((end for end, applies in doubts.items() if applies), default=None)),
+        "lost_keys": lost,
+        "whole_from": whole_from,
     }
+
+
+def _columns_gained(store: Store, view: str) -> set[str]:
+    """The names, later ones too, of those that a history did not have from the start. Only the log recorded them."""
+    gained = set[str]()
+    for message in store.column("SELECT message FROM log WHERE message LIKE 'Applied: change %' ORDER BY id"):
+        for said in re.findall(rf"; history_{re.escape(view)}((?:;? (?:loses|gains|renames) [^;]*)+)", message):
+            for verb, names in re.findall(r" (gains|renames) ([^;]*)", said):
+                pairs = (each.rpartition(" to ") for each in names.split(", "))
+                gained |= set(names.split(", ")) if verb == "gains" else {now for was, _, now in pairs if was in gained}
+    return gained

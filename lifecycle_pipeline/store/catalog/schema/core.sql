@@ -113,7 +113,9 @@ CREATE TABLE deletions (
     reason TEXT NOT NULL,
     rows INTEGER NOT NULL,
     -- The rows were all older than this. NULL if they leave the load views too.
-    until INTEGER
+    until INTEGER,
+    -- With `until`: rule, drain, archive or unassign.
+    kind TEXT
 );
 CREATE INDEX deletions_by_dataset ON deletions (dataset, rows);
 

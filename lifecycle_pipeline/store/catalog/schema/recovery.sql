@@ -2,7 +2,7 @@
 CREATE TABLE unfinished_erasures (
     dataset INTEGER PRIMARY KEY REFERENCES datasets ON DELETE CASCADE,
     republish INTEGER NOT NULL,
-    -- JSON: the erased records that aged_records still knows.
+    -- JSON: the range in which aged_records still knows erased records, and whether the erasure had a filter.
     records TEXT
 );
 
