@@ -86,6 +86,7 @@ def is_plug_in(parser: str) -> bool:
     return bool(re.fullmatch(r"[\w.-]+", parser))
 
 
+Overlap = Literal["refuse", "skip", "replace", "keep"]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
 
@@ -93,7 +94,8 @@ class InputOptions(Frozen):
     timezone: ZoneName | None = None
     repeated_hour: Literal["in_order", "earlier", "later"] | None = None
     unknown_fields: Literal["refuse", "ignore", "add"] = "refuse"
-    overlap: Literal["refuse", "skip", "keep"] = "refuse"
+    rows: Literal["samples", "events"] = "samples"
+    overlap: Overlap = "refuse"
     max_rejected: Annotated[float, BeforeValidator(_share)] = 0.01
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     decimal: Literal[".", ","] | None = None

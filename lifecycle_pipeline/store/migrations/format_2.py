@@ -9,6 +9,7 @@ from lifecycle_pipeline.model import calendar
 from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.periods import Age, Grain
 from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.migrations.format_2_definitions import in_full
 
 _EARLIEST = -27454550400000000
 _KEPT_RUNS = 1000
@@ -41,16 +42,6 @@ _STATEMENTS = f"""
     ) GROUP BY dataset, view
 """
 
-# What format 1 left out of its definitions.
-_DESCRIBED: dict[str, Any] = {"description": ""}
-_RULE = _DESCRIBED | {"delete": False, "every": "1 hour"}
-_DATASET = _DESCRIBED | {"layout": "horizontal", "timezone": "UTC", "tags": [], "keys": [], "sources": []}
-_DATASET |= {"keep_rejected": "30 days", "undo_window": "24 hours"}
-_INPUT = {"unknown_fields": "refuse", "overlap": "refuse", "max_rejected": 0.01, "value_column": "VALUE"}
-_INPUT |= {"columns": [], "unit_rows": 0, "skip": [], "missing": []}
-_FIELD = _DESCRIBED | {"unit": "", "scale": 9}
-_VIEW = _DESCRIBED | {"fields": {}, "parameters": {}, "keep": {}, "drain": False, "schedules": [], "timezone": "UTC"}
-
 # Its files of rejected rows have no column `kind`. They are not rewritten, and these reasons stand in for it.
 REJECTED_KINDS = {
     "the line went on after its start had been collected as a row": "cut short",
@@ -61,22 +52,11 @@ REJECTED_KINDS = {
 
 def migrate(store: Store) -> None:
     for kind, name, body in store.rows("SELECT kind, name, body FROM definitions WHERE json_valid(body)"):
-        in_full = json.dumps(_in_full(kind, json.loads(body)))
-        store.execute("UPDATE definitions SET body = ? WHERE kind = ? AND name = ?", in_full, kind, name)
+        written = json.dumps(in_full(kind, json.loads(body)))
+        store.execute("UPDATE definitions SET body = ? WHERE kind = ? AND name = ?", written, kind, name)
     _describe_histories(store)
     for statement in _STATEMENTS.split(";"):
         store.execute(statement)
-
-
-def _in_full(kind: str, body: dict[str, Any]) -> dict[str, Any]:
-    if kind == "datasets":
-        fields = {name: _FIELD | field for name, field in body.get("fields", {}).items()}
-        return _DATASET | body | {"input": _INPUT | body.get("input", {}), "fields": fields}
-    if kind == "strategies":
-        return (
-            _DESCRIBED | body | {"rules": [rule if isinstance(rule, str) else _RULE | rule for rule in body["rules"]]}
-        )
-    return {"rules": _RULE, "load_views": _VIEW, "tags": _DESCRIBED}[kind] | body
 
 
 def _describe_histories(store: Store) -> None:
