@@ -66,7 +66,13 @@ def write_rows(store, rows):
 
 
 def add(store, rows, name="d"):
-    return lp.collect(store, name, [write_rows(store, rows)])
+    """Rows that are new, though they may share their times with stored ones."""
+    return lp.collect(store, name, [write_rows(store, rows)], overlap="keep")
+
+
+def offer(store, rows, name="d", **options):
+    """Rows that are judged against the stored ones."""
+    return lp.collect(store, name, [write_rows(store, rows)], **options)
 
 
 def select(store, text, name="d"):

@@ -9,8 +9,11 @@ Interface = Literal["python", "command", "dagster", "http"]
 
 # By Python function: its command, and its Dagster job if it has one.
 ACTIONS: dict[str, tuple[str, str | None]] = {
-    **{name: (name, name) for name in ("activate", "deactivate", "batches", "cycles", "undo", "retract", "erase")},
-    **{name: (name, None) for name in ("collect", "init", "publish", "sql")},
+    **{
+        name: (name, name)
+        for name in ("collect", "activate", "deactivate", "batches", "cycles", "undo", "retract", "erase")
+    },
+    **{name: (name, None) for name in ("init", "publish", "sql")},
     "add_user": ("user add", None),
     "apply": ("apply", "apply_definitions"),
     "assign": ("assign", "assign_strategy"),
@@ -19,12 +22,13 @@ ACTIONS: dict[str, tuple[str, str | None]] = {
     "restart": ("restart", "restart_rule"),
     "resume": ("resume", "resume_source"),
     "rollback_view": ("load-view rollback", "rollback_load_view"),
+    "run_view": ("load-view run", None),
     "run": ("run", "collect_and_age"),
     "source_status": ("sources", None),
     "unassign": ("unassign", "unassign_and_archive"),
     "verify": ("verify", "verify"),
 }
-_ROUTES = {"rebuild_view": "rebuild", "rollback_view": "rollback"}
+_ROUTES = {"rebuild_view": "rebuild", "rollback_view": "rollback", "run_view": "start"}
 _POSITIONAL = ("dataset", "view", "rule", "batch", "strategy", "definitions", "file", "files")
 _FLAGS = {"start": "from", "end": "to", "parameters": "param"}
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from lifecycle_pipeline.model.batch_ranges import (
     ALL_ROWS,
@@ -27,6 +27,15 @@ class ViewFilter:
     fields: Mapping[str, str]
 
 
+class Stale(NamedTuple):
+    """The times of rows that were corrected after they had been loaded."""
+
+    start: int
+    end: int
+    # No row from this time on had left collected then, and all stay on disk until the next run.
+    on_disk_from: int
+
+
 @dataclass(frozen=True)
 class HistoryState:
     created: int  # the commit that made the table
@@ -41,6 +50,7 @@ class HistoryState:
     lost_keys: Mapping[str, BatchTimeRange] = field(default_factory=dict)
     # The rows in which the table may rightly differ from the tiers, as after an erasure that only one could follow.
     uncertain: BatchTimeRange = NO_ROWS
+    stale: Stale | None = None
 
     @property
     def first_pending_batch(self) -> int:
@@ -66,6 +76,11 @@ class HistoryState:
 
     def doubting(self, *ranges: BatchTimeRange) -> Self:
         return replace(self, uncertain=covering(self.uncertain, *ranges))
+
+    def with_stale(self, stale: Stale | None) -> Self:
+        both = [each for each in (self.stale, stale) if each]
+        starts, ends, on_disk = zip(*both, strict=True) if both else ((), (), ())
+        return replace(self, stale=Stale(min(starts), max(ends), max(on_disk)) if both else None)
 
     def losing(self, keys: Mapping[str, BatchTimeRange]) -> Self:
         lost = {key: covering(rows, self.lost_keys.get(key, NO_ROWS)) for key, rows in keys.items()}

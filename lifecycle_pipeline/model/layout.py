@@ -13,6 +13,8 @@ from lifecycle_pipeline.model.periods import Grain
 
 ROWS = "_rows"
 GRAIN = "_grain"
+# In microseconds from the start of the bucket.
+SPAN_START, SPAN_END = "_span_start", "_span_end"
 Resolution = Grain | Literal["raw", "all"]
 
 
@@ -28,6 +30,10 @@ class Column:
     @property
     def number(self) -> int:
         return int(self.id[1:])
+
+
+# In a keyed dataset's segments: the digits after the time's microseconds, which tell records apart too.
+NANOSECONDS = Column("_nanoseconds", "_nanoseconds", "integer")
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,8 @@ class Layout:
     newest_field: int
     # Children split a week at a month's end, so that months stay exact.
     whole_weeks: bool = False
+    # Tables keep each summary's first and last raw time, which tell a late row from one that it may hold already.
+    has_span: bool = False
 
     def __hash__(self) -> int:
         # Layouts key caches on hot paths, and may have thousands of results.
@@ -84,6 +92,12 @@ class Table:
     @property
     def calendar(self) -> Calendar:
         return Calendar(self.grain, self.layout.zone)
+
+    def bucket_at(self, instant: int) -> tuple[int, int]:
+        """Its start and end."""
+        split = self.grain.unit == "week" and not self.layout.whole_weeks
+        calendars = [self.calendar, *[Calendar(Grain(1, "month"), self.layout.zone)] * split]
+        return max(each.start(instant) for each in calendars), min(each.end(instant) for each in calendars)
 
     def ceiling(self, instant: int) -> int:
         """The first start of a bucket from then on."""

@@ -7,7 +7,7 @@ from functools import cached_property
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.errors import NotFoundError
 from lifecycle_pipeline.model.field import GROUPBY
-from lifecycle_pipeline.model.layout import Column, Layout, Resolution, Result, Table
+from lifecycle_pipeline.model.layout import NANOSECONDS, Column, Layout, Resolution, Result, Table
 from lifecycle_pipeline.model.load_view import LoadView
 from lifecycle_pipeline.model.periods import Grain
 from lifecycle_pipeline.model.strategy import Rule
@@ -49,6 +49,10 @@ class Dataset:
             name: Column(f"f{self.field_numbers[name]}", name, field.type, field.scale)
             for name, field in self.definition.fields.items()
         }
+
+    @property
+    def stored_columns(self) -> list[Column]:
+        return [*self.columns.values(), *[NANOSECONDS] * bool(self.definition.keys)]
 
     @property
     def time(self) -> Column:
@@ -96,6 +100,9 @@ class Dataset:
             newest_field=self.newest_field,
         )
 
+    def _stored(self, grain: Grain, fields: Collection[str] | None = None) -> Layout:
+        return replace(self.layout(grain, fields), has_span=True)
+
     def fields_at(self, rule_number: int) -> list[str]:
         fields = self.definition.fields
         return [name for name, field in fields.items() if not field.drop_at_rule or rule_number < field.drop_at_rule]
@@ -104,9 +111,9 @@ class Dataset:
     def children(self) -> tuple[Table, ...]:
         """The tiers after collected that can hold rows, finest first."""
         if not self.rules and self.definition.archived_at_grain:
-            return (Table(ARCHIVE, self.layout(self.definition.archived_at_grain)),)
+            return (Table(ARCHIVE, self._stored(self.definition.archived_at_grain)),)
         return tuple(
-            Table(child_name(number), self.layout(rule.aggregate, self.fields_at(number)))
+            Table(child_name(number), self._stored(rule.aggregate, self.fields_at(number)))
             for number, rule in enumerate(self.rules, start=1)
             if rule.aggregate
         )
@@ -118,7 +125,7 @@ class Dataset:
             name: {
                 scope: Table(
                     f"history/{name}/{scope}",
-                    replace(self.layout(Grain(1, scope), view.fields.get(self.name)), whole_weeks=True),
+                    replace(self._stored(Grain(1, scope), view.fields.get(self.name)), whole_weeks=True),
                 )
                 for scope in sorted(view.scopes, key=lambda scope: Grain(1, scope).length)
             }

@@ -6,6 +6,7 @@ import dagster as dg
 
 from lifecycle_pipeline.orchestration import (
     chains,
+    collect_job,
     dataset_jobs,
     definition_jobs,
     housekeeping,
@@ -28,6 +29,7 @@ BUILDERS: tuple[Callable[[Blueprint], dg.Definitions], ...] = (
     reporting.build,
     definition_jobs.build,
     dataset_jobs.build,
+    collect_job.build,
     watch_jobs.build,
     recovery_jobs.build,
     sources.build,

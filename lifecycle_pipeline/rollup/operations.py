@@ -8,7 +8,7 @@ import polars as pl
 from lifecycle_pipeline.model.dtypes import dtype_of
 from lifecycle_pipeline.model.field import QUANTILES
 from lifecycle_pipeline.model.layout import ROWS, Layout, Result
-from lifecycle_pipeline.rollup.states import Count, Edge, Extreme, Spread, State, Sum, Weighted
+from lifecycle_pipeline.rollup.states import Count, Edge, Extreme, Span, Spread, State, Sum, Weighted
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,8 @@ def operations_of(layout: Layout) -> dict[Result, Operation]:
 
 @lru_cache(maxsize=256)
 def states_of(layout: Layout) -> list[State]:
-    return list(dict.fromkeys(state for operation in operations_of(layout).values() for state in operation.states))
+    span = [Span(layout.time, "min"), Span(layout.time, "max")] * layout.has_span
+    return [*dict.fromkeys(state for operation in operations_of(layout).values() for state in operation.states), *span]
 
 
 @lru_cache(maxsize=256)

@@ -7,7 +7,7 @@ import polars as pl
 
 from lifecycle_pipeline.model.layout import ROWS
 from lifecycle_pipeline.model.raw_rows import Places
-from lifecycle_pipeline.rollup.states import Count, Folded, State, folded
+from lifecycle_pipeline.rollup.states import Count, Folded, Span, State, folded
 
 _SAMPLE_ROWS = 10_000
 _SHORTEST_MEAN_RUN = 6
@@ -25,7 +25,9 @@ def folding(states: Sequence[State], places: Places, with_nulls: Collection[str]
     values: dict[str, pl.Expr] = {}
     over_runs, over_groups = [], [pl.sum(ROWS)]
     for state in states:
-        if not isinstance(state, Folded) or not (isinstance(state, Count) or state.column.type in ("float", "integer")):
+        if not isinstance(state, Folded) or not (
+            isinstance(state, Count | Span) or state.column.type in ("float", "integer")
+        ):
             return None
         value = state.of_row(places)
         if state.column.id in with_nulls and not isinstance(state, Count):
@@ -35,7 +37,7 @@ def folding(states: Sequence[State], places: Places, with_nulls: Collection[str]
         source = state.column.id if value.meta.is_column() else state.name
         values[source] = value.alias(source)
         over_runs.append(folded(pl.col(source).list, state.fold).alias(state.name))
-        over_groups += state.merge()
+        over_groups.append(folded(state.value, state.fold))
     return Folding(list(values.values()), over_runs, over_groups)
 
 

@@ -8,8 +8,9 @@ import polars as pl
 from polars.expr.list import ExprListNameSpace
 
 from lifecycle_pipeline.model.dtypes import TIME, dtype_of, instants, unpacked
-from lifecycle_pipeline.model.layout import Column
+from lifecycle_pipeline.model.layout import SPAN_END, SPAN_START, Column
 from lifecycle_pipeline.model.raw_rows import Places, values_of
+from lifecycle_pipeline.rollup.grouping import BUCKET
 
 Fold = Literal["sum", "min", "max"]
 
@@ -123,6 +124,33 @@ class Extreme(_Linear):
 
     def of_row(self, places: Places) -> pl.Expr:
         return self._stored(places)
+
+
+@dataclass(frozen=True)
+class Span(Folded):
+    """The time of the earliest or latest row. Counted from its bucket's start, it takes next to no space."""
+
+    end: Fold
+
+    @property
+    def fold(self) -> Fold:
+        return self.end
+
+    def parts(self) -> dict[str, pl.DataType]:
+        return {self.end: pl.Int64()}
+
+    @property
+    def schema(self) -> dict[str, pl.DataType]:
+        return {SPAN_START if self.end == "min" else SPAN_END: pl.Int64()}
+
+    def of_row(self, places: Places) -> pl.Expr:
+        return instants(self.column)
+
+    def merge(self) -> list[pl.Expr]:
+        return [folded(instants(self.column) + self.value, self.end)]
+
+    def settle(self, aggregated: pl.Expr, places: int | None) -> pl.Expr:
+        return aggregated - pl.col(BUCKET)
 
 
 @dataclass(frozen=True)

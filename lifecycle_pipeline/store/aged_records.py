@@ -3,31 +3,18 @@
 Each is kept as its time and a hash of each identity field. Format 1 kept one hash of all those fields, as `key`.
 """
 
-from collections.abc import Sequence
-from io import BytesIO
-
 import polars as pl
 
-from lifecycle_pipeline.model.dtypes import instants, time_span, with_all_columns
-from lifecycle_pipeline.model.layout import Column
+from lifecycle_pipeline.model.dtypes import instants, time_span
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.rollup.buckets import bucket_starts
-from lifecycle_pipeline.rollup.distinct import value_hashes
 from lifecycle_pipeline.rollup.fingerprints import combined
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.record_marks import marks_of, packed
 from lifecycle_pipeline.store.summary_places import summary_places
 from lifecycle_pipeline.store.tables.database import Database, open_for_reading
 from lifecycle_pipeline.store.tables.rows import Rows
-
-
-def _hashes(rows: pl.DataFrame, fields: Sequence[Column]) -> list[pl.Series]:
-    rows = with_all_columns(rows, fields)
-    return [value_hashes(rows[field.id]).fill_null(0).alias(field.id) for field in fields]
-
-
-def _marks(dataset: Dataset, rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.select(*_hashes(rows, dataset.identity), instant=instants(dataset.time))
 
 
 def _comparable(dataset: Dataset, marks: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
@@ -41,14 +28,12 @@ def _comparable(dataset: Dataset, marks: pl.DataFrame, stored: pl.DataFrame) -> 
 
 def remember(store: Store, dataset: Dataset, rows: pl.DataFrame) -> None:
     """Before these retired rows leave the disk."""
-    _save(store, dataset, _marks(dataset, rows))
+    _save(store, dataset, marks_of(dataset, rows, dataset.identity))
 
 
 def _save(store: Store, dataset: Dataset, marks: pl.DataFrame) -> None:
     if marks.height:
-        # In this order a regular series takes next to no space.
-        marks.sort(pl.exclude("instant"), "instant").write_parquet(content := BytesIO(), statistics=False)
-        catalog.aged_records.add(store, dataset, marks["instant"].min(), marks["instant"].max(), content.getvalue())
+        catalog.aged_records.add(store, dataset, *packed(marks))
 
 
 def have_aged(store: Store, dataset: Dataset, rows: pl.DataFrame) -> pl.Series:
@@ -58,7 +43,10 @@ def have_aged(store: Store, dataset: Dataset, rows: pl.DataFrame) -> pl.Series:
         if aged.records is None:
             found |= rows.select(instants(dataset.time).is_between(aged.earliest, aged.latest)).to_series()
             continue
-        marks, stored = _marks(dataset, rows) if marks is None else marks, pl.read_parquet(aged.records)
+        marks, stored = (
+            marks_of(dataset, rows, dataset.identity) if marks is None else marks,
+            pl.read_parquet(aged.records),
+        )
         own = _comparable(dataset, marks, stored)
         found.scatter(own.with_row_index().join(stored, on=own.columns, how="semi")["index"].sort(), True)
     return found
@@ -97,6 +85,6 @@ def _may_be_counted(database: Database, stored: pl.DataFrame) -> pl.Series:
         rows = Rows(table.calendar.start(earliest), latest + 1, versions="undoable")
         for part in database.slices(table, rows):
             held = database.read(table, part, [dataset.time.id, *(field.id for field in known)], distinct=True)
-            held = _comparable(dataset, held.select(*_hashes(held, known), instant=instants(dataset.time)), stored)
+            held = _comparable(dataset, marks_of(dataset, held, known), stored)
             counted.scatter(marks.join(held, on=held.columns, how="semi")["index"].sort(), True)
     return counted

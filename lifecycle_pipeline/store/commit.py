@@ -8,14 +8,13 @@ from contextlib import contextmanager
 import polars as pl
 
 from lifecycle_pipeline.model.advice import Action
-from lifecycle_pipeline.model.dtypes import sql_type, time_span
+from lifecycle_pipeline.model.dtypes import time_span
 from lifecycle_pipeline.model.errors import DamageError, OutdatedError, RefusedError
 from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import ROWS, Table
 from lifecycle_pipeline.model.resolved import is_history
-from lifecycle_pipeline.rollup.operations import table_schema
-from lifecycle_pipeline.rollup.summaries import merge, with_results
+from lifecycle_pipeline.rollup.summaries import merge
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.commits import CommitKind
 from lifecycle_pipeline.store.catalog.deletions import Removal
@@ -24,7 +23,7 @@ from lifecycle_pipeline.store.catalog.writer import Deferred
 from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.segments.files import checked_content
 from lifecycle_pipeline.store.segments.rewrite import Rewritten
-from lifecycle_pipeline.store.tables.connections import literal, registered, table_sql
+from lifecycle_pipeline.store.tables.connections import literal, table_sql
 from lifecycle_pipeline.store.tables.database import Database
 from lifecycle_pipeline.store.tables.rows import LIVE, Rows
 
@@ -55,8 +54,7 @@ class Commit:
         self._to_recount.add(table.name)
 
     def create(self, table: Table) -> None:
-        columns = ", ".join(f"{name} {sql_type(dtype)}" for name, dtype in table_schema(table.layout).items())
-        self._execute(f"CREATE TABLE {table_sql(table)} ({columns}, _born INTEGER, _died INTEGER)")
+        self.database.create(table)
         self.recount(table)
 
     def drop(self, name: str) -> None:
@@ -65,11 +63,10 @@ class Commit:
 
     def insert(self, table: Table, states: pl.DataFrame) -> None:
         """Of groups that the table does not have."""
-        born = "" if "_born" in states.columns else f", {self.id} AS _born"
-        with registered(self.database.connection, "incoming", with_results(states, table.layout)):
-            self._execute(f"INSERT INTO {table_sql(table)} BY NAME SELECT *{born} FROM incoming")
+        has_versions = "_born" in states.columns
+        self.database.insert(table, states, None if has_versions else self.id)
         self._touched[table.name] = table
-        if not born:
+        if has_versions:
             self.recount(table)
 
     def merge(self, table: Table, states: pl.DataFrame) -> None:

@@ -81,6 +81,8 @@ class Store:
         self.clock = clock
         self.notify = notify
         self.interface = interface
+        # By a dataset's id: where its data.duckdb is read from, if it could not be migrated on its own disk.
+        self.migrated_copies: dict[int, Path] = {}
         self._in_memory: sqlite3.Connection | None = None
         self._path = self.home / CATALOG
         self._connections = _Connections()

@@ -22,6 +22,8 @@ from lifecycle_pipeline.store.rejected import write_rejected
 from lifecycle_pipeline.store.segments.files import write_segment
 from lifecycle_pipeline.store.session import Collecting
 
+_IN_RECEIPT = ("source", "content_hash", "rows", "earliest", "latest", "was_judged", "modified")
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -34,6 +36,9 @@ class Entry:
     latest: int | None
     rejected_files: Mapping[str, int]
     header: str = ""
+    fields: Collection[str] = ()
+    was_judged: bool = False
+    modified: int | None = None
 
 
 class Intake:
@@ -99,7 +104,11 @@ class Intake:
         self._check_definition_holds()
         batches = []
         for entry in entries:
-            receipt = {name: getattr(entry, name) for name in ("source", "content_hash", "rows", "earliest", "latest")}
+            receipt = {name: getattr(entry, name) for name in _IN_RECEIPT}
+            if entry.earliest is not None and entry.latest is not None:
+                receipt["field_set"] = catalog.field_sets.add(
+                    store, dataset, entry.fields, entry.earliest, entry.latest
+                )
             batches.append(
                 batch := catalog.batches.add(store, dataset, rejected=sum(entry.rejected_files.values()), **receipt)
             )

@@ -97,6 +97,12 @@ class Collecting(ExitStack):
             self.enter_context(Lock(self.store, self.name, "collectors").exclusive("collecting"))
             self.needs_turn = False
 
+    @contextmanager
+    def snapshot(self) -> Iterator[Snapshot]:
+        """Unlike a reader's, it waits for no `undo` or `erase`. After one, its tables raise OutdatedError."""
+        with self.keeping_files():
+            yield take_snapshot(self.store, self.name)
+
     def keeping_files(self) -> AbstractContextManager[None]:
         """Meanwhile, clean-up removes no file that was listed or is written."""
         return Lock(self.store, self.name, "writing").shared()
@@ -173,7 +179,7 @@ class Changing:
                 with suppress(OutdatedError):
                     return work()
                 # A steady stream of corrections must not keep it from ever ending.
-                if (attempts := attempts + 1) == _ATTEMPTS_BESIDE_COLLECTORS and self.dataset.definition.keys:
+                if (attempts := attempts + 1) == _ATTEMPTS_BESIDE_COLLECTORS:
                     turn.enter_context(Lock(self.store, self.dataset.name, "collectors").exclusive("corrected records"))
                 self.refresh()
 
@@ -207,6 +213,8 @@ class Changing:
                     raise OutdatedError(f"The fields of '{dataset.name}' changed meanwhile.", "Try again.")
                 migrate_tables(database)
             with committing(database, kind, cycle, takes_rows_before) as commit:
+                if changes_the_past:
+                    commit.ends_snapshots()
                 yield commit
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
     from lifecycle_pipeline.store.tables.database import Database
     from lifecycle_pipeline.store.tables.rows import Rows
+
+_CELLS_AT_ONCE = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Snapshot:
 
         with open_for_reading(self.store, self.dataset, own_settings=own_settings) as database:
             state = catalog.datasets.state(self.store, self.dataset)
-            if state.last_rewrite > self.taken_at:
+            if state.last_rewrite > self.taken_at or state.purged_commit > self.commit:
                 raise OutdatedError(f"The stored rows of '{self.dataset.name}' were rewritten meanwhile.", "Ask again.")
             database.as_of = self.commit if self.commit < state.last_commit else None
             yield database
@@ -59,13 +61,14 @@ class Snapshot:
         with self.database() as database:
             return database.count(table, rows)
 
-    def states(self, table: Table, rows: Rows) -> Iterator[pl.DataFrame]:
+    def states(self, table: Table, rows: Rows, columns: Sequence[str] = ()) -> Iterator[pl.DataFrame]:
         """In slices of bounded size. Commits may go on between them."""
         with self.database() as database:
-            slices = database.slices(table, rows)
+            is_small = self.holding(table).rows * len(columns) in range(1, _CELLS_AT_ONCE)
+            slices = [rows] if is_small else database.slices(table, rows)
         for each in slices:
             with self.database() as database:
-                states = database.read(table, each)
+                states = database.read(table, each, columns)
             yield states
 
     def at_creation_of(self, history: HistoryState) -> Snapshot:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.layout import Table
-from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.resolved import Dataset, is_history
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
 
@@ -15,6 +15,17 @@ class SummaryPlace(NamedTuple):
     start: int
     end: int
     lost_keys: Collection[str]  # the ids of keys that some of its rows were made without
+
+
+def summarised_until(store: Store, dataset: Dataset) -> int:
+    """No row of this time or a later one has left collected, other than by an erasure or a retraction."""
+    stored = catalog.tables.stored(store, dataset)
+    ends = (
+        stored[name].calendar.end(latest)
+        for name, latest in catalog.tables.newest_buckets(store, dataset).items()
+        if not is_history(name)
+    )
+    return max([catalog.deletions.until(store, dataset), *ends])
 
 
 def summary_places(store: Store, dataset: Dataset) -> Iterator[SummaryPlace]:

@@ -68,7 +68,7 @@ def test_json_nested_past_the_limit_refuses_its_file(store):
 
 
 def test_a_refused_file_does_not_keep_the_others_out(store, tmp_path):
-    define(store)
+    define(store, input={"rows": "events"})
     (folder := tmp_path / "in [1]").mkdir()
     for name, content in {
         "a": "t,v\n" + minutes([1]),
@@ -163,7 +163,7 @@ def test_a_batch_that_another_collector_commits_first_is_left_out_of_the_shared_
 
 def test_small_files_share_a_segment_and_stay_batches_of_their_own(store, tmp_path, monkeypatch):
     monkeypatch.setattr(collect_commits, "_LONGEST_WAIT_SECONDS", 600)
-    define(store)
+    define(store, input={"overlap": "keep"})
     for number in range(20):
         (tmp_path / f"{number:02}.csv").write_text("t,v\n" + minutes([number] * (number % 3)))
     with ThreadPoolExecutor() as pool:
@@ -252,7 +252,7 @@ def test_large_parquet_comes_in_parts_with_its_keys_and_line_numbers_intact(stor
     assert select(store, "FROM collected ORDER BY v") == rows.head(99).rows()
     assert select(store, "SELECT line FROM rejected") == [(100,)]
     rows.tail(50).write_parquet(tmp_path / "b")
-    with pytest.raises(InputError, match="49 of its 49 rows repeat"):
+    with pytest.raises(InputError, match="49 of its 49 rows"):
         lp.collect(store, "d", tmp_path / "b")
 
 

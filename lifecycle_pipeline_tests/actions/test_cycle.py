@@ -76,8 +76,8 @@ def test_backlog_moves_in_slices_and_a_field_may_arrive_meanwhile(store, monkeyp
 
 def test_scattered_rows_are_merged_before_they_are_stored(store, monkeypatch):
     hours = [at("01-01") + timedelta(hours=hour) for hour in range(100)]
-    # Their states take 2,400 bytes, which is more than half a slice.
-    monkeypatch.setattr(summarising, "SLICE_BYTES", 4000)
+    # Their states take 4,000 bytes, which is more than half a slice.
+    monkeypatch.setattr(summarising, "SLICE_BYTES", 7000)
     monkeypatch.setattr(summarising, "_BUNDLE_SEGMENTS", 2)
     define(store, ["1 day: 1 hour"], {"v": {"type": "float", "operations": ["COUNT"]}})
     for value in range(6):

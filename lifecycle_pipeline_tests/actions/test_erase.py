@@ -10,7 +10,7 @@ from lifecycle_pipeline.actions.recovering.undo import undo
 from lifecycle_pipeline.actions.recovering.verify import verify
 from lifecycle_pipeline.model.errors import DamageError, InputError, RefusedError
 from lifecycle_pipeline_tests.soak.searching import files_holding
-from lifecycle_pipeline_tests.support import add, at, define, select
+from lifecycle_pipeline_tests.support import add, at, define, offer, select
 
 FIELDS = {"user": {"type": "text"}, "v": {"type": "float", "operations": ["SUM"]}}
 RULES = ["7 days: 1 hour", "30 days: 1 day", "90 days: delete"]
@@ -64,14 +64,13 @@ def test_the_two_parts_of_a_week_across_a_months_end_are_buckets_of_their_own(st
 
 
 @pytest.mark.parametrize("where", [None, "user = 'a'"])
-def test_a_corrected_file_can_be_collected_and_the_erased_one_cannot(store, where):
+def test_a_corrected_file_can_be_collected(store, where):
     define(store, RULES, FIELDS)
     wrong = rows(("01-01 10:00", "a", 1), ("01-01 11:00", "a", 999), ("01-01 12:00", "a", 4))
     add(store, wrong)
     lp.run(store, "d", as_of="2024-03-01")
     erase(store, "d", where=where, start="2024-01-01", end="2024-01-02", yes=True)
-    assert add(store, wrong)[0].repeat
-    add(store, [wrong[0], wrong[1] | {"v": 2}, wrong[2]])
+    offer(store, [wrong[0], wrong[1] | {"v": 2}, wrong[2]])
     assert lp.query(store, "d", "all")["v"].to_list() == [7]
 
 
@@ -122,7 +121,7 @@ def test_the_other_keys_rows_are_still_recognised_in_a_file_sent_again(store):
     lp.run(store, "d", as_of="2024-03-01")
     erase(store, "d", where="user = 'a'", yes=True)
     with pytest.raises(InputError, match="overlaps"):
-        add(store, rows(("01-01 10:00", "a", 4), ("01-01 11:00", "b", 2)))
+        offer(store, rows(("01-01 10:00", "a", 4), ("01-01 11:00", "b", 2)))
 
 
 def test_a_missing_file_of_rejected_rows_is_named_as_damage(store):

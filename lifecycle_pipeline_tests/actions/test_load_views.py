@@ -105,7 +105,7 @@ def test_loaded_and_waiting_batches_may_share_a_segment(store):
     define(store, [])
     define_view(store, ["day"])
     for number in range(20):
-        lp.collect(store, "d", pl.DataFrame({"t": [at("01-01")], "v": [2.0**number]}))
+        lp.collect(store, "d", pl.DataFrame({"t": [at("01-01")], "v": [2.0**number]}), overlap="keep")
         if number == 4:
             run_view(store, "n")
     clean_up(store, "d")

@@ -5,7 +5,7 @@ import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.defining import retyping
-from lifecycle_pipeline_tests.support import add, assert_law, at, define, definitions, select
+from lifecycle_pipeline_tests.support import add, assert_law, at, define, definitions, offer, select
 
 TWO_TIMES = {"u": {"type": "datetime"}, "v": {"type": "integer", "operations": ["SUM"]}}
 
@@ -122,4 +122,4 @@ def test_overlap_is_still_noticed_after_the_rewritten_rows_have_aged(store):
     define(store, fields=typed("integer"))
     lp.run(store, "d")
     with pytest.raises(lp.LifecycleError, match="overlaps"):
-        add(store, [("01-02", 2), ("01-03", 3)])
+        offer(store, [("01-02", 2), ("01-03", 3)])

@@ -15,7 +15,8 @@ from unittest.mock import patch
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline_tests.formats.samples import FIELDS, NOW, RICH_BATCHES, ZONE, answers, fill_plant, records
-from lifecycle_pipeline_tests.support import Clock, add, at, define, write_rows
+from lifecycle_pipeline_tests.support import Clock, at, define, write_rows
+from lifecycle_pipeline_tests.support import offer as add
 from lifecycle_pipeline_tests.viewing import define_view
 
 FOLDER = Path("/tmp/format_1")

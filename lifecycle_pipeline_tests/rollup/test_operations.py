@@ -91,7 +91,9 @@ def test_distinct_error_and_size_are_bounded(store):
         "k", "user", t=pl.lit(at("01-01")) + pl.duration(hours="hour")
     )
     # The halves overlap, so values repeat.
-    age_in_two_halves(store, lambda half: lp.collect(store, "d", rows.tail(-999) if half else rows.head(200_000)))
+    age_in_two_halves(
+        store, lambda half: lp.collect(store, "d", rows.tail(-999) if half else rows.head(200_000), overlap="keep")
+    )
     errors = lp.sql(store, "d", "SELECT user_DISTINCT FROM rule_3").to_series() / values - 1
     assert len(errors) == groups
     assert math.sqrt((errors**2).mean()) < 0.01
@@ -142,6 +144,6 @@ def test_very_full_bins_keep_their_exact_counts(store):
     define(store, THREE_TIERS, {"v": {"type": "float", "operations": ["MEDIAN", "P51"]}})
     values = np.repeat([1.0, 100.0], [70_001, 70_000])
     rows = pl.DataFrame({"t": at("01-01"), "v": values})
-    age_in_two_halves(store, lambda half: lp.collect(store, "d", rows.gather_every(2, half)))
+    age_in_two_halves(store, lambda half: lp.collect(store, "d", rows.gather_every(2, half), overlap="keep"))
     [(median, above)] = lp.sql(store, "d", "SELECT v_MEDIAN, v_P51 FROM rule_3").rows()
     assert (median, above) == (pytest.approx(1, rel=0.01), pytest.approx(100, rel=0.01))

@@ -49,7 +49,8 @@ def test_every_child_value_equals_the_raw_files(tmp_path, monkeypatch):
         FIELDS,
         "weather",
         timezone=ZONE,
-        input={"unknown_fields": "ignore"},
+        # Each delivery has a tenth of the rows, from all over the year.
+        input={"unknown_fields": "ignore", "overlap": "keep"},
         sources=[{"kind": "files", "path": str(tmp_path / "*.csv")}],
     )
     header, *lines = (REAL_DATA / "nycflights13_weather.csv").read_text().splitlines(keepends=True)

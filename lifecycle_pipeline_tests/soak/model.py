@@ -23,6 +23,8 @@ class Row:
     is_gone: bool = False
     is_erased_by_key: bool = False
     is_erased: bool = False  # while a tier held it
+    is_resent: bool = False  # by a later batch, so it outlasts the retraction of its own
+    origin: "Row | None" = None  # of a history's copy
 
     @property
     def time(self):
@@ -141,6 +143,8 @@ class Model:
     def load(self, wanted, now):
         """Returns how many rows it reads, and how many of them pass."""
         view, unread = self.view, self.unread()
+        for copy in view.loaded:
+            copy.values = copy.origin.values
         passed = self._take(unread, wanted, as_raw=True)
         self._note_deleted(self.in_tier(0) * view.drains)
         for row in self.rows:
@@ -154,12 +158,33 @@ class Model:
         view = self.view
         view.wanted.add(wanted if view.is_filtered else None)
         passing = [row for row in rows if not view.is_filtered or row.values["k"] == wanted]
-        view.loaded += [Row(row.values, row.batch, has_key=view.has_key and (as_raw or row.has_key)) for row in passing]
+        view.loaded += [
+            Row(row.values, row.batch, has_key=view.has_key and (as_raw or row.has_key), origin=row) for row in passing
+        ]
         return len(passing)
 
     def retract(self, batch):
-        self.rows = [row for row in self.rows if row.batch != batch]
-        self.view.loaded = [copy for copy in self.view.loaded if copy.batch != batch]
+        gone = {row for row in self.rows if row.batch == batch and not row.is_resent}
+        self.rows = [row for row in self.rows if row not in gone]
+        self.view.loaded = [copy for copy in self.view.loaded if copy.origin not in gone]
+        for row in self.rows:
+            row.batch = None if row.batch == batch else row.batch
+
+    def may_repeat(self, values):
+        """Whether a sample could be taken for one that was accepted: otherwise it is certainly new."""
+        time, key = values["t"], values["k"]
+        if any((row.time, row.values["k"]) == (time, key) for row in self.in_tier(0)) or time < self.deleted_until:
+            return True
+        for tier, grain in GRAINS.items():
+            bucket = oracle.bucket(time, grain, self.zone)
+            alike = (
+                row for row in self.in_tier(tier) if row.values["k"] == key or not row.has_key or not row.values["k"]
+            )
+            times = [row.time for row in alike if oracle.bucket(row.time, grain, self.zone) == bucket]
+            if times and min(times) <= time <= max(times):
+                return True
+        # A view's finest scope may be its weeks.
+        return time < self.deleted_until + timedelta(days=7) and self.deleted_until > LONG_AGO
 
     def may_refuse_to_unload(self):
         """A history cannot subtract a minimum from rows that it alone still knows of."""

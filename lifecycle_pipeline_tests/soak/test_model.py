@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 import lifecycle_pipeline as lp
+from lifecycle_pipeline.actions.load_views.control import view_log
 from lifecycle_pipeline.model.errors import RefusedError, RuleError
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.soak import LONG, SEED, tally
@@ -26,7 +27,9 @@ WINDOW = timedelta(hours=24)
 KINDS = ("missing keys", "dropped keys", "keyed", "drained")
 STEPS = {
     "collect": 4,
+    "resend": 2,
     "correct": 2,
+    "cut_line": 0.7,
     "cycle": 4,
     "change": 2,
     "undo": 2,
@@ -87,20 +90,89 @@ class Life:
             times = [self.some_time() for _ in range(3)] if chance.random() < 0.5 else [self.clock.now]
             keys = chance.sample(["a", "b", *[None] * (self.kind == "missing keys")], chance.randint(1, 2))
             delivered.append([self.some_row(time, chance.choice(keys)) for time in times * chance.randint(1, 3)])
-        reports = lp.collect(self.store, "d", [write_rows(self.store, rows) for rows in delivered])
+        paths = [write_rows(self.store, rows) for rows in delivered]
+        try:
+            reports = lp.collect(self.store, "d", paths)
+        except lp.BatchesRefusedError as refused:
+            reports = refused.reports
         for report, rows in zip(reports, delivered, strict=True):
-            assert report.rows == len(rows)
-            self.model.rows += [Row(values, report.batch) for values in rows]
+            assert not report.refusal or any(map(self.model.may_repeat, rows))
+            if not report.refusal:
+                self.accepted(report, rows)
+        for path, report, rows in zip(paths, reports, delivered, strict=True):
+            if report.refusal:
+                done["refused"] += 1
+                self.accepted(*lp.collect(self.store, "d", path, overlap="keep"), rows)
+
+    def accepted(self, report, rows):
+        assert report.rows == len(rows)
+        self.model.rows += [Row(values, report.batch) for values in rows]
+
+    def resend(self):
+        """An excerpt of what the tiers hold or a rule has deleted, in any order and with today's fields."""
+        known = [
+            row
+            for row in self.model.rows
+            if row.tier != DELETED or (self.kind == "keyed" and not row.is_erased_by_key and not row.is_gone)
+        ]
+        known += [
+            row
+            for row in self.model.in_tier(DELETED)
+            if self.model.ages and self.kind != "keyed" and not row.is_gone and not row.is_erased_by_key
+        ]
+        if not known:
+            return False
+        rows = self.chance.sample(known, min(len(known), self.chance.randint(1, 6)))
+        # The space makes its bytes new.
+        (path := write_rows(self.store, [row.values for row in rows])).write_text(
+            " " * next(self.values) + path.read_text()
+        )
+        if self.kind != "keyed":
+            with pytest.raises(lp.BatchesRefusedError, match=f"{len(rows)} of its {len(rows)} row"):
+                lp.collect(self.store, "d", path)
+        [report] = lp.collect(self.store, "d", path, overlap="skip")
+        assert (report.rows, report.skipped + report.rejected) == (0, len(rows))
+        for row in rows:
+            row.is_resent |= self.kind == "keyed" and row.tier == 0
+        return True
 
     def correct(self):
-        """Of a record that the view has yet to read, as its history keeps what it loaded."""
-        if self.kind != "keyed" or not (rows := [row for row in self.model.unread() if row.tier == 0]):
+        places = Counter((row.time, row.values["k"]) for row in self.model.in_tier(0))
+        if not (rows := [row for row in self.model.in_tier(0) if places[row.time, row.values["k"]] == 1]):
             return False
         row = self.chance.choice(rows)
-        row.values = self.some_row(row.time, row.values["k"]) | {"t": row.time}
-        assert lp.collect(self.store, "d", write_rows(self.store, [row.values]))[0].replacing == 1
+        row.values, row.is_resent = self.some_row(row.time, row.values["k"]) | {"t": row.time}, True
+        assert lp.collect(self.store, "d", write_rows(self.store, [row.values]), overlap="replace")[0].replacing == 1
         self.model.replaced += 1
+        if row.is_read:
+            self.load_corrections(row)
         return True
+
+    def load_corrections(self, row):
+        self.load()
+        if "may keep values" in str(
+            [line for line in view_log(self.store, "h", 9) if line.run == lp.view_status(self.store, "h").runs[0].run]
+        ):
+            near = [each for each in self.model.rows if abs(each.time - row.time) < timedelta(days=7)]
+            assert any(each.tier for each in near) or self.model.may_refuse_to_unload()
+            self.add_view()
+        else:
+            done["loaded correction"] += 1
+
+    def cut_line(self):
+        """A line is collected while it is being written, perhaps loaded, and then goes on."""
+        values = {"t": self.latest_now + timedelta(microseconds=(start := next(self.values))), "k": "a", "v": start}
+        (path := self.folder / f"log-{start}").write_text(f"t,k,v\n{values['t'].isoformat()},a,{start}")
+        self.accepted(*lp.collect(self.store, "d", path, overlap="keep"), [values])
+        # Its batch can be retracted only after the next.
+        (row := self.model.rows[-1]).batch = None
+        if self.chance.random() < 0.5 and not self.model.view.drains:
+            self.load()
+        path.write_text(path.read_text() + "000000\n")
+        assert lp.collect(self.store, "d", path)[0].replacing == 1
+        row.values = values | {"v": start * 10**6}
+        if row.is_read:
+            self.load_corrections(row)
 
     def cycle(self):
         if not self.model.ages:
@@ -184,12 +256,12 @@ class Life:
         return True
 
     def retract(self):
-        if not (batches := sorted({row.batch for row in self.model.rows})):
+        if not (batches := sorted({row.batch for row in self.model.rows if row.batch})):
             return False
         batch = batches[-self.chance.randint(1, 4) :][0]
         rows = [row for row in self.model.rows if row.batch == batch]
         try:
-            assert lp.retract(self.store, "d", batch, yes=True).rows == len(rows)
+            assert lp.retract(self.store, "d", batch, yes=True).rows == sum(not row.is_resent for row in rows)
         except RefusedError as refusal:
             assert any(row.tier for row in rows) or ("load view" in str(refusal) and self.model.may_refuse_to_unload())
             return False

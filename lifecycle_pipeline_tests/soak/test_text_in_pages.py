@@ -64,6 +64,24 @@ def places_in(part):
     return {place for place, _ in found}
 
 
+def places_on(operator, path):
+    operator.open(path)
+    page, name = operator.page, path.removeprefix("/assets/").replace("/", "-")
+    windows = page.get_by_text("[Show Markdown]")
+    operator.sees("«" if PAGES[path] in ({"view"}, {"source"}) else windows)
+    operator.photograph(f"text-{name}")
+    seen = places_in(page.locator("body"))
+    for number, window in enumerate(windows.all()):
+        window.click()
+        shown = operator.sees(page.get_by_role("dialog").filter(has=page.locator("table, p")))
+        if "«" in shown.inner_text():
+            operator.photograph(f"text-{name}-{number}")
+        seen |= places_in(shown)
+        page.keyboard.press("Escape")
+        shown.wait_for(state="hidden")
+    return seen
+
+
 def test_every_page_shows_it_as_it_was_written(store, subtests):
     with operating(store, height=1600) as (operator, server):
         page = operator.page
@@ -71,20 +89,8 @@ def test_every_page_shows_it_as_it_was_written(store, subtests):
             eventually(lambda key=key: server.has_materialized(*key))
         for path, expected in PAGES.items():
             with subtests.test(path):
-                operator.open(path)
-                windows, name = page.get_by_text("[Show Markdown]"), path.removeprefix("/assets/").replace("/", "-")
-                operator.sees("«" if expected in ({"view"}, {"source"}) else windows)
-                operator.photograph(f"text-{name}")
-                seen = places_in(page.locator("body"))
-                for number, window in enumerate(windows.all()):
-                    window.click()
-                    shown = operator.sees(page.get_by_role("dialog").filter(has=page.locator("table, p")))
-                    if "«" in shown.inner_text():
-                        operator.photograph(f"text-{name}-{number}")
-                    seen |= places_in(shown)
-                    page.keyboard.press("Escape")
-                    shown.wait_for(state="hidden")
-                assert seen >= expected
+                # The parts of a page load one after another.
+                eventually(lambda path=path, expected=expected: places_on(operator, path) >= expected)
         operator.launch("show_log", "{dataset: d}")
         operator.sees("Paused the source")
         operator.photograph("text-run-log")

@@ -16,7 +16,7 @@ from lifecycle_pipeline_tests.support import add, assert_law, at, define, select
 def trickle(store, count):
     """Gives each value with its batch."""
     frames = (pl.DataFrame({"t": [at("2025-05-31") - timedelta(seconds=v % 7)], "v": [v + 0.5]}) for v in range(count))
-    return [(frame["v"].item(), lp.collect(store, "d", frame)[0].batch) for frame in frames]
+    return [(frame["v"].item(), lp.collect(store, "d", frame, overlap="keep")[0].batch) for frame in frames]
 
 
 def stored(store):

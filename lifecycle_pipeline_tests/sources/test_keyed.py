@@ -148,7 +148,7 @@ def test_a_correction_that_a_cycle_overtakes_while_it_is_read_is_rejected_at_onc
     assert (report.replacing, report.rejected, select(keyed, "SELECT v FROM rule_1")) == (0, 1, [(1,)])
 
 
-def test_a_replacement_disturbs_neither_undo_nor_a_load_view(keyed):
+def test_a_replacement_reaches_a_load_view_and_outlasts_undo(keyed):
     def history():
         return select(keyed, "SELECT sum(v), sum(_rows) FROM history_n")
 
@@ -159,8 +159,6 @@ def test_a_replacement_disturbs_neither_undo_nor_a_load_view(keyed):
     add(keyed, records(("b", NEW, 4), ("a", NEW, 20)))
     [correcting] = add(keyed, records(("b", NEW, 40)))
     lp.run_view(keyed, "n")
-    assert history() == [(1 + 2 + 40, 3)]
-    lp.rebuild_view(keyed, "n", yes=True)
     assert history() == [(1 + 20 + 40, 3)]
     with pytest.raises(RefusedError):
         lp.retract(keyed, "d", correcting.batch, yes=True)

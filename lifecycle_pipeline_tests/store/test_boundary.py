@@ -35,7 +35,7 @@ def test_each_table_of_the_catalog_is_written_by_one_module(store):
         for names in re.findall(writing, path.read_text()):
             writers["".join(names)].add(str(path.relative_to(SOURCE).parent / path.stem))
     tables = set(store.column("SELECT name FROM sqlite_schema WHERE type = 'table'"))
-    for table in tables - {"inflow", "gains", "sqlite_sequence"}:  # triggers write those
+    for table in tables - {"inflow", "rule_work", "gains", "sqlite_sequence"}:  # triggers write those
         [owner] = writers[table]
         assert owner.startswith("store/catalog/")
 

@@ -134,7 +134,7 @@ class _Cycle:
         with store.transaction():
             catalog.cycles.add_rule_run(store, dataset, self.id, rule=number, cutoff=step.cutoff, **figures)
             catalog.rule_states.update(store, dataset, number, ran_at=store.now())
-            catalog.log.add(store, dataset.id, str(outcome), rule=number)
+            catalog.log.add(store, dataset.id, str(outcome), rule=number, is_routine=True)
         return outcome
 
     def _error(self, number: int, what: str, changed: str) -> RuleError:

@@ -81,8 +81,9 @@ class Move:
         source, due = self.session.dataset.children[-1], Rows(end=self.step.cutoff)
         with self.session.commit("move", cycle=self.cycle) as commit:
             held = commit.database.count(source, due)
+            until = commit.database.newest_row(source, due) + 1
             commit.retire(source, due)
-            self._count_deleted(commit, held.raw_rows, min(source.end_of(held), self.step.cutoff))
+            self._count_deleted(commit, held.raw_rows, until)
         yield Moved(held.rows, 0, held.raw_rows)
 
     def _count_deleted(self, commit: Commit, rows: int, until: int) -> None:

@@ -4,15 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from lifecycle_pipeline.actions.collecting.reports import Report
 from lifecycle_pipeline.model.dtypes import instants, time_span
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.instants import EARLIEST, to_text
-from lifecycle_pipeline.model.periods import DAY
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.sizes import counted, listed_causes
 from lifecycle_pipeline.reading.cells import shown
@@ -26,16 +23,12 @@ from lifecycle_pipeline.store.intake import Entry
 _REJECTED_ROWS_PER_FILE = 100_000
 
 
-def instants_in(rows: pl.DataFrame, dataset: Dataset) -> NDArray[np.int64]:
-    counts = rows.get_column(dataset.time.id).cast(pl.Int64).to_numpy()
-    return counts * DAY if dataset.time.type == "date" else counts
-
-
 class ReadAgain(Exception):
-    """What was learnt on the way changes how the batch's earlier rows are judged."""
+    """The batches that wait must be committed first, or the store has changed since the rows were judged."""
 
-    def __init__(self, aged_batches: frozenset[int] = frozenset()) -> None:
-        self.aged_batches = aged_batches
+
+class RepeatError(Exception):
+    """The rows show that the batch's earlier receipt still holds."""
 
 
 class BatchFilter:
@@ -48,6 +41,9 @@ class BatchFilter:
     can_wait = True
     # Rows that it took out to replace stored records.
     replacing = 0
+
+    def start(self, conversion: Conversion) -> None:
+        """Before the first rows."""
 
     def sift(self, typed: Typed) -> Typed:
         return typed
@@ -78,6 +74,13 @@ class Batch:
     notes: list[str] = field(default_factory=list)
 
     delete_cutoff: int = EARLIEST
+    was_judged: bool = False
+    modified: int | None = None
+    # The earlier receipt for the same content, which no longer holds.
+    lapsing: int | None = None
+    # Lets go of what the filters have read, before the batch is committed.
+    after_reading: Callable[[], object] = lambda: None
+
     rows: int = 0
     skipped: int = 0
     causes: Counter[str] = field(default_factory=Counter)
@@ -87,10 +90,13 @@ class Batch:
     _is_too_deep: bool = False
     _examples: list[str] = field(default_factory=list)
     _ends: list[int] = field(default_factory=list)
+    _fields: set[str] = field(default_factory=set)
 
     def frames(self, keep_rejected: Callable[[pl.DataFrame], dict[str, int]]) -> Iterator[pl.DataFrame]:
         conversion = Conversion(self.dataset, self.reader, tolerant=self.tolerant)
         rejected: list[pl.DataFrame] = []
+        for each in self.filters:
+            each.start(conversion)
         with decoding():
             for typed in conversion:
                 typed = self._sifted(typed)
@@ -102,6 +108,7 @@ class Batch:
                     rejected.clear()
                 if typed.rows.height:
                     self.rows += typed.rows.height
+                    self._fields.update(typed.rows.columns)
                     self._ends += time_span(typed.rows, self.dataset.time)
                     if self._ends[-2] < self.delete_cutoff:
                         self._to_be_deleted += typed.rows.select(
@@ -111,6 +118,7 @@ class Batch:
         self._judge()
         for each in self.filters:
             each.finish()
+        self.after_reading()
         if rejected:
             self.rejected_files |= keep_rejected(pl.concat(rejected).sort("line"))
         if self._to_be_deleted:
@@ -151,7 +159,16 @@ class Batch:
     def entry(self) -> Entry:
         earliest, latest = min(self._ends, default=None), max(self._ends, default=None)
         return Entry(
-            self.source, self.content_hash, self.rows, earliest, latest, self.rejected_files, self.reader.header
+            self.source,
+            self.content_hash,
+            self.rows,
+            earliest,
+            latest,
+            self.rejected_files,
+            self.reader.header,
+            self._fields,
+            self.was_judged,
+            self.modified,
         )
 
     def report(self, batch: int | None) -> Report:

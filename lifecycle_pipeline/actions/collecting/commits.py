@@ -11,6 +11,7 @@ import polars as pl
 
 from lifecycle_pipeline.actions.collecting.batch import Batch
 from lifecycle_pipeline.actions.collecting.reports import Report
+from lifecycle_pipeline.actions.collecting.waiting_rows import WaitingRows
 from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.intake import Intake, intake
@@ -50,8 +51,12 @@ class Commits(ExitStack):
         self._done: list[Report] = []
         # What the waiting batches are known by. A delivery that meets any of it needs them committed first.
         self.content_hashes: set[str] = set()
-        self.row_hashes: set[int] = set()
+        self.waiting_rows = WaitingRows()
         self.sizes_by_head: dict[str, set[int]] = {}
+
+    @property
+    def has_waiting_batches(self) -> bool:
+        return self._shared is not None
 
     def add(self, outcome: Outcome) -> None:
         self._since = self._since if self._waiting else time.monotonic()
@@ -97,7 +102,7 @@ class Commits(ExitStack):
     def flush(self) -> None:
         waiting, shared = self._waiting, self._shared
         self._waiting, self._shared, self._rows = [], None, 0
-        for known in (self.content_hashes, self.row_hashes, self.sizes_by_head):
+        for known in (self.content_hashes, self.waiting_rows, self.sizes_by_head):
             known.clear()
         with self._files:
             if shared:
@@ -116,6 +121,8 @@ class Commits(ExitStack):
             if unchanged := all(after is before for after, before in zip(checked, outcomes, strict=True)):
                 for batch_filter in (one for each in outcomes if each.batch for one in each.batch.filters):
                     batch_filter.check()
+                for lapsed in (each.batch.lapsing for each in outcomes if each.batch and each.batch.lapsing):
+                    catalog.batches.lapse(self._store, lapsed)
                 numbers = iter(files.accept([each.batch.entry() for each in outcomes if each.batch]) if files else ())
                 reports = [self._record(each, next(numbers) if each.batch else None) for each in outcomes]
         if unchanged:
@@ -124,10 +131,10 @@ class Commits(ExitStack):
             self._commit_again(files, checked)
 
     def _unless_repeat(self, outcome: Outcome) -> Outcome:
-        if outcome.batch and (
-            receipt := catalog.batches.with_content(self._store, self._session.dataset, outcome.batch.content_hash)
-        ):
-            return Outcome(outcome.step, outcome.is_file, Report(outcome.batch.source, receipt.batch, repeat=True))
+        batch = outcome.batch
+        receipt = batch and catalog.batches.with_content(self._store, self._session.dataset, batch.content_hash)
+        if batch and receipt and receipt.id != batch.lapsing:
+            return Outcome(outcome.step, outcome.is_file, Report(batch.source, receipt.id, repeat=True))
         return outcome
 
     def _commit_again(self, files: Intake, outcomes: list[Outcome]) -> None:
@@ -153,7 +160,7 @@ class Commits(ExitStack):
         if report and refusal:
             catalog.log.add(store, dataset.id, f"{report.source} was refused. {refusal}", "ERROR")
         elif report:
-            catalog.log.add(store, dataset.id, str(report), "WARNING" if report.rejected else "INFO")
+            catalog.log.add(store, dataset.id, str(report), "WARNING" if report.rejected else "INFO", is_routine=True)
         return report
 
 

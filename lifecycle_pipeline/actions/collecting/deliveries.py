@@ -6,15 +6,19 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from lifecycle_pipeline.actions.collecting.batch import Batch, BatchFilter, ReadAgain
+from lifecycle_pipeline.actions.collecting.batch import Batch, BatchFilter, ReadAgain, RepeatError
+from lifecycle_pipeline.actions.collecting.changes import Changes
 from lifecycle_pipeline.actions.collecting.commits import Commits, Outcome
+from lifecycle_pipeline.actions.collecting.cut_line import CutLine
 from lifecycle_pipeline.actions.collecting.files import OpenFile
-from lifecycle_pipeline.actions.collecting.held_rows import Held
-from lifecycle_pipeline.actions.collecting.overlap import Overlap
+from lifecycle_pipeline.actions.collecting.overlap import OverlapFilter
+from lifecycle_pipeline.actions.collecting.receipts import Receipts, Standing
+from lifecycle_pipeline.actions.collecting.repeated_hour import RepeatedHour
 from lifecycle_pipeline.actions.collecting.reports import Report
-from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.actions.collecting.stored_rows import Remembered, StoredRows
+from lifecycle_pipeline.model.errors import InputError, OutdatedError
+from lifecycle_pipeline.model.input import Overlap
 from lifecycle_pipeline.model.plan import delete_cutoff
-from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.chunk import IncompleteError, Reader
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.conversion import UnknownColumnsError
@@ -24,6 +28,7 @@ from lifecycle_pipeline.reading.json_lines import MessageReader
 from lifecycle_pipeline.sources.base import Delivery, FileDelivery, Messages, Step
 from lifecycle_pipeline.sources.named_files import open_delivered
 from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.batches import Receipt
 from lifecycle_pipeline.store.session import Collecting, replay_pending_commit
 
 if TYPE_CHECKING:
@@ -38,21 +43,22 @@ def accept_all(
     *,
     source: str = "",
     filters: Sequence[BatchFilter] = (),
+    overlap: Overlap | None = None,
+    is_judged: bool = False,
     rest_of: int | None = None,
-    may_replace: bool = True,
 ) -> Iterator[Report]:
     """A report for each delivery, in order, once it is on disk. Steps are stored under the key `source`.
 
     A refused delivery is reported, and the others go on, unless it is a `Delivery` with a step: later steps would
-    pass over its rows. `rest_of` is the batch of a file whose other rows these are: they are checked for overlap too.
-    Without `may_replace`, a keyed record that differs from the collected one is rejected.
+    pass over its rows. Files are judged against the stored rows, and with `is_judged` other deliveries too. `overlap`
+    stands in for the dataset's own choice. `rest_of` is the batch that had rejected these rows: they replace no other.
     """
     with ExitStack() as resources, Commits(session, source) as commits:
-        collector = _Collector(session, commits, filters, rest_of)
+        collector = _Collector(session, commits, filters, overlap, is_judged, rest_of)
         if session.dataset.definition.keys:
             from lifecycle_pipeline.actions.collecting.keyed_records import Records
 
-            collector.records = resources.enter_context(Records(session, may_replace))
+            collector.records = resources.enter_context(Records(session, may_replace=not rest_of))
         for delivery in deliveries:
             if not collector.take(delivery):
                 break
@@ -63,11 +69,17 @@ def accept_all(
 
 class _Collector:
     def __init__(
-        self, session: Collecting, commits: Commits, filters: Sequence[BatchFilter], rest_of: int | None
+        self,
+        session: Collecting,
+        commits: Commits,
+        filters: Sequence[BatchFilter],
+        overlap: Overlap | None,
+        is_judged: bool,
+        rest_of: int | None,
     ) -> None:
         self._session, self._store, self._commits = session, session.store, commits
-        self._filters, self._rest_of = filters, rest_of
-        self._held = Held(session, commits.row_hashes)
+        self._filters, self._overlap, self._is_judged, self._rest_of = filters, overlap, is_judged, rest_of
+        self._receipts, self._remembered = Receipts(session, overlap), Remembered()
         self.records: Records | None = None
 
     def take(self, delivery: Delivery | FileDelivery | Step) -> bool:
@@ -105,21 +117,32 @@ class _Collector:
         file = OpenFile(self._store, self._session.dataset, delivery, content, commits.sizes_by_head)
         if not commits.content_hashes.isdisjoint(file.hashes.values()):
             commits.flush()
-        file.find_earlier_part()
+        file.find_earlier_part(self._receipts)
         return file
 
     def _read(self, source: str, delivery: Delivery | OpenFile) -> None:
-        commits, dataset, aged = self._commits, self._session.dataset, frozenset[int]()
-        is_file = isinstance(delivery, OpenFile)
+        commits, dataset, is_file = self._commits, self._session.dataset, isinstance(delivery, OpenFile)
         if delivery.content_hash in commits.content_hashes:
             commits.flush()
-        if self.records or self._rest_of:
+        if self.records or self._is_judged:
             self._wait_for_turn()
-        while not (earlier := catalog.batches.with_content(self._store, dataset, delivery.content_hash)):
+        while True:
+            earlier = catalog.batches.with_content(self._store, dataset, delivery.content_hash)
             try:
-                commits.read(self._batch(dataset, source, delivery, aged), Outcome(delivery.step, is_file))
-            except ReadAgain as again:
-                aged |= again.aged_batches
+                if (standing := earlier and self._standing(earlier, delivery)) is Standing.HOLDS:
+                    raise RepeatError
+                with ExitStack() as files, StoredRows(self._session, dataset, self._remembered) as stored:
+                    batch = self._batch(
+                        stored, files, source, delivery, earlier if standing is Standing.DOUBTED else None
+                    )
+                    batch.lapsing = earlier.id if earlier else None
+                    commits.read(batch, Outcome(delivery.step, is_file))
+            except RepeatError:
+                commits.add(
+                    Outcome(delivery.step, is_file, Report(source, earlier.id if earlier else None, repeat=True))
+                )
+                return
+            except (ReadAgain, OutdatedError):
                 replay_pending_commit(self._store, dataset.name, wait=True)
             except UnknownColumnsError as unknown:
                 if dataset.definition.input.unknown_fields != "add":
@@ -132,33 +155,54 @@ class _Collector:
                     self._session.refresh()
                 return
             commits.flush()
-        commits.add(Outcome(delivery.step, is_file, Report(source, earlier.batch, repeat=True)))
 
-    def _batch(self, dataset: Dataset, source: str, delivery: Delivery | OpenFile, aged: frozenset[int]) -> Batch:
-        columns = Columns(dataset.definition.input, dataset.definition)
-        filters = [*([self.records.batch_filter()] if self.records else []), *self._filters]
-        notes, cutoff = [], delete_cutoff(dataset, self._store.now())
+    def _standing(self, receipt: Receipt, delivery: Delivery | OpenFile) -> Standing:
+        if isinstance(delivery, OpenFile):
+            return self._receipts.of_content(
+                receipt, by_hand=delivery.is_named_by_hand, name=delivery.name, modified=delivery.modified
+            )
+        return self._receipts.of_content(receipt, by_hand=True) if self._is_judged else Standing.HOLDS
+
+    def _batch(
+        self, stored: StoredRows, files: ExitStack, source: str, delivery: Delivery | OpenFile, doubted: Receipt | None
+    ) -> Batch:
+        dataset, commits, options = stored.dataset, self._commits, stored.dataset.definition.input
+        columns, changes, choice = (
+            Columns(options, dataset.definition),
+            Changes(self._store, dataset, files),
+            self._overlap or options.overlap,
+        )
+        file = delivery if isinstance(delivery, OpenFile) else None
+        reader = delivery.reader(columns) if isinstance(delivery, OpenFile) else _reader_of(delivery.rows, columns)
+        batch = Batch(
+            dataset, source, delivery.content_hash, reader, isinstance(delivery, Delivery) and delivery.tolerant
+        )
+        batch.delete_cutoff, batch.after_reading = delete_cutoff(dataset, self._store.now()), stored.close
+        batch.was_judged, is_tail, filters = bool(file) or self._is_judged, bool(file and file.continues), batch.filters
+        if file:
+            batch.modified, batch.notes = file.modified, [*file.notes]
+            filters.append(file)
         if dataset is not self._session.dataset:
             from lifecycle_pipeline.actions.collecting.new_fields import NewFields
 
-            filters.insert(0, NewFields(self._store, self._session.dataset, dataset))
-            notes = [f"New fields: {', '.join(list(dataset.columns)[len(self._session.dataset.columns) :])}."]
-        if isinstance(delivery, Delivery):
-            if self._rest_of:
-                filters.insert(0, Overlap(self._store, dataset, self._held, frozenset([self._rest_of]), aged))
-            reader = _reader_of(delivery.rows, columns)
-            return Batch(dataset, source, delivery.content_hash, reader, delivery.tolerant, filters, notes, cutoff)
-        filters = [delivery, Overlap(self._store, dataset, self._held, delivery.earlier_batches(), aged), *filters]
-        return Batch(
-            dataset,
-            source,
-            delivery.content_hash,
-            delivery.reader(columns),
-            False,
-            filters,
-            delivery.notes + notes,
-            cutoff,
-        )
+            filters.append(NewFields(self._store, self._session.dataset, dataset))
+            batch.notes.append(f"New fields: {', '.join(list(dataset.columns)[len(self._session.dataset.columns) :])}.")
+        if file and file.continues and file.cut_line:
+            filters.append(
+                CutLine(stored, changes, choice, file.continues, file.cut_line, file.reader(columns, as_it_was=True))
+            )
+        if options.repeated_hour == "in_order" and options.timezone and dataset.time.type == "datetime" and not is_tail:
+            filters.append(RepeatedHour(stored, options.timezone, batch.tolerant, commits.has_waiting_batches))
+        if self.records:
+            filters.append(self.records.batch_filter(changes, columns))
+        elif batch.was_judged and (choice != "keep" or doubted):
+            filters.append(
+                OverlapFilter(
+                    stored, changes, commits.waiting_rows, columns, choice, batch.notes, is_tail, self._rest_of, doubted
+                )
+            )
+        filters += [*self._filters, changes]
+        return batch
 
 
 def _reader_of(rows: pl.DataFrame | bytes | Messages | Reader, columns: Columns) -> Reader:

@@ -7,19 +7,18 @@ import polars as pl
 import xxhash
 
 from lifecycle_pipeline.actions.collecting.batch import BatchFilter
+from lifecycle_pipeline.actions.collecting.receipts import Receipts
 from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.reading.chunk import IncompleteError, Reader, RejectKind
+from lifecycle_pipeline.reading.chunk import IncompleteError, Reader
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.content import Content, modification_time
 from lifecycle_pipeline.reading.formats import reader_for
 from lifecycle_pipeline.reading.text import Text, whole_rows_end
-from lifecycle_pipeline.reading.typed import Typed
 from lifecycle_pipeline.sources.base import FileDelivery
 from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.batches import Receipt
 from lifecycle_pipeline.store.home import Store
-
-_CUT_SHORT = "the line went on after its start had been collected as a row"
 
 
 class OpenFile(BatchFilter):
@@ -35,8 +34,14 @@ class OpenFile(BatchFilter):
         self._waiting = waiting
         self._constants = declared_constants(delivery.constants, dataset)
         self._known = 0
-        self._continues: int | None = None
-        self._cut_line: int | None = None
+        self._earlier_size = 0
+        # The batch that took its start, and the line in the middle of which that ended.
+        self.continues: Receipt | None = None
+        self.cut_line: int | None = None
+        self.name, self.is_named_by_hand = delivery.source, not delivery.step
+        # Of the file as it was delivered, packed or not.
+        with delivery.open() as file:
+            self.modified = modification_time(file)
         self.step = delivery.step
         self.notes = [] if content.size else ["The file is empty."]
         if content.kind == "text" and delivery.step_if_unfinished:
@@ -62,37 +67,30 @@ class OpenFile(BatchFilter):
             sizes = (*catalog.batches.text_file_sizes(self._store, head), *self._waiting.get(head, ()))
             yield from (size for size in sizes if 0 < size < self._content.size)
 
-    def find_earlier_part(self) -> None:
+    def find_earlier_part(self, receipts: Receipts) -> None:
         text = Text(self._content.file, self._content.size)
         for size, content_hash in reversed(self.hashes.items()):
             if size == text.size or not (
                 receipt := catalog.batches.with_content(self._store, self._dataset, content_hash)
             ):
                 continue
-            if text.read(size - 1, 1) == b"\n" or text.read(size, 1) in b"\r\n":
-                self._known = size
-            elif receipt.source == self._content.name:
-                self._known = replace(text, size=size).last_line_start()
-                self._cut_line = text.line_at(self._known)
-            else:
+            is_whole = text.read(size - 1, 1) == b"\n" or text.read(size, 1) in b"\r\n"
+            known = size if is_whole else replace(text, size=size).last_line_start()
+            line = None if is_whole else text.line_at(known)
+            # Two files of one row each may well start alike.
+            if line and line <= 2 and receipt.source != self._content.name:
                 continue
-            self._continues = receipt.batch
-            self.notes.append(f"Its start was collected before, up to batch {receipt.batch}.")
+            if receipts.holds_for_start(receipt, by_hand=self.is_named_by_hand, name=self.name):
+                self._known, self._earlier_size, self.continues, self.cut_line = known, size, receipt, line
+                self.notes.append(f"Its start was collected before, up to batch {receipt.id}.")
             return
 
-    def earlier_batches(self) -> frozenset[int]:
-        """Those that took its start."""
-        return catalog.batches.of_same_file(self._store, self._continues)
-
-    def reader(self, columns: Columns) -> Reader:
-        reader = reader_for(self._content, columns, self._known)
+    def reader(self, columns: Columns, *, as_it_was: bool = False) -> Reader:
+        """With `as_it_was`, of the start of the cut line."""
+        content = replace(self._content, size=self._earlier_size) if as_it_was else self._content
+        reader = reader_for(content, columns, self._known)
         reader.constants = self._constants
         return reader
-
-    def sift(self, typed: Typed) -> Typed:
-        if self._cut_line and (cut := typed.lines == self._cut_line).any():
-            return typed.rejecting(cut, _CUT_SHORT, kind=RejectKind.CUT_SHORT)
-        return typed
 
     def finish(self) -> None:
         if modification_time(self._content.file) == self._content.modified:
@@ -107,7 +105,9 @@ class OpenFile(BatchFilter):
 
     def commit(self, batch: int) -> None:
         if self._heads:
-            catalog.batches.add_text_file(self._store, batch, self._heads[-1], self._content.size, self._continues)
+            catalog.batches.add_text_file(
+                self._store, batch, self._heads[-1], self._content.size, self.continues.id if self.continues else None
+            )
 
 
 def _heads(text: Text) -> list[str]:

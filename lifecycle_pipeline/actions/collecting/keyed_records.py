@@ -4,16 +4,21 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
-from io import SEEK_END, BytesIO
+from io import SEEK_END
 from typing import IO, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from lifecycle_pipeline.actions.collecting.batch import BatchFilter, ReadAgain
+from lifecycle_pipeline.actions.collecting.batch import BatchFilter
+from lifecycle_pipeline.actions.collecting.changes import Changes
 from lifecycle_pipeline.model.dtypes import instants, time_span, with_all_columns
+from lifecycle_pipeline.model.instants import EARLIEST
+from lifecycle_pipeline.model.layout import NANOSECONDS
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.reading.columns import Columns
+from lifecycle_pipeline.reading.nanoseconds import nanoseconds
 from lifecycle_pipeline.reading.typed import Typed
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.aged_records import have_aged
@@ -54,8 +59,8 @@ class _Versions:
 
 
 def _hashes(dataset: Dataset, rows: pl.DataFrame) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
-    rows = with_all_columns(rows, list(dataset.columns.values()))
-    groups = ([*dataset.identity, dataset.time], dataset.columns.values())
+    rows = with_all_columns(rows, dataset.stored_columns)
+    groups = ([*dataset.identity, dataset.time, NANOSECONDS], dataset.columns.values())
     identities, contents = (rows[[column.id for column in each]].hash_rows().to_numpy(writable=True) for each in groups)
     return identities, contents
 
@@ -69,12 +74,12 @@ class Records(ExitStack):
         self.may_replace = may_replace
         self.uncommitted: list[_Versions] = []
 
-    def batch_filter(self) -> BatchFilter:
-        return _RecordFilter(self)
+    def batch_filter(self, changes: Changes, columns: Columns) -> BatchFilter:
+        return _RecordFilter(self, changes, columns)
 
     def stored(self, earliest: int, latest: int) -> Iterator[_Versions]:
         """Oldest first. Call it within one view of the catalog, while the session keeps files."""
-        store, dataset, columns = self.store, self.dataset, list(self.dataset.columns.values())
+        store, dataset, columns = self.store, self.dataset, self.dataset.stored_columns
         for segment in catalog.segments.listed(store, dataset, earliest, latest + 1):
             if (
                 rows := read_segment(segment.whole, dataset.time, columns, earliest, latest + 1)
@@ -87,16 +92,25 @@ class Records(ExitStack):
 
 
 class _RecordFilter(BatchFilter):
-    def __init__(self, records: Records) -> None:
-        self._records = records
+    def __init__(self, records: Records, changes: Changes, columns: Columns) -> None:
+        self._records, self._changes, self._columns = records, changes, columns
         self._store, self._dataset = records.store, records.dataset
         self._own: list[_Versions] = []
         self._rows = 0
-        self._changed: list[tuple[int, int, int]] = []  # each piece's earliest time, and its place in the file
-        self._judged_at = catalog.datasets.state(self._store, self._dataset).last_commit
-        self.replacing = 0
+
+    def _with_nanoseconds(self, typed: Typed) -> Typed:
+        dataset, cells = self._dataset, typed.chunk.cells
+        sources = self._columns.match(cells.columns).fields.get(dataset.time.name)
+        if not sources or (digits := nanoseconds(cells[sources[-1]])) is None:
+            return typed
+        digits = digits if typed.positions is None else digits.gather(typed.positions)
+        # Format 1 did not keep them, so its records are known without.
+        is_kept = instants(dataset.time) > (catalog.field_sets.newest_of_format_1(self._store, dataset) or EARLIEST)
+        kept = pl.when(is_kept & (digits != 0)).then(digits).alias(NANOSECONDS.id)
+        return replace(typed, rows=typed.rows.with_columns(kept))
 
     def sift(self, typed: Typed) -> Typed:
+        typed = self._with_nanoseconds(typed)
         identities, contents = _hashes(self._dataset, typed.rows)
         held, aged = self._held(typed.rows, identities)
         wanted = pl.Series(identities).is_last_distinct() & pl.Series(held != contents)
@@ -109,7 +123,8 @@ class _RecordFilter(BatchFilter):
         if (taken := wanted & ~too_late).any():
             self._remember(_Versions.of(self._dataset, typed.rows.filter(taken)))
         if changed.any():
-            self._set_aside(typed.rows.filter(changed))
+            self._changes.replace(typed.rows.filter(changed))
+        self._changes.note_equal(typed.rows.filter(pl.Series(held == contents)))
         left_out = ~wanted | changed
         typed = typed.skipping(left_out) if left_out.any() else typed
         return typed.rejecting(too_late.filter(~left_out), TOO_LATE) if too_late.any() else typed
@@ -145,26 +160,8 @@ class _RecordFilter(BatchFilter):
     def _spilled(self) -> IO[bytes]:
         return self._records.enter_context(self._store.scratch_file())
 
-    def _set_aside(self, rows: pl.DataFrame) -> None:
-        rows.write_parquet(content := BytesIO())
-        offset = self._spilled.seek(0, SEEK_END)
-        self._changed.append((time_span(rows, self._dataset.time)[0], offset, self._spilled.write(content.getbuffer())))
-        self.replacing += rows.height
-        self.can_wait = False
-
     def wait(self, frames: tuple[pl.DataFrame, ...]) -> None:
         self._records.uncommitted += self._own
 
-    def check(self) -> None:
-        """A correction is acknowledged only if no commit can have taken its record since it was judged."""
-        state = catalog.datasets.state(self._store, self._dataset)
-        if self._changed and (state.commit_pending or state.last_commit != self._judged_at):
-            raise ReadAgain
-
     def commit(self, batch: int) -> None:
         self._records.uncommitted.clear()
-        for earliest, offset, size in self._changed:
-            self._spilled.seek(offset)
-            catalog.corrections.add(self._store, self._dataset, batch, earliest, self._spilled.read(size))
-        if self._changed:
-            self._spilled.close()

@@ -1,159 +1,206 @@
-"""Rows of a file that an earlier batch has delivered already."""
+"""Judging the rows of a file or a frame against what is stored: each is new, a repeat, a correction, or in doubt."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import Enum
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from lifecycle_pipeline.actions.collecting.batch import BatchFilter, ReadAgain, instants_in
-from lifecycle_pipeline.actions.collecting.held_rows import Hashes, Held, Used, row_hashes
-from lifecycle_pipeline.engine.row_marks import marks_of
-from lifecycle_pipeline.model.calendar import before
+from lifecycle_pipeline.actions.collecting.batch import BatchFilter, ReadAgain, RepeatError
+from lifecycle_pipeline.actions.collecting.changes import Changes
+from lifecycle_pipeline.actions.collecting.collected_matches import CollectedMatcher, Mask, Matches
+from lifecycle_pipeline.actions.collecting.delivered import Delivered
+from lifecycle_pipeline.actions.collecting.stored_rows import StoredRows
+from lifecycle_pipeline.actions.collecting.summarised_matches import has_later_summary, within_summaries
+from lifecycle_pipeline.actions.collecting.waiting_rows import WaitingRows
+from lifecycle_pipeline.model.advice import Action, Advice
+from lifecycle_pipeline.model.dtypes import instants, time_span
 from lifecycle_pipeline.model.errors import InputError
-from lifecycle_pipeline.model.instants import EARLIEST, LATEST
-from lifecycle_pipeline.model.periods import HOUR
-from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.input import Overlap
+from lifecycle_pipeline.model.instants import EARLIEST, LATEST, to_text
 from lifecycle_pipeline.model.sizes import counted
+from lifecycle_pipeline.reading.cells import shown
 from lifecycle_pipeline.reading.chunk import RejectKind
+from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.typed import Typed
 from lifecycle_pipeline.store import catalog
-from lifecycle_pipeline.store.catalog.row_marks import Mark
-from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.catalog.batches import Receipt
+from lifecycle_pipeline.store.segments.files import BATCH
 
-_NOT_COMPARABLE = "it may repeat a row of an earlier file, whose rows have aged"
-_MARKS_PER_CHUNK = 8
-_ROWS_PER_HOURLY_MARK = 64
-_SAMPLED_FOR_HOURS = 31
-_ADVICE = "Set input.overlap to skip to take only the new rows, or to keep if the equal rows are real."
+AGED = "it may repeat a row that has aged or been deleted"
+_MAYBE_OLDER = "a collected row with this time and these keys may be newer"
 
 
-class Overlap(BatchFilter):
-    """`own_batches` took the start of this file, so a row that equals one of theirs is real.
+class Kind(Enum):
+    EQUAL = "equal to collected ones"
+    DIFFERING = "with the time and keys of collected ones, and other values"
+    SUMMARISED = "within the times that a summary of their keys stands for"
+    DELETED = "no newer than rows that a rule has deleted"
 
-    `aged_batches` are earlier files that this one is known to overlap where their rows have aged.
-    """
 
-    def __init__(
-        self, store: Store, dataset: Dataset, held: Held, own_batches: frozenset[int], aged_batches: frozenset[int]
-    ) -> None:
-        self._own_batches = own_batches
-        self._store = store
-        self._dataset = dataset
-        self._held = held
-        self._policy = "keep" if dataset.definition.keys else dataset.definition.input.overlap
-        self._aged_batches = aged_batches
-        self._key_ids = [key.id for key in dataset.layout("all").keys]
-        self._found: set[int] = set()
-        self._used: dict[tuple[int, int], Used] = {}
-        self._marks: list[Mark] = []
-        self._marked_hours = np.empty(0, np.int64)
-        self._hashes: list[Hashes] = []
-        self._repeated = self._incomparable = self._rows = 0
-        self._repeated_batches: set[int] = set()
-        self._compared = False
-        self._state = self._ledger_state()
+@dataclass
+class _Suspects:
+    counts: Counter[Kind] = field(default_factory=Counter)
+    earliest: int = LATEST
+    latest: int = EARLIEST
+    example: str = ""
+    batches: set[int] = field(default_factory=set)
+    series: list[pl.DataFrame] = field(default_factory=list)  # while all are of one instant
 
-    def _ledger_state(self) -> tuple[int, int]:
-        """The last commit, and the time before which rows may have left collected."""
-        with self._store.transaction(read_only=True):
-            commit = catalog.datasets.state(self._store, self._dataset).last_commit
-            cutoff, as_of = catalog.cycles.furthest(self._store, self._dataset)
-        if not self._dataset.rules:
-            return commit, LATEST if commit else EARLIEST
-        # A cycle that is under way, or was killed, has not recorded its cutoffs.
-        age, zone = self._dataset.rules[0].older_than, self._dataset.definition.timezone
-        return commit, max(
-            EARLIEST if cutoff is None else cutoff, EARLIEST if as_of is None else before(as_of, age, zone)
-        )
+
+@dataclass
+class OverlapFilter(BatchFilter):
+    stored: StoredRows
+    changes: Changes
+    waiting: WaitingRows
+    columns: Columns
+    choice: Overlap
+    notes: list[str]
+    # The rows follow the start of their file, which was collected before.
+    is_tail: bool = False
+    # They are rows that this batch had rejected. Those that it accepted are no repeats of them.
+    rest_of: int | None = None
+    # This content was accepted before. It is a repeat if a summary of that time holds one of its rows.
+    doubted: Receipt | None = None
+
+    def __post_init__(self) -> None:
+        self._store, self._dataset = self.stored.store, self.stored.dataset
+        self._matcher, self._suspects = CollectedMatcher(self.stored, self.rest_of), _Suspects()
+        self._rows, self._earliest, self._latest = 0, LATEST, EARLIEST
 
     def sift(self, typed: Typed) -> Typed:
-        times = instants_in(typed.rows, self._dataset)
-        marked = self._to_mark(times)
-        self._marks += marks_of(typed.rows[marked], times[marked].tolist(), self._key_ids)
-        self._rows += len(times)
-        if self._policy == "keep":
+        new, (earliest, latest) = (
+            Delivered.of(self._dataset, typed, self.columns),
+            time_span(typed.rows, self._dataset.time),
+        )
+        self._rows, self._earliest, self._latest = (
+            self._rows + typed.rows.height,
+            min(self._earliest, earliest),
+            max(self._latest, latest),
+        )
+        if self.waiting.may_meet(new, earliest, latest):
+            raise ReadAgain
+        if not self.stored.may_overlap(earliest, latest):
             return typed
-        repeated = self._still_held(typed.rows, times)
-        self._repeated += int(repeated.sum())
-        old = ~repeated & (times < self._state[1])
-        if old.any():
-            self._look_for_marks(typed.rows.filter(old), times[old])
-            old &= self._in_aged_batches(times)
-            self._incomparable += int(old.sum())
-        if repeated.any() or old.any():
-            return typed.skipping(pl.Series(repeated)).rejecting(
-                pl.Series(old[~repeated]), _NOT_COMPARABLE, kind=RejectKind.NOT_COMPARABLE
-            )
+        equal, differing = self._matcher.match(new)
+        kinds = {Kind.EQUAL: equal.mask(typed.rows.height), Kind.DIFFERING: differing.mask(typed.rows.height)}
+        kinds |= self._aged(new, ~(kinds[Kind.EQUAL] | kinds[Kind.DIFFERING]))
+        if self.choice == "keep" or not any(map(np.any, kinds.values())):
+            return typed
+        return self._settled(typed, new, kinds, equal, differing)
+
+    def _aged(self, new: Delivered, is_open: Mask) -> dict[Kind, Mask]:
+        store, dataset = self._store, self._dataset
+        times = new.rows.select(instants(dataset.time)).to_series().to_numpy()
+        if self.rest_of:
+            others = catalog.batches.other_spans(store, dataset, self.rest_of, times.min().item(), times.max().item())
+            is_open &= np.logical_or.reduce([(times >= first) & (times <= last) for first, last in others])
+        deleted = is_open & (times < catalog.deletions.until(store, dataset, ["rule"]))
+        summarised = within_summaries(self.stored, new, is_open & ~deleted)
+        own = self.doubted
+        if own and own.latest is not None and (summarised & (times >= own.earliest) & (times <= own.latest)).any():
+            raise RepeatError
+        return {Kind.SUMMARISED: summarised, Kind.DELETED: deleted}
+
+    def _settled(
+        self, typed: Typed, new: Delivered, kinds: dict[Kind, Mask], equal: Matches, differing: Matches
+    ) -> Typed:
+        collected, aged = (Kind.EQUAL, Kind.DIFFERING), (Kind.SUMMARISED, Kind.DELETED)
+        refused = {"refuse": collected + aged, "replace": aged}.get(self.choice, ())
+        rejected = dict.fromkeys(aged if self.choice == "skip" or self.rest_of else (), AGED)
+        if self.rest_of and self.choice == "replace":
+            rejected[Kind.DIFFERING] = _MAYBE_OLDER
+        elif self.choice == "replace":
+            for stored in equal.stored:
+                self.changes.note_equal(stored)
+            for places, stored in zip(differing.places, differing.stored, strict=True):
+                # A field that the new row did not come with keeps its value.
+                self.changes.replace(
+                    stored.drop(BATCH).with_columns(new.rows[places].cast({pl.Categorical: pl.String})), stored
+                )
+        self._note(
+            typed, new, {kind: kinds[kind] for kind in refused if kind not in rejected}, equal.stored + differing.stored
+        )
+        is_left = np.ones(typed.rows.height, bool)
+        for kind, chosen in kinds.items():
+            if chosen.any() and (kind in rejected or kind not in refused):
+                rows, is_left = pl.Series(chosen[is_left]), is_left & ~chosen
+                typed = (
+                    typed.rejecting(rows, rejected[kind], kind=RejectKind.NOT_COMPARABLE)
+                    if kind in rejected
+                    else typed.skipping(rows)
+                )
         return typed
 
-    def _to_mark(self, times: NDArray[np.int64]) -> NDArray[np.int64]:
-        """An excerpt is a stretch of lines or of time. Sparse rows get fewer marks, as these outlast the rows."""
-        step = len(times) // _MARKS_PER_CHUNK + 1
-        marked = {int(times.argmin()), int(times.argmax()), *range(0, len(times), step)}
-        if step > _ROWS_PER_HOURLY_MARK:
-            hours, firsts = np.unique(times[::_SAMPLED_FOR_HOURS] // HOUR, return_index=True)
-            new = np.flatnonzero(~np.isin(hours, self._marked_hours))
-            new = new[:: len(new) * _ROWS_PER_HOURLY_MARK // len(times) + 1]
-            self._marked_hours = np.append(self._marked_hours, hours[new])
-            marked.update((firsts[new] * _SAMPLED_FOR_HOURS).tolist())
-        return np.array(sorted(marked))
-
-    def _still_held(self, rows: pl.DataFrame, times: NDArray[np.int64]) -> NDArray[np.bool_]:
-        repeated, hashes, order = np.zeros(rows.height, bool), None, None
-        if self._held.waiting:
-            self._hashes.append(hashes := row_hashes(rows, self._dataset))
-            if not self._held.waiting.isdisjoint(hashes.tolist()):
-                raise ReadAgain
-        for segment, held in self._held.between(self._dataset, int(times.min()), int(times.max()), self._own_batches):
-            self._compared = True
-            hashes = row_hashes(rows, self._dataset) if hashes is None else hashes
-            order = np.argsort(hashes, kind="stable") if order is None else order[~repeated[order]]
-            wanted = hashes[order]
-            used = self._used.setdefault((segment.id, len(held)), Used(np.zeros(len(held) // 8 + 1, np.uint8)))
-            matched = used.match(held, wanted, np.arange(len(wanted)) - np.searchsorted(wanted, wanted))
-            repeated[order[matched]] = True
-            if matched.any() and segment.first_batch == segment.last_batch:
-                self._repeated_batches.add(segment.first_batch)
-        return repeated
-
-    def _look_for_marks(self, rows: pl.DataFrame, times: NDArray[np.int64]) -> None:
-        marked = np.isin(
-            times, catalog.row_marks.instants(self._store, self._dataset, int(times.min()), int(times.max()))
-        )
-        if marked.any():
-            marks = marks_of(rows.filter(marked), times[marked].tolist())
-            self._found |= set(catalog.row_marks.batches_with(self._store, self._dataset, marks)) - self._own_batches
-
-    def _in_aged_batches(self, times: NDArray[np.int64]) -> NDArray[np.bool_]:
-        inside = np.zeros(len(times), bool)
-        for batch in self._aged_batches:
-            earliest, latest = catalog.row_marks.span(self._store, batch)
-            inside |= (times >= earliest) & (times <= latest) if earliest is not None and latest is not None else False
-        return inside
+    def _note(self, typed: Typed, new: Delivered, kinds: dict[Kind, Mask], stored: list[pl.DataFrame]) -> None:
+        suspects = self._suspects
+        if not (chosen := np.flatnonzero(np.logical_or.reduce(list(kinds.values())))).size:
+            return
+        suspects.counts.update({kind: int(rows.sum()) for kind, rows in kinds.items()})
+        earliest, latest = time_span(typed.rows[[self._dataset.time.id]][chosen], self._dataset.time)
+        suspects.earliest, suspects.latest = min(suspects.earliest, earliest), max(suspects.latest, latest)
+        if suspects.earliest == suspects.latest and new.keys:
+            suspects.series.append(typed.rows[[key.id for key in new.keys]][chosen].cast({pl.Categorical: pl.String}))
+        for rows in stored if Kind.EQUAL in kinds else ():
+            suspects.batches.update(rows[BATCH].unique().sort().head(10))
+        if not suspects.example:
+            at = pl.Series(chosen[:1]) if typed.positions is None else typed.positions.gather(chosen[:1])
+            suspects.example = (
+                f"  line {typed.chunk.lines.gather(at)[0]:,}: {shown(typed.chunk.text(at)[0] or '', 200)}"
+            )
 
     def finish(self) -> None:
-        if self._policy == "keep":
+        suspects = self._suspects
+        if not (count := suspects.counts.total()):
             return
-        if self._found - self._aged_batches or self._missed_a_move():
-            raise ReadAgain(frozenset(self._found))
-        if self._policy == "refuse" and (self._repeated or self._incomparable):
-            said = []
-            if self._repeated:
-                said.append(f"{self._repeated:,} of its {counted(self._rows, 'row')} repeat collected ones")
-            if self._incomparable:
-                said.append(f"up to {counted(self._incomparable, 'row')} repeat ones that have aged")
-            batches = ", ".join(map(str, sorted(self._repeated_batches | self._aged_batches)[:10]))
-            earlier = f"batch {batches}" if batches else "earlier files"
-            raise InputError(f"It overlaps {earlier}: {', and '.join(said)}.", _ADVICE)
+        if self._follows_on():
+            instant = to_text(suspects.earliest)
+            self.notes.append(
+                f"It starts at the last stored time, {instant}, where {counted(count, 'row')} may repeat stored ones."
+            )
+            return
+        batches = f"batch {', '.join(map(str, sorted(suspects.batches)[:10]))}" if suspects.batches else "stored rows"
+        kinds = "; ".join(f"{rows:,} {kind.value}" for kind, rows in suspects.counts.items() if rows)
+        raise InputError(
+            f"It overlaps {batches}: {count:,} of its {counted(self._rows, 'row')}, from {to_text(suspects.earliest)} "
+            f"to {to_text(suspects.latest)}, may be counted twice ({kinds}).\n{suspects.example}",
+            self._choices(),
+        )
 
-    def _missed_a_move(self) -> bool:
-        """Rows that a cycle took meanwhile may have been compared neither as held nor as aged."""
-        if (state := self._ledger_state()) == self._state:
+    def _follows_on(self) -> bool:
+        """Logs that follow each other share their last instant, and there even equal lines are real."""
+        suspects, instant = self._suspects, self._earliest
+        if self._dataset.definition.input.rows != "events" or self.choice != "refuse" or suspects.latest != instant:
             return False
-        return any(mark.instant < state[1] for mark in self._marks) and (self._compared or state[1] != self._state[1])
+        if not (self.is_tail or self._latest > instant):
+            return False
+        if instant == self.stored.newest or not suspects.series:
+            return instant == self.stored.newest
+        series = pl.concat(suspects.series, how="diagonal").unique()
+        return catalog.batches.one_ends_at(self._store, self._dataset, instant) and not (
+            self.stored.has_later(instant, series) or has_later_summary(self.stored, instant, series)
+        )
+
+    def _choices(self) -> Advice:
+        counts, span = (
+            self._suspects.counts,
+            {"start": to_text(self._suspects.earliest), "end": to_text(self._suspects.latest + 1)},
+        )
+        has_aged = bool(counts[Kind.SUMMARISED] or counts[Kind.DELETED])
+        advice: list[str | Action] = ["Choose ", Action(overlap="skip"), " to take only the new rows, "]
+        if not has_aged:
+            advice += [Action(overlap="replace"), " if they correct the stored ones, "]
+        advice += ["or ", Action(overlap="keep"), " if all are new. input.overlap makes that choice for good."]
+        if has_aged:
+            advice += [
+                " To replace rows that have aged, first remove them with ",
+                Action("erase", dataset=self._dataset.name, **span),
+                ".",
+            ]
+        if counts[Kind.DIFFERING]:
+            advice.append(" If several rows may share a time and keys, as in a log, set input.rows to events.")
+        return tuple(advice)
 
     def wait(self, frames: tuple[pl.DataFrame, ...]) -> None:
-        for hashes in self._hashes or (row_hashes(rows, self._dataset) for rows in frames):
-            self._held.waiting.update(hashes.tolist())
-
-    def commit(self, batch: int) -> None:
-        catalog.row_marks.add(self._store, self._dataset, batch, self._marks)
+        self.waiting.add([Delivered(self._dataset, rows) for rows in frames], self._earliest, self._latest)

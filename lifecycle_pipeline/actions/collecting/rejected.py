@@ -10,8 +10,10 @@ import xxhash
 from lifecycle_pipeline.actions.collecting.batch import BatchFilter
 from lifecycle_pipeline.actions.collecting.deliveries import accept_all
 from lifecycle_pipeline.actions.collecting.files import declared_constants
+from lifecycle_pipeline.actions.collecting.receipts import check_overlap
 from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError, Report
 from lifecycle_pipeline.model.errors import RefusedError
+from lifecycle_pipeline.model.input import Overlap
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.chunk import Chunk, Reader, RejectKind, rejects
 from lifecycle_pipeline.reading.columns import Columns
@@ -28,39 +30,45 @@ from lifecycle_pipeline.store.rejected import read_rejected
 from lifecycle_pipeline.store.session import Collecting, collecting, current_dataset
 
 
-def collect_rejected(store: Store, dataset: str, *, dry_run: bool = False) -> list[Report]:
+def collect_rejected(
+    store: Store, dataset: str, *, overlap: Overlap | None = None, dry_run: bool = False
+) -> list[Report]:
     """Rows that can now be read become new batches, and leave `rejected`. The others stay there."""
-    reports = list(retrying(store, dataset, dry_run=dry_run))
+    reports = list(retrying(store, dataset, overlap=overlap, dry_run=dry_run))
     if any(report.refusal for report in reports):
         raise BatchesRefusedError(reports)
     return reports
 
 
-def retrying(store: Store, name: str, batch: int | None = None, *, dry_run: bool = False) -> Iterator[Report]:
+def retrying(
+    store: Store, name: str, batch: int | None = None, *, overlap: Overlap | None = None, dry_run: bool = False
+) -> Iterator[Report]:
     """A report for each file of rejected rows, of all batches or of one."""
+    check_overlap(overlap)
     for listed in catalog.rejected_files.listed(store, current_dataset(store, name), batch):
         with collecting(store, name, dry_run=True) as trial:
-            report = _read_again(trial, listed)
+            report = _read_again(trial, listed, overlap)
         if report and (report.rows or report.skipped) and not dry_run:
             with collecting(store, name) as session:
-                report = _read_again(session, listed)
+                report = _read_again(session, listed, overlap)
         if report:
             yield replace(report, dry_run=dry_run)
 
 
-def _read_again(session: Collecting, listed: RejectedFile) -> Report | None:
+def _read_again(session: Collecting, listed: RejectedFile, overlap: Overlap | None) -> Report | None:
     store, dataset = session.store, session.dataset
     with session.keeping_files():
         if not catalog.rejected_files.is_listed(store, listed.file):
             return None
-        reader = _Again(read_rejected(store, dataset, listed.file), listed.header, dataset)
+        reader = _Again(read_rejected(store, dataset, listed.file), listed.header, dataset, overlap)
     reader.constants = declared_constants(partition_values(listed.source), dataset)
     content_hash = xxhash.xxh3_128_hexdigest(listed.file.encode())
     delivery = Delivery(f"rejected rows of {listed.source}", reader, content_hash, tolerant=True)
     # Exports that overlap may each have brought the same rejected row.
-    rest_of = listed.batch if catalog.batches.was_file(store, listed.batch) else None
+    is_judged = bool(catalog.batches.receipt(store, listed.batch).was_judged)
+    filters = [_Replacing(store, listed.file)]
     [report] = accept_all(
-        session, [delivery], filters=[_Replacing(store, listed.file)], rest_of=rest_of, may_replace=False
+        session, [delivery], filters=filters, overlap=overlap, is_judged=is_judged, rest_of=listed.batch
     )
     return report
 
@@ -84,10 +92,14 @@ class _Again(Reader):
 
     in_order = False
 
-    def __init__(self, rows: pl.DataFrame, header: str, dataset: Dataset) -> None:
+    def __init__(self, rows: pl.DataFrame, header: str, dataset: Dataset, overlap: Overlap | None) -> None:
         options = dataset.definition.input
         # The definition is not what is wrong with these.
-        final = [RejectKind.CUT_SHORT, RejectKind.ENCODING, *[RejectKind.NOT_COMPARABLE] * (options.overlap != "keep")]
+        final = [
+            RejectKind.CUT_SHORT,
+            RejectKind.ENCODING,
+            *[RejectKind.NOT_COMPARABLE] * ((overlap or options.overlap) != "keep"),
+        ]
         stays = rows["kind"].cast(pl.String).is_in(final).fill_null(False)
         staying, rows = rows.filter(stays), rows.filter(~stays)
         self._staying = rejects(staying["line"], staying["text"], staying["reason"], kind=staying["kind"])

@@ -33,7 +33,7 @@ class Report:
         if self.skipped:
             said.append(f"Skipped as collected before: {self.skipped:,}.")
         if self.replacing:
-            said.append(f"Replacing collected records: {self.replacing:,}.")
+            said.append(f"Replacing collected rows: {self.replacing:,}.")
         if self.rejected:
             said.append(f"{self.rejected:,} rejected: {listed_causes(self.causes)}.")
         return f"{self.source}: {' '.join((*said, *self.notes))}"

@@ -1,9 +1,10 @@
 """Accepting posts. Small ones that wait together become one batch, and each keeps a receipt of its own."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 
@@ -13,6 +14,7 @@ from lifecycle_pipeline.actions.collecting.batch import BatchFilter
 from lifecycle_pipeline.actions.collecting.deliveries import accept_all
 from lifecycle_pipeline.actions.collecting.reports import Report
 from lifecycle_pipeline.model.advice import Action
+from lifecycle_pipeline.model.input import Overlap
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.reading.typed import Typed
@@ -36,6 +38,8 @@ class Post:
 
     body: bytes
     idempotency_key: str = ""
+    # With a choice, its rows are judged as a file's are.
+    overlap: Overlap | None = None
 
     @cached_property
     def content_hash(self) -> str:
@@ -48,7 +52,7 @@ class Post:
 
         A cut in the wrong place leaves lines that are no JSON, and then the post is read as it came.
         """
-        text = self.body.strip() if len(self.body) <= _SMALL_BYTES else b""
+        text = self.body.strip() if len(self.body) <= _SMALL_BYTES and not self.overlap else b""
         if text.startswith(b"[") and text.endswith(b"]") and b"[" not in text[1:]:
             text = _BETWEEN_RECORDS.sub(b"}\n{", text[1:-1].strip())
         return text + b"\n" if text.startswith(b"{") and text.count(b"\n") == text.count(b"\n{") else b""
@@ -66,6 +70,9 @@ def accept_posts(store: Store, name: str, posts: Sequence[Post]) -> list[Report]
         if (state := catalog.source_states.read(store, dataset, label)).paused:
             advice = ("Send it again after ", Action("resume", dataset=name), ".")
             raise PausedError(f"The stream of '{name}' is paused.", advice)
+        if dataset.definition.keys:
+            # The same record may be sent again in order to bring its earlier value back.
+            posts = [replace(post, idempotency_key=post.idempotency_key or os.urandom(16).hex()) for post in posts]
         reports: dict[str, Report] = {}
         fresh = []
         for post in {post.content_hash: post for post in posts}.values():
@@ -94,7 +101,11 @@ def _accept(session: Collecting, label: str, posts: list[Post]) -> Iterator[Repo
 
 
 def _one_by_one(session: Collecting, label: str, posts: list[Post]) -> list[Report]:
-    return list(accept_all(session, [Delivery(label, post.body, post.content_hash) for post in posts]))
+    reports: list[Report] = []
+    for overlap, alike in groupby(posts, lambda post: post.overlap):
+        deliveries = [Delivery(label, post.body, post.content_hash) for post in alike]
+        reports += accept_all(session, deliveries, overlap=overlap, is_judged=bool(overlap))
+    return reports
 
 
 def _gathered(session: Collecting, label: str, posts: list[Post]) -> list[Report]:

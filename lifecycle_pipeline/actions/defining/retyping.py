@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
 
 import polars as pl
 
 from lifecycle_pipeline.actions.defining.change_rules import reinterpreted, retyped
-from lifecycle_pipeline.engine.row_marks import marks_of
 from lifecycle_pipeline.model.advice import Advice
 from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.errors import InputError, RefusedError
@@ -18,7 +16,6 @@ from lifecycle_pipeline.reading.conversion import Conversion
 from lifecycle_pipeline.reading.frames import FrameReader, as_text
 from lifecycle_pipeline.rollup.operations import state_schema
 from lifecycle_pipeline.store import catalog
-from lifecycle_pipeline.store.catalog.row_marks import Mark
 from lifecycle_pipeline.store.catalog.segments import Segment
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.segments.files import BATCH
@@ -42,7 +39,7 @@ class Retyping:
         self._writes = self._rewrites and not dry_run
         self._checked: set[str] = set()
         self._rewritten: list[Rewritten] = []
-        self._ends: list[tuple[int, Mark]] = []  # each batch's earliest and latest row
+        self._spans: list[pl.DataFrame] = []  # of each batch's rows in each segment
         held = catalog.histories.first_held_batch(store, old)
         if not self._rewrites:
             self._check_tables()
@@ -70,10 +67,11 @@ class Retyping:
             )
         for each in self._rewritten:
             each.save(store)
-        for batch, own in groupby(sorted(self._ends), key=lambda end: end[0]):
-            marks = [mark for _, mark in own]
-            catalog.batches.set_span(store, batch, marks[0].instant, marks[-1].instant)
-            catalog.row_marks.replace(store, dataset, batch, marks)
+        for batch, earliest, latest in (
+            pl.concat(self._spans).group_by(BATCH).agg(pl.min("first"), pl.max("last")).rows() if self._spans else ()
+        ):
+            catalog.batches.set_span(store, batch, earliest, latest)
+            catalog.field_sets.widen(store, batch, earliest, latest)
 
     def _convert_new_segments(self) -> None:
         segments = (catalog.segments.live if self._rewrites else catalog.segments.listed)(self._store, self._old)
@@ -92,11 +90,7 @@ class Retyping:
         rows = rows.with_columns(self._read_again(rows))
         if not self._writes:
             return None
-        ids = [column.id for column in new.columns.values() if column.id in rows.columns]
-        ordered = rows.with_columns(instant=instants(new.time)).sort("instant")
-        ends = ordered.filter(pl.col(BATCH).is_first_distinct() | pl.col(BATCH).is_last_distinct())
-        marks = marks_of(ends.select(ids), ends["instant"], [key.id for key in new.layout("all").keys])
-        self._ends += list(zip(ends[BATCH], marks, strict=True))
+        self._spans.append(rows.group_by(BATCH).agg(first=instants(new.time).min(), last=instants(new.time).max()))
         return rows
 
     def _read_again(self, rows: pl.DataFrame) -> Iterator[pl.Series]:

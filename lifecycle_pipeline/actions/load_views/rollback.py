@@ -77,7 +77,9 @@ def _take_back(session: Changing, load: Load, view: str) -> None:
         for table in tables:
             # What has been lost or erased since stays so.
             now = commit.histories[table.name]
-            commit.histories[table.name] = load.earlier[table.name].losing(now.lost_keys).doubting(now.uncertain)
+            commit.histories[table.name] = (
+                load.earlier[table.name].losing(now.lost_keys).doubting(now.uncertain).with_stale(now.stale)
+            )
         catalog.loads.remove(commit.ledger, commit.dataset, load.run)
         catalog.load_runs.update(commit.ledger, load.run, task="Taken back", is_complete=False)
         catalog.log.add(commit.ledger, commit.dataset.id, f"Load view '{view}': run {load.run} was taken back.")

@@ -13,6 +13,7 @@ from lifecycle_pipeline.api.access import acting, store_for
 from lifecycle_pipeline.api.problems import explained
 from lifecycle_pipeline.api.stream_queue import POST_BYTES, POST_OVERHEAD, StreamQueue
 from lifecycle_pipeline.model.errors import InputError, NotFoundError
+from lifecycle_pipeline.model.input import Overlap
 from lifecycle_pipeline.model.roles import Role
 from lifecycle_pipeline.model.sizes import listed_causes
 from lifecycle_pipeline.sources.stream import stream_of
@@ -28,10 +29,11 @@ router = APIRouter(tags=["Stream"])
 
 
 @router.post("/stream/{dataset}", openapi_extra={"requestBody": _BODY, "parameters": [_KEY]})
-async def post_rows(request: Request, dataset: str) -> Response:
+async def post_rows(request: Request, dataset: str, overlap: Overlap | None = None) -> Response:
     """Takes one JSON record, an array or lines, and answers once they are on disk. A WebSocket works here too.
 
-    The same body counts once, unless it comes with another `Idempotency-Key`.
+    The same body counts once, unless it comes with another `Idempotency-Key`. With `overlap`, the rows are judged
+    against the stored ones, as those of a file are.
     """
     store, queue = await _sender(request, dataset), _queue(request)
     _check_size(int(request.headers.get("content-length", 0)))
@@ -42,13 +44,13 @@ async def post_rows(request: Request, dataset: str) -> Response:
             _check_size(len(body) + len(piece))
             room.enter_context(queue.room_for(len(piece)))
             body += piece
-        post = Post(bytes(body), request.headers.get("idempotency-key", ""))
+        post = Post(bytes(body), request.headers.get("idempotency-key", ""), overlap)
         status, answer = await _accept(queue, store, dataset, post)
     return JSONResponse(answer, status)
 
 
 @router.websocket("/stream/{dataset}")
-async def socket_rows(socket: WebSocket, dataset: str) -> None:
+async def socket_rows(socket: WebSocket, dataset: str, overlap: Overlap | None = None) -> None:
     """Each message is a post. Answers come in order, and a sender need not wait for them."""
     store, queue = await _sender(socket, dataset), _queue(socket)
     load_dataset(store, dataset)
@@ -67,18 +69,18 @@ async def socket_rows(socket: WebSocket, dataset: str) -> None:
         while (message := await socket.receive())["type"] == "websocket.receive":
             await _sender(socket, dataset)  # a socket must not outlast its user or token
             body = message.get("bytes") or (message.get("text") or "").encode()
-            await answers.put(asyncio.create_task(_answer_message(queue, store, dataset, body)))
+            await answers.put(asyncio.create_task(_answer_message(queue, store, dataset, Post(body, overlap=overlap))))
     except HTTPException:
         await socket.close(_NOT_ALLOWED, "The login no longer counts.")
     finally:
         answering.cancel()
 
 
-async def _answer_message(queue: StreamQueue, store: Store, dataset: str, body: bytes) -> dict[str, Any]:
+async def _answer_message(queue: StreamQueue, store: Store, dataset: str, post: Post) -> dict[str, Any]:
     try:
-        _check_size(len(body))
-        with queue.room_for(POST_OVERHEAD + len(body)):
-            status, answer = await _accept(queue, store, dataset, Post(body))
+        _check_size(len(post.body))
+        with queue.room_for(POST_OVERHEAD + len(post.body)):
+            status, answer = await _accept(queue, store, dataset, post)
     except Exception as error:
         status, cause, advice = explained(error)
         answer = {"error": cause, "advice": advice}

@@ -1,6 +1,6 @@
 """collect."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -8,12 +8,14 @@ from lifecycle_pipeline.cli.terminal import DatasetName, open_store, printable, 
 
 app = typer.Typer()
 _FILES_HELP = "Files, folders or patterns; - is standard input. Without any, the dataset's sources are asked."
+_OVERLAP_HELP = "What becomes of rows that may be stored already. Default: the dataset's input.overlap."
 
 
 @app.command(rich_help_panel="Collect")
 def collect(
     dataset: DatasetName,
     files: Annotated[list[str] | None, typer.Argument(metavar="FILE", help=_FILES_HELP)] = None,
+    overlap: Annotated[Literal["refuse", "skip", "replace", "keep"] | None, typer.Option(help=_OVERLAP_HELP)] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be accepted.")] = False,
     rejected: Annotated[bool, typer.Option("--rejected", help="Read the rejected rows again.")] = False,
 ) -> None:
@@ -32,9 +34,9 @@ def collect(
     if rejected and files:
         raise typer.BadParameter("give files or --rejected, not both")
     if rejected:
-        coming = retrying(store, dataset, dry_run=dry_run)
+        coming = retrying(store, dataset, overlap=overlap, dry_run=dry_run)
     else:
-        coming = collect_each(store, dataset, files or None, dry_run=dry_run)
+        coming = collect_each(store, dataset, files or None, overlap=overlap, dry_run=dry_run)
     for report in coming:
         reports.append(report)
         if not report.refusal:

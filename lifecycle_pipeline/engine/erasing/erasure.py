@@ -163,7 +163,7 @@ class Erasure:
                 delete(commit)
             commit.count_deleted(self.rows, "erased")
             self._doubt_histories(commit)
-            records.forget(commit, self._values)
+            records.forget(commit)
             catalog.erasures.add(commit.ledger, dataset, republish=True)
 
     def _doubt_histories(self, commit: Commit) -> None:

@@ -3,7 +3,6 @@
 import polars as pl
 
 from lifecycle_pipeline.engine.erasing.selection import Selection
-from lifecycle_pipeline.engine.row_marks import marks_of
 from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.store import aged_records, catalog
@@ -36,12 +35,9 @@ class ErasedRecords:
         for rows in self._still_counted:
             aged_records.remember(self._selection.snapshot.store, self._dataset, rows)
 
-    def forget(self, commit: Commit, values: pl.DataFrame) -> None:
-        """`values` are the erased ones of the filter's fields."""
+    def forget(self, commit: Commit) -> None:
         selection, dataset = self._selection, self._dataset
-        if dataset.layout("all").has_keys(selection.keys):
-            marks = marks_of(values, [0] * values.height, values.columns)
-            catalog.row_marks.forget(commit.ledger, dataset, self._start, selection.end, values.columns, marks)
+        catalog.batches.mark_erased_from(commit.ledger, dataset, selection.start, selection.end)
         if dataset.definition.keys:
             erased = [self._start, selection.end, bool(selection.where)]
             catalog.erasures.add(commit.ledger, dataset, republish=True, records=erased)

@@ -5,12 +5,10 @@ from functools import cached_property
 from typing import Literal
 
 from lifecycle_pipeline.model.advice import Action
-from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.dtypes import with_all_columns
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST, to_text
 from lifecycle_pipeline.model.layout import Column, Table
-from lifecycle_pipeline.model.periods import Grain
 from lifecycle_pipeline.model.resolved import Dataset, shown_name
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.snapshot import Snapshot
@@ -54,7 +52,8 @@ class Selection:
 
     def rows_of(self, table: Table, versions: Literal["live", "undoable", "all"] = "live") -> Rows:
         """The chosen rows whose bucket overlaps the range."""
-        return Rows(_bucket_at(table, self.start)[0], self.end, self.where, self.lost_keys[table], versions=versions)
+        start = table.bucket_at(self.start)[0] if self.start > EARLIEST else EARLIEST
+        return Rows(start, self.end, self.where, self.lost_keys[table], versions=versions)
 
     @cached_property
     def lost_keys(self) -> dict[Table, dict[str, int]]:
@@ -114,18 +113,10 @@ class Selection:
     def _cut_at(self, edge: int) -> tuple[Table, int, int] | None:
         """A bucket with chosen rows on both sides of the edge, that is stored or that undo could bring back."""
         for table in filter(self.reaches, self.dataset.children) if EARLIEST < edge < LATEST else ():
-            start, end = _bucket_at(table, edge)
+            start, end = table.bucket_at(edge)
             if start < edge and self.snapshot.count(table, self.rows_of(table, "undoable").between(start, end)).rows:
                 return table, start, end
         return None
-
-
-def _bucket_at(table: Table, instant: int) -> tuple[int, int]:
-    if instant == EARLIEST:
-        return instant, instant
-    split = table.grain.unit == "week" and not table.layout.whole_weeks
-    calendars = [Calendar(grain, table.layout.zone) for grain in (table.grain, *[Grain(1, "month")] * split)]
-    return max(each.start(instant) for each in calendars), min(each.end(instant) for each in calendars)
 
 
 def range_options(start: int, end: int) -> Action:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from lifecycle_pipeline.engine.clean_up import clean_up
 from lifecycle_pipeline.engine.histories.cascade import finer_than
 from lifecycle_pipeline.engine.histories.recomputable import can_feed, recomputable_since
+from lifecycle_pipeline.engine.histories.refreshing import refresh_view
 from lifecycle_pipeline.engine.histories.staging import Staging, Targets
 from lifecycle_pipeline.engine.histories.view_filter import row_filter_of, view_filter
 from lifecycle_pipeline.engine.summarising import Summariser
@@ -53,6 +54,7 @@ class Loaded:
 
 def load(run: Running, name: str, order: Order) -> None:
     def attempt() -> Loaded:
+        refresh_view(run, session)
         with ExitStack() as files:
             return _Load(run, session, order, files).carry_out()
 
@@ -246,5 +248,5 @@ class _Load:
         catalog.loads.add(commit.ledger, dataset, run.id, run.view, commit.id, self.reversible_until, earlier)
         catalog.load_runs.count(commit.ledger, run.id, staging.read, staging.loaded, written)
         outcome = Loaded(dataset.name, staging.read, staging.loaded, written, drained)
-        catalog.log.add(commit.ledger, dataset.id, f"Load view '{run.view}', {outcome}")
+        catalog.log.add(commit.ledger, dataset.id, f"Load view '{run.view}', {outcome}", is_routine=True)
         return outcome

@@ -73,11 +73,12 @@ def _differences(snapshot: Snapshot, table: Table, state: HistoryState) -> pl.Da
     """The buckets whose rows the tiers still know, and for which the table has another number of them."""
     dataset, filters = snapshot.dataset, [used for _, used in state.loaded()] or [None]
     totals, row_filter = (
-        replace(table, layout=replace(table.layout, keys=(), results=())),
+        replace(table, layout=replace(table.layout, keys=(), results=(), has_span=False)),
         row_filter_of(dataset, filters[-1]),
     )
     with snapshot.database() as database:
         starts = [recomputable_since(snapshot, database, totals, row_filter), state.whole_from, state.uncertain.end]
+        starts += [state.stale.end] if state.stale else []
         # A summary does not say which run loaded its rows.
         if len(filters) > 1 or state.pending is None:
             starts += (child.end_of(snapshot.holding(child)) for child in dataset.children)
@@ -89,7 +90,7 @@ def _differences(snapshot: Snapshot, table: Table, state: HistoryState) -> pl.Da
     ]
     for child in dataset.children:
         if snapshot.holding(child).rows and can_feed(child, totals, row_filter):
-            counts = replace(child, layout=replace(child.layout, results=()))
+            counts = replace(child, layout=replace(child.layout, results=(), has_span=False))
             parts = snapshot.states(counts, Rows(start, where=row_filter))
             expected += (regrouped(states, counts.layout, totals) for states in parts)
     # Rows that have aged while they were pending are still on disk.

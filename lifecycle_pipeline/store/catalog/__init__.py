@@ -14,6 +14,7 @@ from . import datasets as datasets
 from . import definitions as definitions
 from . import deletions as deletions
 from . import erasures as erasures
+from . import field_sets as field_sets
 from . import histories as histories
 from . import load_runs as load_runs
 from . import loads as loads
@@ -22,7 +23,7 @@ from . import lost_keys as lost_keys
 from . import positions as positions
 from . import published as published
 from . import rejected_files as rejected_files
-from . import row_marks as row_marks
+from . import resent_records as resent_records
 from . import rule_states as rule_states
 from . import segments as segments
 from . import source_states as source_states

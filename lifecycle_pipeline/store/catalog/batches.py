@@ -1,6 +1,7 @@
 """Each batch's receipt, with those of its posts in `requests`, and in `text_files` how far its file was read."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from lifecycle_pipeline.model.advice import Interface
 from lifecycle_pipeline.model.batch_ranges import BatchTimeRange
 from lifecycle_pipeline.model.instants import EARLIEST, to_datetime
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.catalog.writer import Writer, insert
+from lifecycle_pipeline.store.catalog.writer import Writer, insert, store_of
 from lifecycle_pipeline.store.home import Store
 
 
@@ -26,6 +27,18 @@ class BatchRecord:
     who: str
 
 
+class Receipt(NamedTuple):
+    """The schema explains each."""
+
+    id: int
+    source: str
+    earliest: int | None
+    latest: int | None
+    was_judged: bool
+    modified: int | None
+    is_erased_from: bool
+
+
 class BatchTotals(NamedTuple):
     batches: int
     rows: int
@@ -35,7 +48,8 @@ class BatchTotals(NamedTuple):
 
 def _where(store: Store, dataset: Dataset, condition: str, *parameters: int | str) -> list[BatchRecord]:
     query = (
-        f"SELECT id, source, rows, rejected, earliest, latest, at, who FROM batches WHERE dataset = ? AND {condition}"
+        f"SELECT id, source, rows, rejected, earliest, latest, at, who FROM batches "
+        f"WHERE dataset = ? AND NOT is_retracted AND {condition}"
     )
     records = []
     for batch, source, rows, rejected, *ends, at, who in store.rows(query, dataset.id, *parameters):
@@ -52,8 +66,54 @@ def numbered(store: Store, dataset: Dataset, batch: int) -> BatchRecord | None:
     return next(iter(_where(store, dataset, "id = ?", batch)), None) if 0 < batch < 2**63 else None
 
 
-def with_content(store: Store, dataset: Dataset, content_hash: str) -> BatchRecord | None:
-    return next(iter(_where(store, dataset, "content_hash = ?", content_hash)), None)
+def _receipts(store: Store, condition: str, *parameters: int | str) -> list[Receipt]:
+    return [
+        Receipt(*row)
+        for row in store.rows(f"SELECT {', '.join(Receipt._fields)} FROM batches WHERE {condition}", *parameters)
+    ]
+
+
+def receipt(store: Store, batch: int) -> Receipt:
+    return _receipts(store, "id = ?", batch)[0]
+
+
+def with_content(store: Store, dataset: Dataset, content_hash: str) -> Receipt | None:
+    return next(iter(_receipts(store, "dataset = ? AND content_hash = ?", dataset.id, content_hash)), None)
+
+
+def of_same_file(store: Store, batch: int) -> list[Receipt]:
+    """The batch, and those that took the start of its file."""
+    chain = "SELECT ? UNION SELECT continues FROM text_files JOIN chain ON batch = id"
+    return _receipts(store, f"id IN (WITH RECURSIVE chain (id) AS ({chain}) SELECT id FROM chain)", batch)
+
+
+def field_sets(store: Store, dataset: Dataset, first: int, last: int) -> dict[int, int]:
+    """By each batch in the range."""
+    query = "SELECT id, field_set FROM batches WHERE id BETWEEN ? AND ? AND +dataset = ? AND field_set NOT NULL"
+    return store.mapping(query, first, last, dataset.id)
+
+
+def retracted(store: Store, dataset: Dataset, earliest: int, latest: int) -> list[int]:
+    query = "SELECT id FROM batches WHERE dataset = ? AND latest >= ? AND earliest <= ? AND is_retracted"
+    return store.column(query, dataset.id, earliest, latest)
+
+
+def one_ends_at(store: Store, dataset: Dataset, instant: int) -> bool:
+    return bool(store.value("SELECT 1 FROM batches WHERE dataset = ? AND latest = ? LIMIT 1", dataset.id, instant))
+
+
+def has_later_from(store: Store, dataset: Dataset, earlier: Receipt) -> bool:
+    """Whether another has come under the same name since."""
+    query = "SELECT 1 FROM batches WHERE id > ? AND +dataset = ? AND source = ? LIMIT 1"
+    return bool(store.value(query, earlier.id, dataset.id, earlier.source))
+
+
+def other_spans(store: Store, dataset: Dataset, batch: int, earliest: int, latest: int) -> list[tuple[int, int]]:
+    """Of the other batches that have rows in the range."""
+    query = (
+        "SELECT DISTINCT earliest, latest FROM batches WHERE dataset = ? AND latest >= ? AND earliest <= ? AND id != ?"
+    )
+    return [(first, last) for first, last in store.rows(query, dataset.id, earliest, latest, batch)]
 
 
 def content_hashes(store: Store, dataset: Dataset, prefix: str) -> list[str]:
@@ -101,9 +161,44 @@ def set_span(store: Store, batch: int, earliest: int, latest: int) -> None:
     store.execute("UPDATE batches SET earliest = ?, latest = ? WHERE id = ?", earliest, latest, batch)
 
 
-def remove(writer: Writer, batch: int) -> None:
-    """With its rejected rows, its marks, and the position that it was read at."""
+def lapse(store: Store, batch: int) -> None:
+    """Its content has been accepted anew."""
+    store.execute("UPDATE batches SET content_hash = 'lapsed ' || id WHERE id = ?", batch)
+
+
+def mark_erased_from(writer: Writer, dataset: Dataset, start: int, end: int) -> None:
+    chosen = "dataset = ? AND (latest IS NULL OR latest >= ? AND earliest < ?)"
+    writer.execute(f"UPDATE batches SET is_erased_from = true WHERE {chosen}", dataset.id, start, end)
+
+
+def retract(writer: Writer, batch: int, *, has_rows_left: bool) -> None:
+    """With its rejected rows, and the position that it was read at."""
+    columns = "id, dataset, source, earliest, latest, at, who, field_set"
+    [row] = store_of(writer).rows(f"SELECT {columns} FROM batches WHERE id = ?", batch)
+    # The statistics follow this change, and not a deletion.
+    writer.execute("UPDATE batches SET rows = 0, rejected = 0 WHERE id = ?", batch)
     writer.execute("DELETE FROM batches WHERE id = ?", batch)
+    if has_rows_left:
+        insert(writer, "batches", **dict(row), content_hash=f"lapsed {batch}", rows=0, rejected=0, is_retracted=True)
+
+
+def prunable(store: Store, dataset: Dataset, deleted_until: int, arrived_before: int, empty_before: int) -> list[int]:
+    """Those whose rows have all been deleted and left the disk, and that nothing refers to. The newest always stays."""
+    return store.column(
+        "SELECT id FROM (SELECT id FROM batches WHERE dataset = ?1 AND latest < ?2 AND at < ?3 "
+        "UNION ALL SELECT id FROM batches WHERE dataset = ?1 AND latest IS NULL AND +at < ?4) AS own "
+        "WHERE id < (SELECT id FROM batches WHERE dataset = ?1 ORDER BY at DESC, id DESC LIMIT 1) "
+        "AND NOT EXISTS (SELECT 1 FROM positions WHERE batch = own.id) "
+        "AND NOT EXISTS (SELECT 1 FROM rejected_files WHERE batch = own.id) "
+        "AND NOT EXISTS (SELECT 1 FROM corrections WHERE batch = own.id) "
+        "AND NOT EXISTS (SELECT 1 FROM segments WHERE dataset = ?1 AND earliest < ?2 "
+        "AND own.id BETWEEN first_batch AND last_batch)",
+        *(dataset.id, deleted_until, arrived_before, empty_before),
+    )
+
+
+def remove(store: Store, batches: Sequence[int]) -> None:
+    store.execute("DELETE FROM batches WHERE id IN (SELECT value FROM json_each(?))", json.dumps(batches))
 
 
 def add_posts(store: Store, dataset: Dataset, batch: int, content_hashes: Iterable[str]) -> None:
@@ -125,18 +220,6 @@ def text_file_sizes(store: Store, head: str) -> list[int]:
     return store.column("SELECT DISTINCT size FROM text_files WHERE head = ?", head)
 
 
-def of_same_file(store: Store, batch: int | None) -> frozenset[int]:
-    """The batch, and those that took the start of its file."""
-    chain = "SELECT ? UNION SELECT continues FROM text_files JOIN chain ON batch = id"
-    query = f"WITH RECURSIVE chain (id) AS ({chain}) SELECT id FROM chain WHERE id NOT NULL"
-    return frozenset(store.column(query, batch) if batch else ())
-
-
 def continuing(store: Store, batch: int) -> int:
     """The latest that took the rest of its file, or 0."""
     return int(store.value("SELECT coalesce(max(batch), 0) FROM text_files WHERE continues = ?", batch))
-
-
-def was_file(store: Store, batch: int) -> bool:
-    query = "SELECT 1 FROM row_marks WHERE batch = ?1 UNION SELECT 1 FROM text_files WHERE batch = ?1"
-    return bool(store.value(query, batch))

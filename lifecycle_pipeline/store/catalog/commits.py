@@ -9,7 +9,7 @@ from lifecycle_pipeline.store.catalog.writer import Writer, insert, store_of
 from lifecycle_pipeline.store.home import Store
 
 CommitKind = Literal[
-    "move", "load", "retract", "erase", "undo", "rollback", "archive", "unassign", "reshape", "clean-up"
+    "move", "load", "refresh", "retract", "erase", "undo", "rollback", "archive", "unassign", "reshape", "clean-up"
 ]
 
 
@@ -59,6 +59,11 @@ def by_cycle(store: Store, dataset: Dataset) -> list[CycleCommits]:
         dataset.id,
     )
     return [CycleCommits(*row) for row in found]
+
+
+def prune(store: Store, dataset: Dataset, before: int) -> None:
+    purged = "id <= (SELECT purged_commit FROM datasets WHERE id = ?1) AND kind NOT IN ('erase', 'unassign')"
+    store.execute(f"DELETE FROM commits WHERE dataset = ?1 AND at < ?2 AND {purged}", dataset.id, before)
 
 
 def erasures(store: Store, dataset: Dataset) -> int:

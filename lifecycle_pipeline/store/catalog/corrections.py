@@ -1,4 +1,4 @@
-"""Changed records of a keyed dataset, as Parquet, which wait to replace the stored ones."""
+"""Changed rows, as Parquet, which wait to replace the stored ones."""
 
 from collections.abc import Iterator
 
@@ -20,6 +20,10 @@ def waiting(store: Store, dataset: Dataset) -> Iterator[tuple[int, int, bytes]]:
     """Oldest first: each one's number, batch and records."""
     for number, batch in store.rows("SELECT id, batch FROM corrections WHERE dataset = ? ORDER BY id", dataset.id):
         yield number, batch, store.value("SELECT records FROM corrections WHERE id = ?", number)
+
+
+def numbers(store: Store, dataset: Dataset) -> list[int]:
+    return store.column("SELECT id FROM corrections WHERE dataset = ? ORDER BY id", dataset.id)
 
 
 def remove(store: Store, dataset: Dataset, through: int) -> None:

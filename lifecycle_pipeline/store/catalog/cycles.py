@@ -30,10 +30,11 @@ def newest_rule_run(store: Store) -> int:
     return int(store.value("SELECT coalesce(max(id), 0) FROM rule_runs"))
 
 
-def furthest(store: Store, dataset: Dataset) -> tuple[int | None, int | None]:
-    """The latest cutoff of any rule, and the latest time that any cycle took as the present."""
-    cutoff = store.value("SELECT max(cutoff) FROM rule_runs WHERE dataset = ?", dataset.id)
-    return cutoff, store.value("SELECT max(as_of) FROM cycles WHERE dataset = ?", dataset.id)
+def prune(store: Store, dataset: Dataset, before: int) -> None:
+    """Those whose commits have been pruned."""
+    spent = "dataset = ?1 AND at < ?2 AND {} NOT IN (SELECT cycle FROM commits WHERE dataset = ?1 AND cycle NOT NULL)"
+    store.execute(f"DELETE FROM rule_runs WHERE {spent.format('cycle')}", dataset.id, before)
+    store.execute(f"DELETE FROM cycles WHERE {spent.format('id')}", dataset.id, before)
 
 
 def totals_after(store: Store, dataset: Dataset, rule_run: int, *, but: Interface) -> list[RuleTotals]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.catalog.writer import Writer, insert
 from lifecycle_pipeline.store.files import sync_folder
-from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.home import FORMAT_VERSION, Store
 
 
 class DatasetState(NamedTuple):
@@ -21,12 +21,13 @@ class DatasetState(NamedTuple):
     final_commit: int
     purged_commit: int
     last_rewrite: int
+    tables_format: int
 
 
 def state(store: Store, dataset: Dataset) -> DatasetState:
     """One that has been removed is at commit -1, which no file matches."""
     found = store.rows(f"SELECT {', '.join(DatasetState._fields)} FROM datasets WHERE id = ?", dataset.id)
-    return DatasetState(*found[0]) if found else DatasetState("", None, 0, 0, -1, False, 0, 0, 0)
+    return DatasetState(*found[0]) if found else DatasetState("", None, 0, 0, -1, False, 0, 0, 0, FORMAT_VERSION)
 
 
 def update(writer: Writer, dataset_id: int, **values: int | str | None) -> None:
@@ -54,7 +55,9 @@ def save_ids(store: Store, dataset: Dataset) -> int:
         # Files from before a catalog was lost are not the new dataset's, and clean-up must not take them either.
         folder.rename(folder.with_name(f"{dataset.name}.before-{store.now()}"))
         sync_folder(folder.parent)
-    dataset_id = dataset.id or insert(store, "datasets", name=dataset.name, author=store.who)
+    dataset_id = dataset.id or insert(
+        store, "datasets", name=dataset.name, author=store.who, tables_format=FORMAT_VERSION
+    )
     update(store, dataset_id, field_numbers=json.dumps(dict(dataset.field_numbers)), newest_field=dataset.newest_field)
     return dataset_id
 

@@ -43,5 +43,18 @@ def by_reason(store: Store, dataset: Dataset, commits: Sequence[int]) -> dict[st
     return store.mapping(query, dataset.id, json.dumps(commits))
 
 
+def fold_final(store: Store, dataset: Dataset) -> None:
+    """Those that cannot be taken back become one for each reason."""
+    final = "FROM deletions WHERE dataset = ?1 AND commit_id <= (SELECT final_commit FROM datasets WHERE id = ?1)"
+    columns = "max(commit_id) AS commit_id, reason, sum(rows) AS rows, max(until) AS until, kind"
+    totals = store.rows(
+        f"SELECT {columns} {final} GROUP BY reason, kind",
+        dataset.id,
+    )
+    store.execute(f"DELETE {final}", dataset.id)
+    for each in totals:
+        insert(store, "deletions", dataset=dataset.id, **dict(each))
+
+
 def forget_times(writer: Writer, dataset: Dataset, commits: Sequence[int]) -> None:
     writer.execute(f"UPDATE deletions SET until = NULL WHERE {_OF_COMMITS}", dataset.id, json.dumps(commits))

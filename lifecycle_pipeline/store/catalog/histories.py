@@ -22,7 +22,11 @@ def states(store: Store, dataset: Dataset) -> dict[str, HistoryState]:
 
 
 def save(writer: Writer, dataset: Dataset, name: str, state: HistoryState) -> None:
-    values = {"first_batch": state.first_pending_batch, "state": as_json().dump_json(state).decode()}
+    # Stale buckets are computed again from the rows of any batch.
+    values = {
+        "first_batch": 1 if state.stale else state.first_pending_batch,
+        "state": as_json().dump_json(state).decode(),
+    }
     insert(writer, "histories", "REPLACE", dataset=dataset.id, name=name, view=name.split("/")[1], **values)
 
 

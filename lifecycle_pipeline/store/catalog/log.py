@@ -26,9 +26,23 @@ class LogEntry:
         return f"{to_text(self.at)} {self.level} {self.dataset or '-'} ({self.who}): {self.message}"
 
 
-def add(writer: Writer, dataset_id: int | None, message: str, level: Level = "INFO", rule: int | None = None) -> None:
+def add(
+    writer: Writer,
+    dataset_id: int | None,
+    message: str,
+    level: Level = "INFO",
+    rule: int | None = None,
+    *,
+    is_routine: bool = False,
+) -> None:
+    """A routine entry tells of a batch, a rule's run or a load, and is pruned when their rows are gone."""
     store = store_of(writer)
-    insert(writer, "log", dataset=dataset_id, rule=rule, at=store.now(), level=level, who=store.who, message=message)
+    entry = {"rule": rule, "level": level, "message": message, "is_routine": is_routine}
+    insert(writer, "log", dataset=dataset_id, at=store.now(), who=store.who, **entry)
+
+
+def prune(store: Store, dataset: Dataset, before: int) -> None:
+    store.execute("DELETE FROM log WHERE dataset = ? AND at < ? AND is_routine", dataset.id, before)
 
 
 def entries(

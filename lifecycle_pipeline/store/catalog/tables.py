@@ -47,6 +47,10 @@ def inventory(store: Store, dataset: Dataset) -> dict[str, Holding]:
     return holdings
 
 
+def newest_buckets(store: Store, dataset: Dataset) -> dict[str, int]:
+    return store.mapping("SELECT name, latest FROM tables WHERE dataset = ? AND latest NOT NULL", dataset.id)
+
+
 def cells(store: Store, dataset: Dataset) -> float:
     return float(store.value("SELECT total(cells) FROM tables WHERE dataset = ?", dataset.id))
 

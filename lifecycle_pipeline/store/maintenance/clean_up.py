@@ -9,6 +9,7 @@ from lifecycle_pipeline.store.catalog.segments import Segment
 from lifecycle_pipeline.store.disk import drawing_on_reserve, keep_reserve
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.maintenance import compaction, file_gc
+from lifecycle_pipeline.store.maintenance.pruning import prune_catalog
 from lifecycle_pipeline.store.session import Changing
 
 _NOT_WORTH_SHRINKING = 1_000_000
@@ -43,6 +44,8 @@ def give_space_back(session: Changing, window_start: int) -> None:
         catalog.erasures.add(store, dataset, republish=False)
         for rewritten in rewrite(store, dataset.name, [[segment] for segment in outdated]):
             rewritten.save(store)
+    if expired:
+        prune_catalog(store, dataset, window_start)
     file_gc.remove_unlisted_files(store, dataset)
     keep_reserve(store.home)
 

@@ -3,6 +3,7 @@
 import json
 import re
 import sqlite3
+from pathlib import Path
 from typing import Any
 
 from lifecycle_pipeline.model import calendar
@@ -14,33 +15,6 @@ from lifecycle_pipeline.store.migrations.format_2_definitions import in_full
 _EARLIEST = -27454550400000000
 _KEPT_RUNS = 1000
 
-_STATEMENTS = f"""
-    ALTER TABLE datasets RENAME COLUMN committing TO commit_pending;
-    ALTER TABLE datasets ADD confirmed INTEGER NOT NULL DEFAULT 0;
-    ALTER TABLE cuts RENAME TO segment_undo;
-    ALTER TABLE replacements RENAME TO corrections;
-    ALTER TABLE corrections ADD earliest INTEGER NOT NULL DEFAULT {_EARLIEST};
-    ALTER TABLE unfinished_erasures ADD records TEXT;
-    ALTER TABLE load_runs ADD is_complete INTEGER NOT NULL DEFAULT 0;
-    UPDATE load_runs SET is_complete = task = 'Done';
-    ALTER TABLE batches ADD interface TEXT NOT NULL DEFAULT '';
-    UPDATE batches SET interface = 'dagster' WHERE who LIKE 'Dagster (%' AND id > (SELECT max(id) - 1000 FROM batches);
-    ALTER TABLE cycles ADD interface TEXT NOT NULL DEFAULT '';
-    UPDATE cycles SET interface = 'dagster' WHERE who LIKE 'Dagster (%' AND id > (SELECT max(id) - 1000 FROM cycles);
-    ALTER TABLE deletions ADD kind TEXT;
-    UPDATE deletions SET kind = CASE substr(reason, 1, 4)
-        WHEN 'rule' THEN 'rule' WHEN 'drai' THEN 'drain' WHEN 'arch' THEN 'archive' ELSE 'unassign' END
-        WHERE until NOT NULL;
-    DROP VIEW holds;
-    ALTER TABLE histories DROP created;
-    ALTER TABLE histories RENAME COLUMN pending TO state;
-    CREATE VIEW reversible_loads AS SELECT dataset, view, run, first_batch
-        FROM loads JOIN datasets ON id = dataset WHERE final_commit <= reversible_until;
-    CREATE VIEW holds AS SELECT dataset, view, min(first_batch) AS first_batch FROM (
-        SELECT dataset, view, first_batch FROM histories
-        UNION ALL SELECT dataset, view, first_batch FROM reversible_loads
-    ) GROUP BY dataset, view
-"""
 
 # Its files of rejected rows have no column `kind`. They are not rewritten, and these reasons stand in for it.
 REJECTED_KINDS = {
@@ -55,7 +29,7 @@ def migrate(store: Store) -> None:
         written = json.dumps(in_full(kind, json.loads(body)))
         store.execute("UPDATE definitions SET body = ? WHERE kind = ? AND name = ?", written, kind, name)
     _describe_histories(store)
-    for statement in _STATEMENTS.split(";"):
+    for statement in Path(__file__).with_suffix(".sql").read_text().split(";\n"):
         store.execute(statement)
 
 

@@ -1,13 +1,14 @@
 """The one way in which segments get new files: to trim, merge, index, correct, convert or erase from them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import cast
 
 import polars as pl
 
 from lifecycle_pipeline.model.dtypes import instants
+from lifecycle_pipeline.model.layout import NANOSECONDS
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.segments import Live, Segment, SegmentFile
@@ -43,6 +44,13 @@ class Rewritten:
     def _removed(self) -> dict[int | None, int]:
         return {commit: before - after.live_rows for commit, (before, after) in self.stages.items()}
 
+    @property
+    def segment(self) -> Segment | None:
+        """As the ledger will have it."""
+        first, last = _batches(self.segments)
+        kept = replace(self.segments[0].with_live(self.stages[None][1]), first_batch=first, last_batch=last)
+        return replace(kept, **vars(self.file)) if self.file else None
+
     def save(self, store: Store) -> None:
         """For a rewrite that takes no row from any tier, and so needs no commit."""
         assert not any(self._removed.values())
@@ -66,7 +74,7 @@ def _batches(segments: Sequence[Segment]) -> tuple[int, int]:
 
 def all_rows(dataset: Dataset, segment: Segment) -> pl.LazyFrame:
     """What an `Edit` gets."""
-    columns = list(dataset.columns.values())
+    columns = dataset.stored_columns
     rows = read_segment(segment.whole, dataset.time, columns)
     return rows.frame.select(*map(rows.values, columns), BATCH)
 
@@ -88,6 +96,7 @@ def rewrite(
         if (rows := edit(pl.concat(all_rows(stored, each) for each in group).collect(), segment)) is None:
             return None
         rows = rows.with_columns(pl.col(BATCH) - first) if last > first else rows.drop(BATCH)
+        rows = rows.drop(NANOSECONDS.id) if NANOSECONDS.id in rows and not rows[NANOSECONDS.id].count() else rows
         file = write_segment(segment.folder, dataset, rows.rechunk()) if rows.height else None
         sync_folder(segment.folder)
         if file and (converted_to or len(group) > 1):

@@ -10,32 +10,35 @@ dies in between, when the file is next opened. So a move is the one DuckDB trans
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import polars as pl
 
+from lifecycle_pipeline.model.dtypes import sql_type
 from lifecycle_pipeline.model.errors import DamageError
+from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.inventory import Holding
-from lifecycle_pipeline.model.layout import ROWS, Layout, Table
+from lifecycle_pipeline.model.layout import ROWS, SPAN_END, Layout, Table
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.rollup.operations import state_schema, states_of
+from lifecycle_pipeline.rollup.operations import state_schema, states_of, table_schema
 from lifecycle_pipeline.rollup.states import Count
+from lifecycle_pipeline.rollup.summaries import with_results
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.disk import drawing_on_reserve, if_writable
 from lifecycle_pipeline.store.files import make_folder, sync_folder
-from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.home import FORMAT_VERSION, Store
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.paths import database_path
-from lifecycle_pipeline.store.tables.connections import borrowed, connect, literal, table_sql, to_frame
+from lifecycle_pipeline.store.tables.connections import borrowed, connect, literal, registered, table_sql, to_frame
 from lifecycle_pipeline.store.tables.rows import Rows, live_at
 
 READ_ONLY = "(READ_ONLY)"
-_NO_COMMIT_YET = "CREATE TABLE data.last_commit AS SELECT 0 AS id, '[]' AS statements"
+NO_COMMIT_YET = f"CREATE TABLE data.last_commit AS SELECT 0 AS id, '[]' AS statements, {FORMAT_VERSION} AS format"
 # With DuckDB's usual 256 kB, a small dataset would take more room aged than raw.
-_BLOCK_BYTES = 65_536
+BLOCK_BYTES = 65_536
 _MANY_RESULTS = 150
 
 
@@ -64,6 +67,16 @@ class Database:
         with rows.in_table(self, table) as condition:
             return self.frame(f"SELECT {chosen} FROM {table_sql(table)} WHERE {condition}")
 
+    def create(self, table: Table) -> None:
+        columns = ", ".join(f"{name} {sql_type(dtype)}" for name, dtype in table_schema(table.layout).items())
+        self.connection.execute(f"CREATE TABLE {table_sql(table)} ({columns}, _born INTEGER, _died INTEGER)")
+
+    def insert(self, table: Table, states: pl.DataFrame, commit: int | None = None) -> None:
+        """Without a commit, the states have the columns `_born` and `_died`."""
+        born = "" if commit is None else f", {commit} AS _born"
+        with registered(self.connection, "incoming", with_results(states, table.layout)):
+            self.connection.execute(f"INSERT INTO {table_sql(table)} BY NAME SELECT *{born} FROM incoming")
+
     def count(self, table: Table, rows: Rows) -> Holding:
         with rows.in_table(self, table) as condition:
             return self.count_where(table, condition)
@@ -75,6 +88,12 @@ class Database:
             f"FROM {table_sql(table)} WHERE {condition}"
         )
         return Holding(rows, raw_rows, 0, earliest, latest)
+
+    def newest_row(self, table: Table, rows: Rows) -> int:
+        """The latest raw time that these summaries stand for."""
+        newest = f"coalesce(max(epoch_us({table.layout.time.id}) + {SPAN_END}), {EARLIEST})"
+        with rows.in_table(self, table) as condition:
+            return int(self.row(f"SELECT {newest} FROM {table_sql(table)} WHERE {condition}")[0])
 
     def slices(self, table: Table, rows: Rows, cells: int = 8_000_000) -> list[Rows]:
         """The rows by ranges of time, oldest first, that each hold about so many cells."""
@@ -97,7 +116,8 @@ class Database:
 
     def lacking_states(self, table: Table, wanted: Layout) -> Holding:
         """The rows that aged while the table dropped a field that it keeps now."""
-        lost = [f"({each.name} IS NULL AND {Count(each.column).name} IS DISTINCT FROM 0)" for each in states_of(wanted)]
+        states = states_of(replace(wanted, has_span=False))
+        lost = [f"({each.name} IS NULL AND {Count(each.column).name} IS DISTINCT FROM 0)" for each in states]
         return self.count_where(table, f"{live_at(self.as_of)} AND ({' OR '.join(lost) or 'false'})")
 
     def was_changed_after(self, table: Table, commit: int) -> bool:
@@ -127,9 +147,9 @@ def last_commit_in(connection: duckdb.DuckDBPyConnection) -> tuple[int, str]:
     return connection.execute("SELECT id, statements FROM data.last_commit").fetchall()[0]
 
 
-def attach(connection: duckdb.DuckDBPyConnection, path: Path, options: str) -> None:
+def attach(connection: duckdb.DuckDBPyConnection, path: Path, options: str, name: str = "data") -> None:
     try:
-        connection.execute(f"ATTACH {literal(path)} AS data {options}")
+        connection.execute(f"ATTACH {literal(path)} AS {name} {options}")
     except duckdb.IOException as error:
         advice = "Close any other program that has it open, and check the disk; or restore it from a backup."
         raise DamageError(f"{path} cannot be opened: {error}", advice) from None
@@ -138,16 +158,16 @@ def attach(connection: duckdb.DuckDBPyConnection, path: Path, options: str) -> N
 def _open(store: Store, dataset: Dataset, connection: duckdb.DuckDBPyConnection, options: str) -> Database:
     path = database_path(store, dataset.name)
     if path.exists():
-        attach(connection, path, options)
+        attach(connection, (options == READ_ONLY and store.migrated_copies.get(dataset.id)) or path, options)
     elif catalog.datasets.state(store, dataset).last_commit:
         raise DamageError(f"{path} is missing.", "Restore the store from a backup.")
     elif options == READ_ONLY:
-        connection.execute(f"ATTACH ':memory:' AS data; {_NO_COMMIT_YET}")
+        connection.execute(f"ATTACH ':memory:' AS data; {NO_COMMIT_YET}")
     else:
         make_folder(path.parent)
         # DuckDB cannot open a file whose creation was cut short, so it gets its name only when it is whole.
-        attach(connection, unfinished := unfinished_beside(path), f"(BLOCK_SIZE {_BLOCK_BYTES})")
-        connection.execute(f"{_NO_COMMIT_YET}; CHECKPOINT data; DETACH data")
+        attach(connection, unfinished := unfinished_beside(path), f"(BLOCK_SIZE {BLOCK_BYTES})")
+        connection.execute(f"{NO_COMMIT_YET}; CHECKPOINT data; DETACH data")
         unfinished.rename(path)
         sync_folder(path.parent)
         attach(connection, path, options)
@@ -160,8 +180,16 @@ def unfinished_beside(path: Path) -> Path:
     return path.with_name("unfinished.duckdb")
 
 
+def _migrate_file(store: Store, dataset: Dataset, *, only_to_read: bool) -> None:
+    if catalog.datasets.state(store, dataset).tables_format < FORMAT_VERSION:
+        from lifecycle_pipeline.store.migrations.format_2_tables import migrate_file
+
+        migrate_file(store, dataset, only_to_read=only_to_read)
+
+
 @contextmanager
 def open_for_writing(store: Store, dataset: Dataset) -> Iterator[Database]:
+    _migrate_file(store, dataset, only_to_read=False)
     with Lock(store, dataset.name, "database").exclusive("a commit"), connect() as connection:
         spill = literal(f"{database_path(store, dataset.name)}.tmp")
         # In order, DuckDB would insert on one core. Trying run lengths costs a tenth of the time and saves nothing.
@@ -177,6 +205,7 @@ def open_for_writing(store: Store, dataset: Dataset) -> Iterator[Database]:
 @contextmanager
 def open_for_reading(store: Store, dataset: Dataset, *, own_settings: bool = False) -> Iterator[Database]:
     """While it is open no commit happens, so the catalog agrees with it."""
+    _migrate_file(store, dataset, only_to_read=True)
     with Lock(store, dataset.name, "database").shared(), connect() if own_settings else borrowed() as connection:
         database = _open(store, dataset, connection, READ_ONLY)
         [commit], state = database.row("SELECT id FROM data.last_commit"), catalog.datasets.state(store, dataset)

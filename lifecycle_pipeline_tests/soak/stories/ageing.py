@@ -22,6 +22,7 @@ from lifecycle_pipeline_tests.support import definitions
 _FILES = {
     "first": rows(("01-01 10:05", "a", 1), ("03-01 10:00", SECRET, 2), ("04-01 10:00", "a", 4), ("04-20", SECRET, 8)),
     "late": rows(("04-01 10:15", "a", 16), ("03-01 11:00", "b", 32), ("04-19", SECRET, "unreadable")),
+    "corrected": rows(("04-20 11:00", "b", 1024), ("04-20 12:00", "a", 512)),
     "wrong": rows(("04-20 10:00", "a", 64)),
     "fresh": rows(("04-20 11:00", "b", 128)),
     "polled": rows(("04-02", "b", 256), ("04-20 12:00", "a", 512)),
@@ -69,8 +70,12 @@ STORY = Story(
         Step("load", _load),
         Step("rollback", lambda store: lp.rollback_view(store, "h", yes=True), repeatable=False),
         Step("load again", _load),
-        Step("retract", retract("wrong"), 958),
-        Step("erase", lambda store: lp.erase(store, "d", where=f"k = '{SECRET}'", yes=True), 948, check=secret_is_gone),
+        Step("replace", collect("corrected", overlap="replace"), 1918, Midway.SAME_ROWS, deferring=True),
+        Step("load the correction", _load),
+        Step("retract", retract("wrong"), 1854),
+        Step(
+            "erase", lambda store: lp.erase(store, "d", where=f"k = '{SECRET}'", yes=True), 1844, check=secret_is_gone
+        ),
         Step("undo", _undo),
         Step("change", _define("7 days: 1 day", "30 days: 1 week", "95 days: delete", w={"type": "float"})),
         Step("activate again", activate),

@@ -50,8 +50,10 @@ def rows(*triples):
     return [{"t": at(t).isoformat(), "k": k, "v": v} for t, k, v in triples]
 
 
-def collect(*names):
-    return lambda store: lp.collect(store, "d", [store.home.parent / "in" / f"{name}.jsonl" for name in names])
+def collect(*names, **options):
+    return lambda store: lp.collect(
+        store, "d", [store.home.parent / "in" / f"{name}.jsonl" for name in names], **options
+    )
 
 
 def poll(store):

@@ -1,4 +1,4 @@
--- Receipts are permanent: they are how content is recognised after its rows have aged.
+-- Receipts, by which content is known again. Clean-up prunes those whose rows a delete rule has taken.
 CREATE TABLE batches (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
@@ -11,8 +11,17 @@ CREATE TABLE batches (
     at INTEGER NOT NULL,
     who TEXT NOT NULL,
     interface TEXT NOT NULL DEFAULT '',
+    field_set INTEGER,
+    -- Of a file or a frame: its rows were compared with the stored ones, and a file was last modified then.
+    was_judged INTEGER NOT NULL DEFAULT 0,
+    modified INTEGER,
+    -- An erasure may have taken some of its rows.
+    is_erased_from INTEGER NOT NULL DEFAULT 0,
+    -- It is only here for rows that later batches sent again.
+    is_retracted INTEGER NOT NULL DEFAULT 0,
     UNIQUE (dataset, content_hash)
 );
+CREATE INDEX batches_by_latest ON batches (dataset, latest);
 CREATE INDEX batches_by_time ON batches (dataset, at);
 
 -- Parquet files in rejected/, with the columns line, reason, text and kind. `header` is the CSV line that names its cells.
@@ -51,13 +60,23 @@ CREATE TABLE text_files (
 );
 CREATE INDEX text_files_by_head ON text_files (head, size);
 
--- Hashes of some rows of each file, its earliest and latest among them. They show an overlap after the rows have aged.
-CREATE TABLE row_marks (
-    batch INTEGER NOT NULL REFERENCES batches ON DELETE CASCADE,
-    instant INTEGER NOT NULL,
-    hash INTEGER NOT NULL,
-    keys TEXT NOT NULL,
+-- `fields` are ids with spaces between them, or ? for all batches of format 1. The times are those of all their rows.
+CREATE TABLE field_sets (
+    id INTEGER PRIMARY KEY,
+    dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
+    fields TEXT NOT NULL,
+    earliest INTEGER NOT NULL,
+    latest INTEGER NOT NULL,
+    UNIQUE (dataset, fields)
+);
+
+CREATE TABLE resent_records (
     dataset INTEGER NOT NULL,
-    PRIMARY KEY (batch, instant, hash)
-) WITHOUT ROWID;
-CREATE INDEX row_marks_by_time ON row_marks (dataset, instant, hash);
+    batch INTEGER NOT NULL REFERENCES batches ON DELETE CASCADE,
+    earliest INTEGER NOT NULL,
+    latest INTEGER NOT NULL,
+    has_replaced INTEGER NOT NULL,
+    records BLOB NOT NULL
+);
+CREATE INDEX resent_records_by_batch ON resent_records (batch);
+CREATE INDEX resent_records_by_time ON resent_records (dataset, latest);

@@ -26,7 +26,9 @@ CREATE TABLE datasets (
     -- Rows retired up to this commit have been removed from the tables.
     purged_commit INTEGER NOT NULL DEFAULT 0,
     -- The last commit after which earlier states of the tables cannot be read any more.
-    last_rewrite INTEGER NOT NULL DEFAULT 0
+    last_rewrite INTEGER NOT NULL DEFAULT 0,
+    -- That of data.duckdb, which is migrated when it is first opened.
+    tables_format INTEGER NOT NULL
 );
 
 -- A row with an error stops its rule. ran_at is when the rule last moved rows.
@@ -126,7 +128,9 @@ CREATE TABLE log (
     at INTEGER NOT NULL,
     level TEXT NOT NULL,
     who TEXT NOT NULL,
-    message TEXT NOT NULL
+    message TEXT NOT NULL,
+    -- It tells of a batch, a rule's run or a load, and is pruned when their rows are gone.
+    is_routine INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX log_by_time ON log (dataset, at);
 

@@ -29,7 +29,7 @@ CREATE TABLE requests (
 ) WITHOUT ROWID;
 CREATE INDEX requests_by_batch ON requests (batch);
 
--- Changed records of a keyed dataset, as Parquet, until the work lock is free for them to replace the stored ones.
+-- Changed rows, as Parquet, until the work lock is free for them to replace the stored ones.
 CREATE TABLE corrections (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,

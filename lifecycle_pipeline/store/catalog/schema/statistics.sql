@@ -1,4 +1,5 @@
 -- History by the hour, kept by triggers: it commits with what it describes, and does not grow with the batches.
+-- Clean-up folds old hours into their day's first.
 
 CREATE TABLE inflow (
     dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
@@ -18,9 +19,18 @@ CREATE TRIGGER batch_changed AFTER UPDATE OF rows, rejected ON batches BEGIN
     WHERE dataset = old.dataset AND hour = old.at - old.at % 3600000000;
 END;
 
-CREATE TRIGGER batch_removed AFTER DELETE ON batches BEGIN
-    UPDATE inflow SET rows = rows - old.rows, rejected = rejected - old.rejected
-    WHERE dataset = old.dataset AND hour = old.at - old.at % 3600000000;
+CREATE TABLE rule_work (
+    dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
+    hour INTEGER NOT NULL,
+    rule INTEGER NOT NULL,
+    rows INTEGER NOT NULL,
+    seconds REAL NOT NULL,
+    PRIMARY KEY (dataset, hour, rule)
+) WITHOUT ROWID;
+
+CREATE TRIGGER rule_ran AFTER INSERT ON rule_runs BEGIN
+    INSERT INTO rule_work VALUES (new.dataset, new.at - new.at % 3600000000, new.rule, new.rows_in, new.seconds)
+    ON CONFLICT DO UPDATE SET rows = rows + excluded.rows, seconds = seconds + excluded.seconds;
 END;
 
 -- What each tier gained in that hour. size is in bytes for collected, and in cells for a table.

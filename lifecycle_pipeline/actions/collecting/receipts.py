@@ -1,0 +1,93 @@
+"""Whether content that was accepted before still counts as a repeat."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import get_args
+
+import polars as pl
+
+from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.input import Overlap
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.batches import Receipt
+from lifecycle_pipeline.store.segments.files import BATCH, read_segment
+from lifecycle_pipeline.store.session import Collecting
+
+
+def check_overlap(overlap: str | None) -> None:
+    if overlap not in (None, *get_args(Overlap)):
+        raise InputError(f"'{overlap}' is no choice for an overlap.", f"Choose from: {', '.join(get_args(Overlap))}.")
+
+
+class Standing(Enum):
+    HOLDS = auto()
+    LAPSED = auto()
+    # Only its rows can show whether a summary still holds some of them.
+    DOUBTED = auto()
+
+
+@dataclass(frozen=True)
+class Receipts:
+    session: Collecting
+    overlap: Overlap | None  # as it was chosen for this one command
+
+    def of_content(self, receipt: Receipt, *, by_hand: bool, name: str = "", modified: int | None = None) -> Standing:
+        if self._was_corrected(receipt) and (by_hand or not self._is_same_delivery(receipt, name, modified)):
+            return Standing.LAPSED
+        return self._after_removals(receipt) if by_hand else Standing.HOLDS
+
+    def holds_for_start(self, receipt: Receipt, *, by_hand: bool, name: str) -> bool:
+        """For a file that goes on after that content. A log's start stays known when a rule has deleted its rows."""
+        store, dataset = self.session.store, self.session.dataset
+        if self._was_corrected(receipt) and (
+            name != receipt.source or catalog.batches.has_later_from(store, dataset, receipt)
+        ):
+            return False
+        return not (by_hand and receipt.is_erased_from) or self._after_removals(receipt) is Standing.HOLDS
+
+    def _was_corrected(self, receipt: Receipt) -> bool:
+        """Then the same content is no repeat: it brings the earlier values back."""
+        store, dataset = self.session.store, self.session.dataset
+        if not dataset.definition.keys and (self.overlap or dataset.definition.input.overlap) != "replace":
+            return False
+        if not catalog.resent_records.replaced_since(store, dataset, receipt.id):
+            return False
+        chain = catalog.batches.of_same_file(store, receipt.id)
+        ends = [
+            end
+            for each in chain
+            for end in (each.earliest, each.latest, *catalog.resent_records.span(store, each.id))
+            if end is not None
+        ]
+        return bool(ends) and catalog.resent_records.replaced_since(store, dataset, receipt.id, min(ends), max(ends))
+
+    def _is_same_delivery(self, receipt: Receipt, name: str, modified: int | None) -> bool:
+        """A source also offers a file that has only been renamed, as in a rotation, or been given other permissions."""
+        if modified is None or receipt.modified is None or modified > receipt.modified:
+            return False
+        if name == receipt.source:
+            return not catalog.batches.has_later_from(self.session.store, self.session.dataset, receipt)
+        return not ((earlier := Path(receipt.source)).exists() and earlier.stat().st_mtime_ns <= receipt.modified)
+
+    def _after_removals(self, receipt: Receipt) -> Standing:
+        store, dataset = self.session.store, self.session.dataset
+        removed_until = catalog.deletions.until(store, dataset, ["rule", "archive", "unassign"])
+        if not receipt.is_erased_from and (receipt.latest is None or receipt.latest >= removed_until):
+            return Standing.HOLDS
+        if receipt.is_erased_from and self.overlap in ("skip", "replace"):
+            return Standing.LAPSED
+        if receipt.latest is None and catalog.rejected_files.listed(store, dataset, receipt.id):
+            return Standing.HOLDS
+        return Standing.HOLDS if self._has_rows_in_collected(receipt) else Standing.DOUBTED
+
+    def _has_rows_in_collected(self, receipt: Receipt) -> bool:
+        store, dataset = self.session.store, self.session.dataset
+        batches = [each.id for each in catalog.batches.of_same_file(store, receipt.id)]
+        with self.session.keeping_files():
+            for segment in catalog.segments.live(store, dataset):
+                if segment.first_batch <= max(batches) and segment.last_batch >= min(batches):
+                    rows = read_segment(segment, dataset.time, []).frame
+                    if rows.select(pl.col(BATCH).is_in(batches).any()).collect().item():
+                        return True
+        return False
