@@ -84,8 +84,9 @@ class CollectedMatcher:
                 for part, known in _by_known_fields(rows, is_own, fields):
                     keys = [key for key in new.keys if key.id in known]
                     (order, rising), theirs = hashes(*keys), row_hashes(rows[part], (each.id for each in (time, *keys)))
-                    if (is_met := among(np.sort(theirs), rising)).any():
-                        yield _Rivals(segment, known, keys, part[np.isin(theirs, rising[is_met])], order[is_met])
+                    theirs = theirs[by_hash := np.argsort(theirs)]
+                    if (is_met := among(theirs, rising)).any():
+                        yield _Rivals(segment, known, keys, part[by_hash[among(rising, theirs)]], order[is_met])
 
     def _pair(self, new: Delivered, rivals: _Rivals, is_free: Mask, found: Matches, *, must_equal: bool) -> None:
         segment, time = rivals.segment, new.dataset.time

@@ -122,6 +122,9 @@ class OverlapFilter(BatchFilter):
         self._note(
             typed, new, {kind: kinds[kind] for kind in refused if kind not in rejected}, equal.stored + differing.stored
         )
+        if self._suspects.latest > self._earliest:
+            # The batch will be refused, and is read on only for its counts.
+            return typed.skipping(pl.repeat(True, typed.rows.height, eager=True))
         is_left = np.ones(typed.rows.height, bool)
         for kind, chosen in kinds.items():
             if chosen.any() and (kind in rejected or kind not in refused):

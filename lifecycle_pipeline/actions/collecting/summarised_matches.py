@@ -15,7 +15,7 @@ from lifecycle_pipeline.rollup.states import Count
 from lifecycle_pipeline.store.summary_places import SummaryPlace, summary_places
 from lifecycle_pipeline.store.tables.rows import Rows
 
-_AT, _SUMMARY = "_at", "_summary"
+_AT, _SUMMARY, _IS_FULL = "_at", "_summary", "_has_all_measures"
 
 
 def within_summaries(stored: StoredRows, new: Delivered, chosen: Mask) -> Mask:
@@ -71,16 +71,21 @@ def _held_in(stored: StoredRows, new: Delivered, place: SummaryPlace, rows: pl.D
         for are_missing, alike in summaries.group_by(pl.lit(True), *missing):
             on = [*firm, *(key for key, is_missing in zip(vague, are_missing[1:], strict=True) if not is_missing)]
             alike = _merged(alike, on, list(counts.values())) if len(on) < len(layout.group_ids) else alike
-            spans = (
-                alike.select(*on, SPAN_START, SPAN_END)
-                .with_row_index(_SUMMARY)
-                .cast({name: rows.schema[name] for name in on})
+            is_full = pl.all_horizontal(
+                True, *(pl.col(counts[name]).ne_missing(0) for name in new.measures if name in counts)
             )
-            met = rows.join(spans, on=on, nulls_equal=True).filter(pl.col(_AT).is_between(SPAN_START, SPAN_END))
-            if met.height:
-                yield met["index"].filter(
-                    _may_hold(alike[met[_SUMMARY]], new.rows[new.measures][met["index"]], met.height, counts)
-                )
+            spans = alike.with_row_index(_SUMMARY).select(*on, SPAN_START, SPAN_END, _SUMMARY, is_full.alias(_IS_FULL))
+            joined = rows.lazy().join(
+                spans.cast({name: rows.schema[name] for name in on}).lazy(), on=on, nulls_equal=True
+            )
+            met = (
+                joined.filter(pl.col(_AT).is_between(SPAN_START, SPAN_END))
+                .select("index", _SUMMARY, _IS_FULL)
+                .collect()
+            )
+            yield met["index"].filter(met[_IS_FULL])
+            if (met := met.filter(~pl.col(_IS_FULL))).height:
+                yield met["index"].filter(_may_hold(alike[met[_SUMMARY]], new.rows[new.measures][met["index"]], counts))
 
 
 def _merged(summaries: pl.DataFrame, on: list[str], counts: list[str]) -> pl.DataFrame:
@@ -89,9 +94,9 @@ def _merged(summaries: pl.DataFrame, on: list[str], counts: list[str]) -> pl.Dat
     return summaries.group_by(on).agg(pl.sum(ROWS), pl.min(SPAN_START), pl.max(SPAN_END), *totals)
 
 
-def _may_hold(summaries: pl.DataFrame, values: pl.DataFrame, rows: int, counts: dict[str, str]) -> pl.Series:
+def _may_hold(summaries: pl.DataFrame, values: pl.DataFrame, counts: dict[str, str]) -> pl.Series:
     """Whether each row's summary has values of one of its measures, or either has a row without any."""
-    may = ~has_any(values, values.columns) if values.width else pl.repeat(True, rows, eager=True)
+    may = ~has_any(values, values.columns)
     for each in values:
         may |= each.is_not_null() & (summaries[counts[each.name]].ne_missing(0) if each.name in counts else True)
     return may | summaries.select(pl.sum_horizontal(0, *counts.values()) < pl.col(ROWS)).to_series()
