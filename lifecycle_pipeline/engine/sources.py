@@ -4,12 +4,13 @@ import json
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, wait
+from dataclasses import replace
 
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.sources.base import Delivery, Source, SourceError
+from lifecycle_pipeline.sources.base import Delivery, Source, SourceError, SourceStoppedError
 from lifecycle_pipeline.sources.kinds import source_from
 from lifecycle_pipeline.sources.secrets import scrubbed
 from lifecycle_pipeline.store import catalog
@@ -46,8 +47,12 @@ def sources_of(store: Store, dataset: Dataset) -> list[Source]:
 
 
 def backlogs(store: Store, dataset: Dataset, sources: Iterable[Source]) -> list[tuple[Source, Future[int]]]:
+    return backlogs_after([(source, catalog.positions.read(store, dataset, source.key)) for source in sources])
+
+
+def backlogs_after(positions: Iterable[tuple[Source, Position]]) -> list[tuple[Source, Future[int]]]:
     """Asks all at once. The answer of a slow one is not done yet."""
-    asked = [(source, _ask(source, catalog.positions.read(store, dataset, source.key))) for source in sources]
+    asked = [(source, _ask(source, position)) for source, position in positions]
     wait([answer for _, answer in asked], _PATIENCE_SECONDS)
     return asked
 
@@ -70,5 +75,7 @@ def explained(source: Source, error: BaseException) -> SourceError:
     """Clients quote what they were given, secrets included."""
     known = error if isinstance(error, LifecycleError) else SourceError(f"{type(error).__name__}: {error}")
     problem = scrubbed(known.problem, json.dumps(source.model_dump(mode="json")))
+    if isinstance(error, SourceStoppedError):
+        return SourceStoppedError(replace(error.stop, problem=problem))
     advice = known.next_steps or ("It is tried again later; ", Action("source_status"), " shows when.")
     return SourceError(" ".join(problem.split())[:1000], advice)

@@ -10,6 +10,7 @@ import pydantic
 
 from lifecycle_pipeline.actions.collecting import source_control
 from lifecycle_pipeline.actions.collecting.source_control import SourceStatus, source_status
+from lifecycle_pipeline.model.stops import TreatAs
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.markdown import asset_link, escaped
 from lifecycle_pipeline.orchestration.runs import run_store
@@ -28,6 +29,10 @@ class SourceConfig(DatasetConfig):
 
 class RebuildConfig(SourceConfig, ConfirmConfig):
     starting_offsets: str = pydantic.Field("", description="earliest, latest or JSON. Empty for the definition's.")
+    treat_as: TreatAs | None = pydantic.Field(
+        None, description="For a stopped source: whether the rows in doubt are new, or were collected before."
+    )
+    after: Any = pydantic.Field(None, description="For a stopped database source: the last collected row's cursor.")
 
 
 def pause_source(store: Store, config: SourceConfig) -> str:
@@ -41,10 +46,13 @@ def resume_source(store: Store, config: SourceConfig) -> str:
 
 
 def rebuild_source(store: Store, config: RebuildConfig) -> str:
-    """Clears a Kafka source's checkpoint and reads again. No offset is counted twice."""
+    """Tells a stopped source how to go on, or reads Kafka again. No offset is counted twice."""
     from lifecycle_pipeline.actions.collecting.rebuild import rebuild
 
-    reports = rebuild(store, config.dataset, config.starting_offsets or None, source=config.source, yes=config.answer)
+    offsets, after = config.starting_offsets or None, None if config.after == "" else config.after
+    reports = rebuild(
+        store, config.dataset, offsets, source=config.source, treat_as=config.treat_as, after=after, yes=config.answer
+    )
     return "\n".join(["The checkpoint is rebuilt.", *map(str, reports)])
 
 
@@ -94,7 +102,7 @@ def build(blueprint: Blueprint) -> dg.Definitions:
     @running_sensor(seconds=15)
     def show_sources(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Brings the asset `sources` up to date whenever a source's state, lag or error has changed."""
-        metadata = _metadata(_statuses(Store(), blueprint))
+        metadata = _metadata(_statuses(Store(interface="dagster"), blueprint))
         cursor = hashlib.sha256(metadata["sources"].value.encode()).hexdigest()
         if cursor == context.cursor:
             return dg.SensorResult(skip_reason="No source has changed.")

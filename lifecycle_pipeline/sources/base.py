@@ -12,6 +12,7 @@ from lifecycle_pipeline.model.base import Frozen
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.position import Position
+from lifecycle_pipeline.model.stops import Stop
 
 if TYPE_CHECKING:
     import polars as pl
@@ -63,6 +64,14 @@ class Step:
 
 class SourceError(LifecycleError):
     """A source cannot be reached, or refuses."""
+
+
+class SourceStoppedError(SourceError):
+    """What its position rests on has changed, and going on could lose or repeat rows. It waits for a person."""
+
+    def __init__(self, stop: Stop) -> None:
+        super().__init__(stop.problem, stop.advice)
+        self.stop = stop
 
 
 class Source(Frozen, ABC):

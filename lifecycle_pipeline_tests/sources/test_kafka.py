@@ -3,6 +3,7 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 
@@ -10,9 +11,10 @@ import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.collecting.rebuild import rebuild
 from lifecycle_pipeline.actions.collecting.source_control import source_status
 from lifecycle_pipeline.model.errors import InputError, UnconfirmedError
-from lifecycle_pipeline.sources import kafka
+from lifecycle_pipeline.sources import kafka_cluster
+from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline_tests.sources import servers
-from lifecycle_pipeline_tests.support import assert_law, define, select
+from lifecycle_pipeline_tests.support import assert_law, command, define, select
 
 pytestmark = pytest.mark.server
 _topics = itertools.count()
@@ -25,15 +27,15 @@ def cluster():
 
 
 class Topic:
-    def __init__(self, cluster):
+    def __init__(self, cluster, name=None):
         self.producer, self.brokers = cluster
-        self.name = f"cpu{next(_topics)}"
+        self.name = name or f"cpu{next(_topics)}"
         self.producer.list_topics(self.name, timeout=30)
 
-    def send(self, values, partition=0):
+    def send(self, values, partition=0, **how):
         for value in values:
             body = json.dumps({"t": "2024-01-01T00:00:00Z", "v": value}) if isinstance(value, int) else value
-            self.producer.produce(self.name, body, partition=partition)
+            self.producer.produce(self.name, body, partition=partition, **how)
         assert self.producer.flush(30) == 0
 
     def feed(self, store, **source):
@@ -50,8 +52,8 @@ def values(store):
 
 
 def test_all_topics_and_partitions_are_read_once_and_bad_messages_are_kept(store, cluster, topic, monkeypatch):
-    monkeypatch.setattr(kafka, "_MESSAGES_PER_BATCH", 3)
-    monkeypatch.setattr(kafka, "_MESSAGES_PER_CALL", 3)
+    monkeypatch.setattr(kafka_cluster, "_MESSAGES_PER_BATCH", 3)
+    monkeypatch.setattr(kafka_cluster, "_MESSAGES_PER_CALL", 3)
     other = Topic(cluster)
     topic.feed(store, topics=[topic.name, other.name])
     topic.send([1, b"{broken", None, b"\xff", b'{"v": 1}', b'{"t": "2024-01-01", "other": 1}', b" ", 2])
@@ -108,6 +110,8 @@ def test_expired_offsets_are_reported(store, topic):
     kept = values(store)
     assert kept == list(range(12 - len(kept), 12))
     assert f"Offsets 0 to {11 - len(kept)} of {topic.name}/0 expired" in source_status(store)[0].last_error
+    prune(store, [each.batch for each in lp.batches(store, "d")])
+    assert store.column("SELECT value FROM positions WHERE key LIKE 'taken %'") == ["[[0, 12]]"]
 
 
 def test_an_absent_broker_or_topic_is_named(store, topic):
@@ -133,3 +137,111 @@ def test_following_goes_on_until_it_is_killed(store, topic, monkeypatch):
             follower.send_signal(signal.SIGKILL)
     lp.collect(store, "d")
     assert values(store) == list(range(5000))
+
+
+@pytest.fixture
+def elsewhere(store, topic, monkeypatch):
+    """The dataset has read 0 to 9. Each call puts an empty topic of that name, on another cluster, in its place."""
+    monkeypatch.setenv("BROKERS", topic.brokers)
+    topic.feed(store, brokers="${BROKERS}")
+    topic.send(range(10), timestamp=1)
+    lp.collect(store, "d")
+    with ExitStack() as running:
+
+        def move():
+            other = Topic(running.enter_context(servers.kafka()), topic.name)
+            monkeypatch.setenv("BROKERS", other.brokers)
+            return other
+
+        yield move
+
+
+def assert_stopped(store, collected):
+    with pytest.raises(InputError, match=r"(?s)has stopped.*treat_as='new'.*treat_as='same'"):
+        lp.collect(store, "d")
+    assert (source_status(store, check=True)[0].state, values(store)) == ("failing", list(range(collected)))
+
+
+@pytest.mark.parametrize(("count", "choice"), [(4, {"treat_as": "new"}), (10, {"starting_offsets": "earliest"})])
+def test_a_topic_that_is_made_anew_stops_it_however_it_grows(store, elsewhere, count, choice):
+    (topic := elsewhere()).send(range(10, 10 + count))
+    assert source_status(store, check=True)[0].state == "failing"
+    assert_stopped(store, 10)
+    with pytest.raises(lp.LifecycleError, match="treat_as"):
+        rebuild(store, "d", yes=True)
+    with pytest.raises(UnconfirmedError, match=f"from offset 0, {count} messages to read, as new"):
+        rebuild(store, "d", **choice)
+    # Its first batch has the very offsets of the old topic's.
+    topic.send(range(10 + count, 20))
+    rebuild(store, "d", **choice, yes=True)
+    topic.send([20])
+    rebuild(store, "d", "earliest", yes=True)
+    assert (source_status(store, check=True)[0].state, values(store)) == ("current", list(range(21)))
+
+
+def test_a_mirror_is_read_on(store, elsewhere):
+    elsewhere().send(range(15), timestamp=1)
+    lp.collect(store, "d")
+    assert values(store) == list(range(15))
+
+
+def test_a_copy_with_other_timestamps_is_read_on_once_the_command_says_so(store, elsewhere):
+    elsewhere().send(range(15))
+    assert_stopped(store, 10)
+    assert "5 rows were added" in command(store, "rebuild", "d", "--treat-as", "same", "--yes").stderr
+    rebuild(store, "d", "earliest", yes=True)
+    assert values(store) == list(range(15))
+
+
+@pytest.mark.parametrize("count", [4, 15])
+def test_a_log_that_changes_under_the_same_ids_stops_it(store, elsewhere, count, monkeypatch):
+    """So it is on brokers that give topics no ids."""
+    [stored] = store.column("SELECT DISTINCT value ->> 'ids' FROM positions")
+    partition = kafka_cluster.Partition
+    monkeypatch.setattr(kafka_cluster, "Partition", lambda *given: partition(*given[:-1], stored))
+    (topic := elsewhere()).send(range(10, 10 + count))
+    assert_stopped(store, 10)
+    topic.send(range(10 + count, 30))
+    assert_stopped(store, 10)
+    rebuild(store, "d", treat_as="new", yes=True)
+    assert values(store) == list(range(30))
+
+
+def test_a_log_that_was_cut_back_is_read_on_from_its_end(store, elsewhere):
+    (topic := elsewhere()).send(range(6), timestamp=1)
+    assert_stopped(store, 10)
+    rebuild(store, "d", treat_as="same", yes=True)
+    topic.send(range(10, 16))
+    rebuild(store, "d", "earliest", yes=True)
+    assert values(store) == list(range(16))
+
+
+def prune(store, batches):
+    with store.transaction():
+        catalog.positions.outlast(store, batches)
+        catalog.batches.remove(store, batches)
+
+
+def test_offsets_outlast_their_receipts_as_one_range(store, topic, monkeypatch):
+    monkeypatch.setattr(kafka_cluster, "_MESSAGES_PER_BATCH", 2)
+    monkeypatch.setattr(kafka_cluster, "_MESSAGES_PER_CALL", 2)
+    topic.send(range(20))
+    topic.feed(store, name='a "name" with spaces', starting_offsets={topic.name: {"0": 2}})
+    batches = [each.batch for each in lp.collect(store, "d")]
+    lp.retract(store, "d", batches.pop(3), yes=True)
+    prune(store, batches[::2])
+    prune(store, batches[1:-1:2])
+    assert sum(each.rows for each in rebuild(store, "d", "earliest", yes=True)) == 4
+    prune(store, [each.batch for each in lp.batches(store, "d")])
+    assert store.column("SELECT value FROM positions WHERE key LIKE 'taken %'") == ["[[0, 20]]"]
+    assert (rebuild(store, "d", "earliest", yes=True), values(store)) == ([], list(range(20)))
+
+
+def test_a_position_of_format_1_is_read_on_and_gets_its_ids(store, topic, elsewhere):
+    [receipt] = store.column("SELECT content_hash FROM batches")
+    assert receipt == f'offsets of "kafka ${{BROKERS}}" {topic.name}/0 0 10'
+    store.execute("""UPDATE positions SET value = '{"next": ' || (value ->> 'next') || ', "taken": []}'""")
+    assert source_status(store, check=True)[0].state == "behind"
+    assert (lp.collect(store, "d"), source_status(store, check=True)[0].state) == ([], "current")
+    elsewhere().send(range(10, 30))
+    assert_stopped(store, 10)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from lifecycle_pipeline.actions.collecting.reports import Report
-from lifecycle_pipeline.engine.sources import backlogs, explained, sources_of
+from lifecycle_pipeline.engine.sources import backlogs_after, explained, sources_of
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.sources.base import Delivery, FileDelivery, Source, SourceError, Step
+from lifecycle_pipeline.sources.base import Delivery, FileDelivery, Source, SourceError, SourceStoppedError, Step
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog import source_states
 from lifecycle_pipeline.store.home import Store
@@ -17,24 +17,30 @@ from lifecycle_pipeline.store.session import Collecting, collecting, pausing_loc
 
 class SourceFailure(Report):
     def __str__(self) -> str:
-        return f"The source '{self.source}' failed. {self.refusal and self.refusal.problem}"
+        verb = "has stopped" if isinstance(self.refusal, SourceStoppedError) else "failed"
+        return f"The source '{self.source}' {verb}. {self.refusal and self.refusal.problem}"
 
 
 def has_news(store: Store, dataset: Dataset) -> bool:
-    """Asks the sources that are neither paused nor backing off, all at once, and notes their lag or failure."""
+    """Asks the sources that are not paused, stopped or backing off, all at once, and notes their lag or failure."""
     asked = [
         source
         for source in sources_of(store, dataset)
         if not (state := source_states.read(store, dataset, source.label)).paused
         and not state.is_backing_off(store.now())
+        and not catalog.positions.stop_of(store, dataset, source.key)
     ]
+    positions = {source.key: catalog.positions.read(store, dataset, source.key) for source in asked}
     news = False
-    for source, answer in backlogs(store, dataset, asked):
+    for source, answer in backlogs_after((source, positions[source.key]) for source in asked):
         if not answer.done():
             # Only slow, perhaps. A run can wait for it, and a sensor cannot.
             news = True
         elif error := answer.exception():
-            source_states.note_failure(store, dataset, source.label, explained(source, error).problem)
+            with store.transaction():
+                # It holds no lock, so a collector or a person may have settled the matter meanwhile.
+                if catalog.positions.read(store, dataset, source.key) == positions[source.key]:
+                    _note_failure(store, dataset, source, explained(source, error))
         elif backlog := answer.result():
             source_states.update(store, dataset, source.label, backlog=backlog)
             news = True
@@ -47,13 +53,14 @@ def has_news(store: Store, dataset: Dataset) -> bool:
 def collect_sources(
     store: Store, dataset: Dataset, *, dry_run: bool = False, patient: bool = False
 ) -> Iterator[Report]:
-    """A source's failure comes as a refusal. With `patient`, those backing off or with no backlog are not read."""
+    """A source's failure comes as a refusal. With `patient`, those that wait or have no backlog are not read."""
     for source in sources_of(store, dataset):
         state = source_states.read(store, dataset, source.label)
         if state.paused and not patient:
             resume = Action("resume", dataset=dataset.name)
             store.notify(store.spelled((f"The source '{source.label}' is paused. ", resume, " resumes it.")))
-        if not state.paused and not (patient and state.is_backing_off(store.now())):
+        is_waiting = state.is_backing_off(store.now()) or catalog.positions.stop_of(store, dataset, source.key)
+        if not state.paused and not (patient and is_waiting):
             with collecting(store, dataset.name, source=source.key, dry_run=dry_run) as session:
                 yield from collect_source(session, source, patient=patient)
 
@@ -69,6 +76,8 @@ def collect_source(session: Collecting, source: Source, *, patient: bool = False
     def deliveries() -> Iterator[Delivery | FileDelivery | Step]:
         nonlocal failure, finished
         try:
+            if stop := catalog.positions.stop_of(store, dataset, source.key):
+                raise SourceStoppedError(stop)
             position = catalog.positions.read(store, dataset, source.key)
             _check_not_renamed(store, dataset, source, position, dry_run)
             for delivery in () if patient and not source.backlog(position) else source.deliveries(position):
@@ -89,10 +98,17 @@ def collect_source(session: Collecting, source: Source, *, patient: bool = False
     if not dry_run and finished:
         source_states.note_caught_up(store, dataset, source.label)
     elif not dry_run and (stopped_by := failure or refusal):
-        # Later lines quote rows.
-        source_states.note_failure(store, dataset, source.label, stopped_by.problem.splitlines()[0])
+        _note_failure(store, dataset, source, stopped_by)
     if failure:
         yield SourceFailure(source.label, refusal=failure)
+
+
+def _note_failure(store: Store, dataset: Dataset, source: Source, error: LifecycleError) -> None:
+    with store.transaction():
+        if isinstance(error, SourceStoppedError):
+            catalog.positions.set_stop(store, dataset, source.key, source.kind, error.stop)
+        # Later lines quote rows.
+        source_states.note_failure(store, dataset, source.label, error.problem.splitlines()[0])
 
 
 def _warn(store: Store, dataset: Dataset, source: Source, warning: str, dry_run: bool) -> None:

@@ -41,6 +41,7 @@ def source_status(store: Store, dataset: str | None = None, *, check: bool = Fal
 
 def _status(store: Store, dataset: Dataset, source: Source) -> SourceStatus:
     state = catalog.source_states.read(store, dataset, source.label)
+    stop = catalog.positions.stop_of(store, dataset, source.key)
     working = "new" if state.backlog is None else "behind" if state.backlog else "current"
     caught_up, next_try, error_at = (
         None if instant is None else to_datetime(instant)
@@ -49,12 +50,12 @@ def _status(store: Store, dataset: Dataset, source: Source) -> SourceStatus:
     return SourceStatus(
         dataset.name,
         source.label,
-        "paused" if state.paused else "failing" if state.failures else working,
-        None if state.backlog is None or state.paused else counted(state.backlog, source.unit),
+        "paused" if state.paused else "failing" if state.failures or stop else working,
+        None if state.backlog is None or state.paused or stop else counted(state.backlog, source.unit),
         caught_up,
         state.failures,
-        next_try,
-        state.error,
+        None if stop else next_try,
+        f"{stop.problem} {store.spelled(stop.advice)}" if stop else state.error,
         error_at,
     )
 
@@ -71,12 +72,16 @@ def resume(store: Store, dataset: str, source: str | None = None) -> list[str]:
 
 def _set_paused(store: Store, name: str, wanted: str | None, paused: bool) -> list[str]:
     dataset = load_dataset(store, name)
-    labels = [source.label for source in chosen_sources(store, dataset, wanted)]
+    sources = chosen_sources(store, dataset, wanted)
+    labels = [source.label for source in sources]
     with store.transaction():
         for label in labels:
             if catalog.source_states.read(store, dataset, label).paused != paused:
                 catalog.log.add(store, dataset.id, f"{'Paused' if paused else 'Resumed'} the source '{label}'.")
             catalog.source_states.update(store, dataset, label, paused=paused, retry_at=None)
+    for source in () if paused else sources:
+        if stop := catalog.positions.stop_of(store, dataset, source.key):
+            store.notify(f"The source '{source.label}' has stopped. {stop.problem} {store.spelled(stop.advice)}")
     return labels
 
 

@@ -6,6 +6,7 @@ import typer
 
 from lifecycle_pipeline.cli.printing import Format, FormatOption, print_frames, print_records
 from lifecycle_pipeline.cli.terminal import DatasetName, Yes, asking, open_store, printable, say
+from lifecycle_pipeline.model.stops import TreatAs
 
 app = typer.Typer()
 _PANEL = "Collect"
@@ -81,16 +82,27 @@ def rebuild(
         str | None, typer.Option(metavar="OFFSETS", help="earliest, latest or JSON. Default: the definition's.")
     ] = None,
     source: Annotated[str | None, typer.Option(help=_SOURCE_HELP)] = None,
+    treat_as: Annotated[
+        TreatAs | None, typer.Option(help="For a stopped source: whether the rows in doubt are new, or were collected.")
+    ] = None,
+    after: Annotated[
+        str | None, typer.Option(metavar="CURSOR", help="For a stopped database source: the last collected row's.")
+    ] = None,
     yes: Yes = False,
 ) -> None:
-    """Clear a Kafka source's checkpoint and read again. No offset is counted twice.
+    """Tell a stopped source how to go on, or read Kafka again. No offset is counted twice.
+
+    Example: lifecycle rebuild readings --treat-as new
 
     Example: lifecycle rebuild readings --starting-offsets '{"cpu": {"0": 40, "1": -1}}'
     """
     from lifecycle_pipeline.actions.collecting.rebuild import rebuild
 
     store = open_store()
-    reports = asking(lambda sure: rebuild(store, dataset, starting_offsets, source=source, yes=sure), yes)
+    reports = asking(
+        lambda sure: rebuild(store, dataset, starting_offsets, source=source, treat_as=treat_as, after=after, yes=sure),
+        yes,
+    )
     for report in reports:
         typer.echo(printable(str(report)))
     say(f"The checkpoint is rebuilt, and {sum(report.rows for report in reports):,} rows were added.")

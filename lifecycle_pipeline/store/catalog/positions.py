@@ -1,12 +1,17 @@
-"""How far each source has got, and in `sources_read` which would repeat their rows without that."""
+"""How far each source has got, and in `sources_read` which would repeat their rows without that, or are stopped."""
 
 import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict
 
 import xxhash
 
+from lifecycle_pipeline.model.offsets import RECEIPT_START, OffsetReceipt, Ranges, joined
 from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.store.catalog.writer import insert
+from lifecycle_pipeline.model.stops import Stop
+from lifecycle_pipeline.store.catalog.writer import insert, upsert
 from lifecycle_pipeline.store.home import Store
 
 
@@ -38,6 +43,24 @@ def advance(
                 insert(store, "positions", "REPLACE", **entry, **fate)
 
 
+def outlast(store: Store, batches: Sequence[int]) -> None:
+    """Call it in the transaction that deletes these receipts, unless their rows are to be collected again.
+
+    Kafka's offsets in them move to their source's position, where those that follow each other are one range.
+    """
+    query = "SELECT dataset, content_hash FROM batches WHERE id IN (SELECT value FROM json_each(?))"
+    ranges: defaultdict[tuple[int, str, str], Ranges] = defaultdict(list)
+    for dataset, text in store.rows(f"{query} AND content_hash GLOB ?", json.dumps(list(batches)), f"{RECEIPT_START}*"):
+        if receipt := OffsetReceipt.parse(text):
+            ranges[dataset, receipt.source, receipt.outlasting_key].append([receipt.start, receipt.end])
+    for (dataset, source, key), more in ranges.items():
+        known = store.value(
+            "SELECT value FROM positions WHERE (dataset, source, key) = (?, ?, ?)", dataset, source, key
+        )
+        value = json.dumps(joined([*json.loads(known or "[]"), *more]))
+        insert(store, "positions", "REPLACE", dataset=dataset, source=source, key=key, value=value)
+
+
 def refusals(store: Store, dataset: Dataset) -> dict[str, str]:
     """What the sources delivered in vain and will not offer again as things are, with the reason."""
     query = "SELECT key, refusal FROM positions WHERE dataset = ? AND refused_under = ?"
@@ -56,3 +79,13 @@ def sources_read(store: Store, dataset: Dataset, kind: str) -> list[str]:
 
 def note_read(store: Store, dataset: Dataset, source: str, kind: str) -> None:
     insert(store, "sources_read", "IGNORE", dataset=dataset.id, source=source, kind=kind)
+
+
+def stop_of(store: Store, dataset: Dataset, source: str) -> Stop | None:
+    stored = store.value("SELECT stop FROM sources_read WHERE dataset = ? AND source = ?", dataset.id, source)
+    return Stop(**json.loads(stored)) if stored else None
+
+
+def set_stop(store: Store, dataset: Dataset, source: str, kind: str, stop: Stop | None) -> None:
+    stored = json.dumps(asdict(stop)) if stop else None
+    upsert(store, "sources_read", {"dataset": dataset.id, "source": source}, kind=kind, stop=stored)

@@ -10,6 +10,7 @@ from lifecycle_pipeline.model import calendar
 from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.periods import Age, Grain
 from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.migrations import format_2_positions
 from lifecycle_pipeline.store.migrations.format_2_definitions import in_full
 
 _EARLIEST = -27454550400000000
@@ -31,6 +32,7 @@ def migrate(store: Store) -> None:
     _describe_histories(store)
     for statement in Path(__file__).with_suffix(".sql").read_text().split(";\n"):
         store.execute(statement)
+    format_2_positions.migrate(store)
 
 
 def _describe_histories(store: Store) -> None:

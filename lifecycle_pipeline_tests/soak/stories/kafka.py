@@ -22,7 +22,8 @@ def _clusters(folder):
                 for partition, values in enumerate(added):
                     for value in values:
                         body = value if isinstance(value, str) else json.dumps(*rows(("04-20", "a", value)))
-                        producer.produce("cpu", body, partition=partition)
+                        # As a mirror does, each cluster keeps the time that a message had in the last.
+                        producer.produce("cpu", body, partition=partition, timestamp=1)
             assert producer.flush(30) == 0
         yield [brokers for _, brokers in clusters]
 
@@ -43,8 +44,8 @@ STORY = Story(
     ],
     servers=_clusters,
     sizes={
-        "lifecycle_pipeline.sources.kafka._MESSAGES_PER_CALL": 1,
-        "lifecycle_pipeline.sources.kafka._MESSAGES_PER_BATCH": 2,
+        "lifecycle_pipeline.sources.kafka_cluster._MESSAGES_PER_CALL": 1,
+        "lifecycle_pipeline.sources.kafka_cluster._MESSAGES_PER_BATCH": 2,
         "lifecycle_pipeline.actions.collecting.commits._MOST_WAITING": 2,
     },
 )

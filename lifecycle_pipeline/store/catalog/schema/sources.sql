@@ -12,11 +12,12 @@ CREATE TABLE source_states (
     PRIMARY KEY (dataset, source)
 );
 
--- The sources whose rows would be counted again if they lost their position.
+-- The sources whose rows would be counted again if they lost their position. `stop` is why one waits for a person.
 CREATE TABLE sources_read (
     dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
     source TEXT NOT NULL,
     kind TEXT NOT NULL,
+    stop TEXT,
     PRIMARY KEY (dataset, source)
 );
 

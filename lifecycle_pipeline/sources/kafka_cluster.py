@@ -1,0 +1,159 @@
+"""Asking a Kafka cluster for its partitions and their messages."""
+
+import logging
+import time
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import xxhash
+
+from lifecycle_pipeline.sources.base import Messages, SourceError
+from lifecycle_pipeline.sources.extras import needing_extra
+from lifecycle_pipeline.sources.secrets import expanded, expanded_options
+
+if TYPE_CHECKING:
+    from lifecycle_pipeline.sources.kafka import KafkaSource
+
+_MESSAGES_PER_BATCH = 100_000
+_MESSAGES_PER_CALL = 5_000
+_BYTES_PER_BATCH = 32_000_000
+# Its complaints reach users through our errors, which hide secrets.
+_SILENT = logging.Logger(__name__, logging.CRITICAL + 1)
+
+# A message's offset, and a hash of its timestamp, key and value.
+Witness = list[int]
+
+
+@dataclass(frozen=True)
+class Partition:
+    topic: str
+    number: int
+    low: int
+    high: int
+    ids: str  # of the cluster and the topic
+
+    @property
+    def key(self) -> str:
+        return f"{self.topic}/{self.number}"
+
+
+def _witness(message: Any) -> Witness:
+    return [
+        message.offset(),
+        xxhash.xxh3_64_intdigest(repr((message.timestamp()[1], message.key(), message.value())).encode()),
+    ]
+
+
+class Cluster:
+    def __init__(self, source: "KafkaSource") -> None:
+        with needing_extra("kafka"):
+            import confluent_kafka
+
+        self._kafka: Any = confluent_kafka
+        self._source = source
+        self._complaint = ""
+        tuning = {"group.id": "lifecycle", "fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 10}
+        brokers = expanded(",".join(source.brokers))
+        self._settings: Any = {**expanded_options(source.options), "bootstrap.servers": brokers, "logger": _SILENT}
+        fixed = {
+            "enable.auto.commit": False,
+            "enable.partition.eof": True,
+            # An offset that expires during a read must come to light.
+            "auto.offset.reset": "error",
+            "error_cb": self._note,
+        }
+        self._consumer: Any = confluent_kafka.Consumer({**tuning, **self._settings, **fixed})
+        # The partition and offset that the consumer gives next.
+        self._at: tuple[Partition, int] | None = None
+
+    def _note(self, error: Any) -> None:
+        if error.code() != self._kafka.KafkaError._ALL_BROKERS_DOWN:
+            self._complaint = error.str()
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    @cached_property
+    def partitions(self) -> list[Partition]:
+        consumer, seconds = self._consumer, self._source.timeout_seconds
+        try:
+            cluster = consumer.list_topics(timeout=seconds)
+        except self._kafka.KafkaException as error:
+            consumer.poll(0)
+            raise SourceError(f"No broker answers: {self._complaint or error.args[0].str()}") from None
+        topics, known = list(dict.fromkeys(self._source.topics)), cluster.topics
+        for topic in topics:
+            if topic not in known or known[topic].error:
+                raise SourceError(f"The topic '{topic}' does not exist, or may not be read.")
+        # Only an admin client tells a topic's id, and it asks nobody but the controller.
+        admin, described = None, {}
+        if cluster.controller_id in cluster.brokers:
+            from confluent_kafka.admin import AdminClient
+
+            admin = AdminClient(self._settings)
+            described = admin.describe_topics(self._kafka.TopicCollection(topics), request_timeout=seconds)
+        ends = {
+            (topic, number): consumer.get_watermark_offsets(self._kafka.TopicPartition(topic, number), seconds)
+            for topic in topics
+            for number in sorted(known[topic].partitions)
+        }
+        ids = {
+            topic: f"{cluster.cluster_id} {described[topic].result().topic_id if admin is not None else ''}"
+            for topic in topics
+        }
+        return [Partition(topic, number, low, high, ids[topic]) for (topic, number), (low, high) in ends.items()]
+
+    def witness_at(self, partition: Partition, offset: int) -> Witness | None:
+        """None if the log has no message there."""
+        if not partition.low <= offset < partition.high:
+            return None
+        self._go_to(partition, offset)
+        messages, _ = self._consume(partition, 1, offset)
+        return _witness(messages[0]) if messages and messages[0].offset() == offset else None
+
+    def _go_to(self, partition: Partition, offset: int) -> None:
+        if self._at != (partition, offset):
+            self._consumer.assign([self._kafka.TopicPartition(partition.topic, partition.number, offset)])
+
+    def read(self, partition: Partition, start: int, end: int) -> Iterator[tuple[Messages, int, Witness | None]]:
+        """Batches, each with the offset after it and its last message. A compacted or transactional log has gaps."""
+        if start < end:
+            self._go_to(partition, start)
+        values: list[bytes] = []
+        offsets: list[int] = []
+        size, last = 0, None
+        while start < end:
+            messages, at_end = self._consume(partition, min(_MESSAGES_PER_CALL, end - start), start)
+            numbers = list(map(self._kafka.Message.offset, messages))
+            wanted = bisect_left(numbers, end)
+            bodies = list(map(self._kafka.Message.value, messages[:wanted]))
+            # A message without a value would pass for an empty line, and vanish uncounted.
+            has_blanks = not all(bodies) or any(map(bytes.isspace, bodies))
+            values += [(body or b"").strip() or b"null" for body in bodies] if has_blanks else bodies
+            offsets += numbers[:wanted]
+            last = messages[wanted - 1] if wanted else last
+            size += sum(map(len, messages))
+            start = min(end, at_end if at_end is not None else numbers[-1] + 1 if numbers else start)
+            # An open transaction holds back what follows it, until a later poll.
+            end = start if at_end is not None else end
+            if start == end or len(values) >= _MESSAGES_PER_BATCH or size >= _BYTES_PER_BATCH:
+                yield Messages(values, offsets), start, None if last is None else _witness(last)
+                values, offsets, size, last = [], [], 0, None
+
+    def _consume(self, partition: Partition, most: int, start: int) -> tuple[list[Any], int | None]:
+        """Messages, and the offset at which the partition has no more to give, if that was reached."""
+        asked_at, self._at = time.monotonic(), None
+        while not (messages := self._consumer.consume(most, 0.05)):
+            if time.monotonic() - asked_at > self._source.timeout_seconds:
+                raise SourceError(f"The broker of {partition.key} has stopped answering. {self._complaint}")
+        errors = list(map(self._kafka.Message.error, messages))
+        if (error := next(filter(None, errors), None)) is None:
+            self._at = (partition, messages[-1].offset() + 1)
+            return messages, None
+        if error.code() != self._kafka.KafkaError._PARTITION_EOF:
+            raise SourceError(f"{partition.key} cannot be read after offset {start}: {error.str()}")
+        at = next(place for place, each in enumerate(errors) if each is error)
+        return messages[:at], messages[at].offset()
