@@ -17,6 +17,7 @@ from lifecycle_pipeline.sources.secrets import Url, without_user
 
 if TYPE_CHECKING:
     from lifecycle_pipeline.sources.database_pages import Pages
+    from lifecycle_pipeline.sources.database_table import Table
 
 
 class DatabaseSource(Source):
@@ -53,14 +54,19 @@ class DatabaseSource(Source):
         return f"{rows} by {self.cursor} at {without_user(self.url)}"
 
     def backlog(self, position: Position) -> int:
-        with closing(self._pages()) as pages:
-            return pages.backlog(position)
+        with closing(self._table()) as table:
+            return self._pages(table).backlog(position)
 
     def deliveries(self, position: Position) -> Iterator[Delivery | Step]:
-        with closing(self._pages()) as pages:
-            yield from pages.after(position)
+        with closing(self._table()) as table:
+            yield from self._pages(table).after(position)
 
-    def _pages(self) -> "Pages":
+    def _table(self) -> "Table":
+        from lifecycle_pipeline.sources.database_table import Table
+
+        return Table(self, self._definition)
+
+    def _pages(self, table: "Table") -> "Pages":
         from lifecycle_pipeline.sources.database_pages import Pages
 
-        return Pages(self, self._definition, self._now)
+        return Pages(self, table, self._definition, self._now)

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -60,20 +61,22 @@ class Rows:
 
 @dataclass(frozen=True)
 class Stretch:
-    number: int
+    number: int  # rises with the cursor
     low: str | None  # as SQL
     high: str  # the first value that is not in it
     rows: int = 0  # when it was last counted
     # Packed, and of all rows that it ever had: their cursors, and the identities of those that tie. None if forgotten.
     cursors: str | None = ""
     ties: str = ""
+    had: int = 0  # rows, those that are gone too
 
     @property
     def size(self) -> int:
         return len(self.cursors or "") + len(self.ties)
 
     def adding(self, rows: Rows, chosen: Chosen) -> "Stretch":
-        counted = replace(self, rows=self.rows + int(chosen.sum()))
+        more = int(chosen.sum())
+        counted = replace(self, rows=self.rows + more, had=self.had + more)
         if self.cursors is None:
             return counted
         ties = _packed(self.ties, rows.identities(chosen & rows.are_tied))
@@ -90,13 +93,17 @@ class Stretch:
         surplus[order] = nth >= _times_in(_unpacked(self.cursors), rising)
         return surplus
 
-    def certainly_new(self, rows: Rows) -> Chosen:
-        """Those of unknown identity, where they are just as many as their cursor value has gained."""
+    def certainly_new(self, rows: Rows, are_later: Chosen) -> Chosen:
+        """Those that are later than all collected, or else of unknown identity, if just so many were gained."""
         gained = np.sort(rows.codes[self.surplus(rows)])
+
+        def agree(chosen: Chosen) -> Chosen:
+            return np.asarray(_times_in(np.sort(rows.codes[chosen]), rows.codes) == _times_in(gained, rows.codes))
+
         unknown = np.isin(rows.codes, gained)
+        later = unknown & are_later
         unknown[unknown] = _times_in(_unpacked(self.ties), rows.identities(unknown)) == 0
-        agreeing = _times_in(np.sort(rows.codes[unknown]), rows.codes) == _times_in(gained, rows.codes)
-        return np.asarray(unknown & agreeing)
+        return np.where(agree(later), later, unknown & agree(unknown))
 
 
 def _times_in(rising: Codes, wanted: Codes) -> Codes:
@@ -120,35 +127,55 @@ def _unpacked(text: str | None) -> Codes:
 class Stretches:
     """Each change gives the step in the position that stores it."""
 
-    def __init__(self, position: Position, cursor_type: str) -> None:
+    def __init__(self, position: Position) -> None:
         stored: Any = position
         found = (Stretch(**entry) for key, entry in stored.items() if key.startswith(_KEY))
-        self.all = sorted(found, key=lambda stretch: stretch.number)
+        self._by_number = {stretch.number: stretch for stretch in sorted(found, key=lambda each: each.number)}
         self._checked_at, self._next = stored.get("checked", (0, 0))
-        self._pending: dict[str, Any] = {"cursor_type": cursor_type}
-        # After such a change, every old value would look new.
-        if stored.get("cursor_type", cursor_type) != cursor_type:
-            for stretch in self.all:
-                self._set(stretch.forgotten())
+        self._pending: dict[str, Any] = {}
 
-    def extend(self, low: str | None, high: str, rows: Rows) -> Position:
+    @property
+    def all(self) -> list[Stretch]:
+        return list(self._by_number.values())
+
+    def may_have_had(self, rows: Rows) -> bool:
+        """Whether one of these cursors was collected, as far as that is still known."""
+        return any(each.cursors is None or not each.surplus(rows).all() for each in self.all)
+
+    def extend(self, low: str | None, high: str, rows: Rows, gone: Rows) -> Position:
         """The window has left these rows behind."""
-        last = self.all[-1] if self.all and self.all[-1].rows < LEAST_ROWS else Stretch(len(self.all), low, high)
-        return self.put(replace(last, high=high).adding(rows, np.ones(len(rows.cursors), bool)))
+        last = self.all[-1] if self.all else None
+        if last is None or last.had >= LEAST_ROWS:
+            last = Stretch(last.number + 1 if last else 0, low, high)
+        last = replace(last.adding(gone, np.ones(len(gone.cursors), bool)), high=high, rows=last.rows)
+        self._set(last.adding(rows, np.ones(len(rows.cursors), bool)))
+        excess = sum(each.size for each in self.all) - MOST_CHARACTERS
+        for each in self.all[:-1]:
+            if excess > 0 and each.size:
+                excess -= each.size
+                self._set(each.forgotten())
+        self._join_empty()
+        return self._step()
+
+    def _join_empty(self) -> None:
+        """Or a table whose old rows are deleted would leave ever more of them."""
+        for earlier, later in reversed(list(pairwise(self.all[:-1]))):
+            if all(each.cursors is None and not each.rows for each in (earlier, later)):
+                later = self._by_number.pop(later.number)
+                self._pending[f"{_KEY}{later.number}"] = None
+                self._set(replace(earlier, high=later.high, had=earlier.had + later.had))
 
     def put(self, stretch: Stretch) -> Position:
         self._set(stretch)
-        excess = sum(each.size for each in self.all) - MOST_CHARACTERS
-        for each in self.all[:-1]:
-            if excess > 0 and each.size and each.number != stretch.number:
-                excess -= each.size
-                self._set(each.forgotten())
-        step, self._pending = self._pending, {}
-        return step
+        return self._step()
 
     def _set(self, stretch: Stretch) -> None:
-        self.all[stretch.number : stretch.number + 1] = [stretch]
+        self._by_number[stretch.number] = stretch
         self._pending[f"{_KEY}{stretch.number}"] = asdict(stretch)
+
+    def _step(self) -> Position:
+        step, self._pending = self._pending, {}
+        return step
 
     def due(self, now: int) -> tuple[list[int], Position]:
         """The newest, and of the others one in turn and one more for every ten seconds since they were last checked."""

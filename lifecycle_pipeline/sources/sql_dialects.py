@@ -15,6 +15,8 @@ from lifecycle_pipeline.sources.extras import needing_extra
 
 # For a connection, or for a table that is locked.
 _WAIT_SECONDS = 10
+# The type of a cursor whose values stay the same from one type of numbers to another.
+NUMBER = "number"
 
 
 class Connection(ABC):
@@ -55,6 +57,10 @@ class Connection(ABC):
         """By name, the expression that reads each without loss."""
 
     @abstractmethod
+    def cursor_type(self, relation: str, name: str) -> str | None:
+        """NUMBER, or what the database calls it. None where only values have types, and there are none."""
+
+    @abstractmethod
     def literal(self, name: str, value: str) -> str:
         """An expression for the SQL that spells `value`, of the column `name`. Only the database compares cursors."""
 
@@ -86,6 +92,11 @@ class PostgreSQL(Connection):
             for name, dtype in schema.items()
         }
         return {name: self.quoted(name) + cast for name, cast in casts.items()}
+
+    def cursor_type(self, relation: str, name: str) -> str:
+        # Of no rows: the type of an empty subquery is that of its column.
+        [(found,)] = self.rows(f"SELECT pg_typeof((SELECT {self.quoted(name)} FROM {relation} LIMIT 0))::text")
+        return NUMBER if found in ("smallint", "integer", "bigint", "numeric", "double precision") else str(found)
 
     def literal(self, name: str, value: str) -> str:
         return f"quote_literal({value})"
@@ -144,13 +155,21 @@ class MySQL(Connection):
         forms = dict.fromkeys(as_text, "CAST({} AS CHAR)") | {FIELD_TYPE.BIT: "{} + 0"}
         return {name: forms.get(kind, "{}").format(self.quoted(name)) for name, kind in self._types.items()}
 
-    def literal(self, name: str, value: str) -> str:
-        from pymysql import NUMBER
+    def cursor_type(self, relation: str, name: str) -> str:
         from pymysql.constants import FIELD_TYPE
 
+        if self._is_number(name) and self._types[name] != FIELD_TYPE.FLOAT:
+            return NUMBER
+        return next(key for key, kind in vars(FIELD_TYPE).items() if kind == self._types[name])
+
+    def _is_number(self, name: str) -> bool:
+        import pymysql
+
+        return self._types[name] in {*pymysql.NUMBER, pymysql.FIELD_TYPE.SHORT, pymysql.FIELD_TYPE.NEWDECIMAL}
+
+    def literal(self, name: str, value: str) -> str:
         # Beside quoted text, a large number would be compared as a float.
-        is_number = self._types[name] in {*NUMBER, FIELD_TYPE.NEWDECIMAL}
-        return f"CAST({value} AS CHAR)" if is_number else f"QUOTE(CAST({value} AS CHAR))"
+        return f"CAST({value} AS CHAR)" if self._is_number(name) else f"QUOTE(CAST({value} AS CHAR))"
 
     def spread(self, column: str) -> str:
         return f"CRC32({column})"
@@ -183,6 +202,10 @@ class SQLite(Connection):
         return {
             name: self.quoted(name) for name, *_ in self.driver.execute(f"SELECT * FROM {relation} LIMIT 0").description
         }
+
+    def cursor_type(self, relation: str, name: str) -> str | None:
+        [(found,)] = self.rows(f"SELECT typeof(max({self.quoted(name)})) FROM {relation}")
+        return {"null": None, "integer": NUMBER, "real": NUMBER}.get(found, found)
 
     def literal(self, name: str, value: str) -> str:
         return f"quote({value})"

@@ -1,76 +1,20 @@
 import itertools
-import sqlite3
-from contextlib import closing
 from datetime import timedelta
 from decimal import Decimal
 
 import pytest
 
-import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.collecting.source_control import source_status
 from lifecycle_pipeline.model.errors import InputError
-from lifecycle_pipeline.sources import database_pages, database_stretches
-from lifecycle_pipeline_tests.sources import servers
-from lifecycle_pipeline_tests.support import assert_law, at, define, select
-
-FIELDS = {"host": {"type": "text"}, "v": {"type": "integer", "operations": ["SUM"]}}
-
-
-class SQLite(servers.Database):
-    def __init__(self, path):
-        super().__init__("sqlite", 0, lambda: closing(sqlite3.connect(path)))
-        self.path = path
-
-    def url(self, password=None):
-        return f"sqlite://{self.path}"
-
-
-@pytest.fixture(scope="module")
-def postgresql():
-    with servers.postgresql() as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def mariadb():
-    with servers.mariadb() as server:
-        yield server
-
-
-@pytest.fixture
-def sqlite(tmp_path):
-    return SQLite(tmp_path / "plant.db")
-
-
-SERVERS = [pytest.param(name, marks=pytest.mark.server) for name in ("postgresql", "mariadb")]
-
-
-@pytest.fixture(params=["sqlite", *SERVERS])
-def database(request, monkeypatch):
-    monkeypatch.setenv("DB_PASSWORD", servers.PASSWORD)
-    found = request.getfixturevalue(request.param)
-    time = "datetime" if found.scheme == "mysql" else "timestamp"
-    found.run("DROP TABLE IF EXISTS readings", f"CREATE TABLE readings (id bigint, t {time}, host varchar(20), v int)")
-    return found
+from lifecycle_pipeline.sources import database_stretches, database_table, database_window
+from lifecycle_pipeline_tests.sources.tables import FIELDS, SERVERS, read_from, taken, values
+from lifecycle_pipeline_tests.support import assert_law, at, select
 
 
 def insert(*rows):
     """Each is (id, minute, host, v)."""
     spelled = (f"({i}, '2024-01-01 00:{m:02}:00', {f'{h!r}' if h else 'NULL'}, {v})" for i, m, h, v in rows)
     return f"INSERT INTO readings VALUES {', '.join(spelled)}"
-
-
-def read_from(store, database, fields=FIELDS, **source):
-    source = {"kind": "database", "url": database.url("${DB_PASSWORD}"), "cursor": "id"} | source
-    define(store, fields=fields, sources=[source if "query" in source else {"table": "readings"} | source])
-
-
-def taken(store):
-    return sum(report.rows for report in lp.collect(store, "d"))
-
-
-def values(store):
-    return [v for (v,) in select(store, "SELECT v FROM collected ORDER BY v")]
 
 
 def test_rows_that_tie_or_commit_late_are_taken_once(store, database):
@@ -89,13 +33,13 @@ def test_rows_that_tie_or_commit_late_are_taken_once(store, database):
 
 
 def test_pages_and_partitions_lose_nothing_when_interrupted(store, database, monkeypatch):
-    monkeypatch.setattr(database_pages, "CELLS_PER_PAGE", 80)
+    monkeypatch.setattr(database_table, "CELLS_PER_PAGE", 80)
     big = 2**60
     database.run(insert(*((big + n // 7, 0, f"h{n % 5}" if n % 4 else None, n) for n in range(100))))
     read_from(store, database, partition_key="host", partitions=3, late_rows=10)
-    read_page, pages = database_pages.Pages._page, itertools.count()
+    read_page, pages = database_window.Window.next_page, itertools.count()
     with monkeypatch.context() as broken, pytest.raises(InputError, match="ZeroDivision"):
-        broken.setattr(database_pages.Pages, "_page", lambda *given: 1 / (2 - next(pages)) and read_page(*given))
+        broken.setattr(database_window.Window, "next_page", lambda *given: 1 / (2 - next(pages)) and read_page(*given))
         taken(store)
     assert 0 < len(values(store)) < 100
     taken(store)
@@ -113,7 +57,7 @@ def test_rows_far_behind_the_window_are_taken_once(store, database, clock, monke
     def rows(numbers):
         return insert(*((n, n, "a", n) for n in numbers))
 
-    monkeypatch.setattr(database_pages, "CELLS_PER_PAGE", 24)
+    monkeypatch.setattr(database_table, "CELLS_PER_PAGE", 24)
     monkeypatch.setattr(database_stretches, "LEAST_ROWS", 5)
     early = [n for n in range(3, 60) if n % 10 and not 21 < n < 40]
     database.run(rows(early))
@@ -135,7 +79,7 @@ def test_rows_far_behind_the_window_are_taken_once(store, database, clock, monke
 
 @pytest.mark.parametrize("database", SERVERS[:1], indirect=True)
 def test_each_poll_counts_two_stretches_and_all_get_their_turn(store, database, monkeypatch):
-    monkeypatch.setattr(database_pages, "CELLS_PER_PAGE", 40)
+    monkeypatch.setattr(database_table, "CELLS_PER_PAGE", 40)
     monkeypatch.setattr(database_stretches, "LEAST_ROWS", 5)
     monkeypatch.setattr(database_stretches, "MOST_CHARACTERS", 0)
     database.run(insert(*((2 * n, 0, "a", n) for n in range(50))))
@@ -143,8 +87,8 @@ def test_each_poll_counts_two_stretches_and_all_get_their_turn(store, database, 
     assert (taken(store), taken(store)) == (50, 0)
     database.run(insert((41, 0, "a", 50), (91, 0, "a", 51)))
     assert source_status(store, check=True)[0].state == "behind"
-    count, counted, said = database_pages.Pages._count, [], []
-    monkeypatch.setattr(database_pages.Pages, "_count", lambda *given: counted.append(given[1]) or count(*given))
+    count, counted, said = database_table.Table.count, [], []
+    monkeypatch.setattr(database_table.Table, "count", lambda *given: counted.append(given[1]) or count(*given))
     store.notify = said.append
     assert sum(taken(store) for _ in range(6)) == 1
     assert len(counted) == 12

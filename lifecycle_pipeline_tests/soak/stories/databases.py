@@ -50,7 +50,7 @@ _STEPS = [
     Step("find nothing new", poll, stage=1),
 ]
 _SIZES = {
-    "lifecycle_pipeline.sources.database_pages.CELLS_PER_PAGE": 8,
+    "lifecycle_pipeline.sources.database_table.CELLS_PER_PAGE": 8,
     "lifecycle_pipeline.actions.collecting.commits._MOST_WAITING": 1,
 }
 SQLITE = Story(_STEPS, servers=_sqlite, sizes=_SIZES)

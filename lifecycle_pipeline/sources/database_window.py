@@ -1,0 +1,222 @@
+"""Moving the window along a table, one page at a time."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from lifecycle_pipeline.model.position import Position
+from lifecycle_pipeline.sources import database_format_1 as format_1
+from lifecycle_pipeline.sources.database_comparison import Comparison
+from lifecycle_pipeline.sources.database_continuity import NO_ROWS, Continuity, StartAgain, Verdict
+from lifecycle_pipeline.sources.database_late_rows import known_as
+from lifecycle_pipeline.sources.database_memory import (
+    NO_TIME,
+    Basis,
+    Memory,
+    alike,
+    basis_of,
+    described,
+    in_order,
+    latest_time,
+    order_against,
+    times,
+)
+from lifecycle_pipeline.sources.database_stretches import Rows
+from lifecycle_pipeline.sources.database_table import Table
+
+# However few rows the table keeps, so many of those that it had stay in the window.
+LEAST_REMEMBERED = 2_000
+_PLACE = "_place_in_window"
+_IN_OLD, _IN_NEW, _PASSED = 1, 2, 4
+_ALWAYS, _NEVER = "1 = 1", "1 = 0"
+
+
+@dataclass(frozen=True)
+class Page:
+    rows: pl.DataFrame  # the new ones
+    top: str | None
+    step: Position
+    is_last: bool
+    # From the old floor to the new: the rows that are there, and those that were.
+    left_behind: tuple[str | None, str, Rows, Rows] | None
+
+
+class Window:
+    def __init__(self, table: Table, late_rows: int, continuity: Continuity, position: Position) -> None:
+        self._table, self._late_rows, self._continuity = table, late_rows, continuity
+        self._stored: dict[str, Any] = dict(position)
+        self._memory = Memory.of(position.get("window"))
+        continuity.check_cursor(self._memory)
+
+    def next_page(self) -> Page | None:
+        """None if the table is empty, and cannot be asked about the old cursor's values."""
+        table, old, stored = self._table, self._memory, self._stored
+        if old.top and table.cursor_type not in (None, stored.get("type")) and table.is_empty():
+            return None
+        full = table.cursor_at(old.present.height + table.page_rows, "ASC", table.between(old.floor))
+        end = full or table.cursor_at(0, "DESC", table.between(old.floor))
+        floor = self._floor(end)
+        rows = self._rows(floor, end)
+        basis = basis_of(table, rows, old.basis)
+        edges = rows[_PLACE] & (_IN_OLD | _IN_NEW) > 0
+        numbers, at_edges = edges.arg_true().alias("row"), rows.filter(edges)
+        found = described(table, at_edges, basis).with_columns(numbers, place=at_edges[_PLACE])
+        step: dict[str, Any] = {}
+        seen, verdict = self._compared(rows, at_edges, found, basis, bool(full), step)
+        is_new = (rows[_PLACE] & _IN_OLD == 0).scatter(pl.concat([seen.unknown["row"], verdict.taken]).sort(), True)
+        is_new = is_new.scatter(verdict.passed.sort(), False) & ~self._are_passed(rows)
+
+        is_higher = (rows[_PLACE] & _IN_OLD == 0).any() or (verdict.has_started_again and not full)
+        kept = found.filter(pl.col("place") & _IN_NEW > 0).drop("row", "place")
+        absent, forgotten = self._absent(seen, verdict, found if full else None, kept, floor, basis)
+        remembered = pl.concat(alike(kept, absent))
+        remembered = remembered.sort(in_order(table, remembered), maintain_order=True)
+        self._memory = Memory(floor, end if is_higher else old.top, remembered, basis)
+        step |= self._step(old, seen, verdict, rows, bool(full))
+        self._stored = {key: value for key, value in (stored | step).items() if value is not None}
+
+        left_behind = None
+        if floor and floor != old.floor:
+            leaving = rows[list(dict.fromkeys([table.cursor, *table.series]))].filter(rows[_PLACE] & _IN_NEW == 0)
+            left_behind = (old.floor, floor, known_as(table, leaving), Rows(forgotten["cursor"]))
+        return Page(rows.filter(is_new), self._memory.top, step, full is None, left_behind)
+
+    def _floor(self, end: str | None) -> str | None:
+        """A table whose old rows are deleted never fills the window, so its floor rises to a former top: the mark."""
+        table, old, mark = self._table, self._memory, self._stored.get("mark")
+        floor = old.floor
+        if mark and end:
+            enough = min(self._late_rows, max(old.present.height, LEAST_REMEMBERED))
+            floor = mark["top"] if (order_against(table, old.rows, mark["cursor"]) > 0).sum() >= enough else floor
+        return (end and table.cursor_at(self._late_rows, "DESC", table.between(floor, end))) or floor
+
+    def _rows(self, floor: str | None, end: str | None) -> pl.DataFrame:
+        table, old, passing = self._table, self._memory, self._stored.get("passing")
+        if end is None:
+            return table.no_rows.with_columns(pl.Series(_PLACE, [], pl.Int8))
+        conditions = [
+            table.cursor_is("<=", old.top) if old.top else _NEVER,
+            table.cursor_is(">=", floor) if floor else _ALWAYS,
+            *([table.cursor_is("<=", passing["up_to"])] if passing else []),
+        ]
+        return table.page(table.between(old.floor, end), conditions, _PLACE)
+
+    def _are_passed(self, rows: pl.DataFrame) -> pl.Series:
+        passed, newest = rows[_PLACE] & _PASSED > 0, (self._stored.get("passing") or {}).get("newest")
+        return passed if newest is None else passed & (times(self._table, rows) <= newest)
+
+    def _compared(
+        self,
+        rows: pl.DataFrame,
+        at_edges: pl.DataFrame,
+        found: pl.DataFrame,
+        basis: Basis,
+        is_full: bool,
+        step: dict[str, Any],
+    ) -> tuple[Comparison, Verdict]:
+        table, continuity, old = self._table, self._continuity, self._memory
+        comparable = old.comparable(basis)
+        if comparable != basis:
+            found = described(table, at_edges, comparable).with_columns(found["row", "place"])
+        if old.basis.get("time") != basis["time"]:
+            continuity.newest = NO_TIME
+        again = found.filter(pl.col("place") & _IN_OLD > 0)
+        seen = Comparison(table, old.under(comparable).rows, again, are_events=continuity.are_events)
+        candidates, is_all_old = again.clear(), False
+        if seen.displaced.height:
+            moments = times(table, rows)
+            could_repeat = moments.is_in(seen.displaced["time"].implode())
+            could_repeat.scatter(seen.pairs.filter("is_same")["row"].sort(), False)
+            candidates = described(table, rows.filter(could_repeat), comparable)
+            candidates = candidates.with_columns(row=could_repeat.arg_true())
+            is_all_old = is_full and again.height < rows.height and bool((moments < continuity.newest).all())
+        verdict = continuity.judge(old, seen, candidates, is_all_old)
+        if (earlier := format_1.OldWindow.of(self._stored.get(format_1.KEY))) is not None:
+            passed = self._in_format_1(earlier, rows, seen, step)
+            verdict = replace(verdict, passed=pl.concat([verdict.passed, passed]))
+        return seen, verdict
+
+    def _in_format_1(
+        self, earlier: format_1.OldWindow, rows: pl.DataFrame, seen: Comparison, step: dict[str, Any]
+    ) -> pl.Series:
+        """The unknown rows that were collected while the position had that format."""
+        table, old, unknown = self._table, self._memory, seen.unknown["row"]
+        problem = (
+            f"The rows with a '{table.cursor}' of up to {old.top} are not those that the release before had read. "
+            "Either the values have started again, or the rows were changed, or are now read in another way."
+        )
+        is_first = "type" not in self._stored
+        if unknown.is_empty():
+            below = table.below(None, old.floor) if old.floor and is_first and not table.cursor_is_time else None
+            if below and table.cursor_at(0, "DESC", below) and self._continuity.is_new(problem):
+                raise StartAgain
+            return NO_ROWS
+        known = earlier.among(table, rows[unknown], unknown)
+        holds = known.has_equal or seen.holds or (old.rows.height > 0 and known.rows.is_empty())
+        step[format_1.KEY] = known.rest.stored() if known.rest.hashes.height else None
+        if holds and not (is_first and known.leaves_doubt):
+            return known.rows
+        if not self._continuity.is_new(problem):
+            raise StartAgain(old.top)
+        if not holds:
+            raise StartAgain
+        return known.rows
+
+    def _absent(
+        self,
+        seen: Comparison,
+        verdict: Verdict,
+        part: pl.DataFrame | None,
+        kept: pl.DataFrame,
+        floor: str | None,
+        basis: Basis,
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The rows that were not found: those that stay in the window, and those that it leaves behind.
+
+        `part` is given for a page that may end before the window does.
+        """
+        table, old, mark = self._table, self._memory, self._stored.get("mark")
+        numbers = seen.absent["old"]
+        if verdict.has_started_again:
+            numbers = numbers.filter(~numbers.is_in(seen.absent_at_top.implode()))
+        absent = old.under(basis).rows[numbers]
+        was_read: pl.Series | bool = True
+        if part is not None and part.height:
+            was_read = order_against(table, absent, part.sort(in_order(table, part))["cursor"][-1]) <= 0
+        absent = absent.with_columns(gone=pl.col("gone") | was_read)
+        if floor == old.floor or absent.is_empty() or (kept.is_empty() and not mark):
+            return absent, absent.clear()
+        if mark and (floor == mark["top"] or kept.is_empty()):
+            lowest = mark["cursor"]
+        else:
+            lowest = kept.sort(in_order(table, kept))["cursor"][0]
+        is_below = order_against(table, absent, lowest) < 0
+        return absent.filter(~is_below), absent.filter(is_below)
+
+    def _step(self, old: Memory, seen: Comparison, verdict: Verdict, rows: pl.DataFrame, is_full: bool) -> Position:
+        """The entries that have changed."""
+        table, continuity, new, stored = self._table, self._continuity, self._memory, self._stored
+        newest = max(continuity.newest, latest_time(table, rows), new.present["time"].to_numpy().max(initial=NO_TIME))
+        continuity.newest = int(newest)
+        has_moved = new.floor != old.floor or verdict.has_started_again
+        mark = None if has_moved else stored.get("mark")
+        if not mark and new.rows["gone"].any():
+            mark = {"top": new.top, "cursor": new.rows["cursor"][-1]}
+        entries = {"cursor": table.cursor, "newest": continuity.newest, "mark": mark, "treat_as": None}
+        entries |= {
+            "type": table.cursor_type or stored.get("type"),
+            "passing": stored.get("passing") if is_full else None,
+        }
+        if has_moved:
+            entries[format_1.KEY] = None
+        step = {key: value for key, value in entries.items() if value != stored.get(key)}
+        if new.differs_from(old):
+            step["window"] = new.stored()
+        were_updated = seen.pairs.filter(~pl.col("is_equal")).height > seen.pairs.height / 2
+        if new.top and (continuity.first.top is None or continuity.choice or verdict.has_started_again):
+            step |= continuity.learn_first_rows(new.top)
+        elif were_updated or new.basis != old.basis:
+            step |= continuity.update_first_rows()
+        continuity.choice = None
+        return step

@@ -1,0 +1,73 @@
+"""Positions that release 0.1.0 wrote carry over without repeating a row."""
+
+import json
+
+import pytest
+
+import lifecycle_pipeline as lp
+from lifecycle_pipeline.sources.sql_dialects import SQLite
+from lifecycle_pipeline.store.migrations import format_2_positions
+from lifecycle_pipeline_tests.formats.write_format_1_positions import FILE, fill
+from lifecycle_pipeline_tests.sources.tables import EMPTY, SERVERS, goes_on, rows, stops, taken, upto, values
+
+ON_SQLITE = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+
+
+def upgrade(store, database, case):
+    """The dataset holds none of the rows that were read, so all that it gets is new or a repeat."""
+    fill(store, database, case)
+    store.execute("ALTER TABLE sources_read DROP stop")
+    store.execute("INSERT INTO sources_read SELECT id, 'table', 'database' FROM datasets")
+    for entry in json.loads(FILE.read_text())[f"{database.scheme} {case}"].items():
+        store.execute(
+            "INSERT INTO positions (dataset, source, key, value) SELECT id, 'table', ?, ? FROM datasets", *entry
+        )
+    format_2_positions.migrate(store)
+
+
+@pytest.mark.parametrize("case", ["by id", "large", "by time", "with keys", "by decimal"])
+def test_new_and_late_rows_are_taken_and_no_others(store, database, case):
+    upgrade(store, database, case)
+    assert goes_on(store, database, "UPDATE readings SET v = 0 WHERE id = 29", rows([28, 31])) == 2
+    database.run(rows([7]))
+    if case == "by decimal" and database.scheme != "sqlite":
+        assert taken(store) == 0
+        assert "NOT collected 1 row" in lp.source_status(store)[0].last_error
+    else:
+        assert (taken(store), values(store)) == (1, [7, 28, 31])
+
+
+@ON_SQLITE
+@pytest.mark.parametrize("left", [0, 20])
+def test_rows_that_are_missing_at_the_first_poll_count_once(store, database, left):
+    upgrade(store, database, "by id")
+    database.run(f"CREATE TABLE late AS SELECT * FROM readings WHERE id > {left}", f"{EMPTY} WHERE id > {left}")
+    assert taken(store) == 0
+    assert goes_on(store, database, "INSERT INTO readings SELECT * FROM late", rows([31])) == 1
+
+
+@ON_SQLITE
+@pytest.mark.parametrize(("case", "count"), [("by id", 10), ("large", 10), ("large", 50), ("emptied", 10)])
+def test_ids_that_started_again_before_the_first_poll_stop_it(store, database, case, count):
+    upgrade(store, database, case)
+    stops(store, database, EMPTY, rows(upto(100 + count, 101), first_id=1))
+    lp.rebuild(store, "d", treat_as="new", yes=True)
+    assert values(store) == upto(100 + count, 101)
+
+
+@ON_SQLITE
+@pytest.mark.parametrize(("case", "column"), [("by id", "v"), ("with keys", "host"), ("emptied", "v")])
+def test_rows_that_are_read_in_another_way_stop_it(store, database, case, column, monkeypatch):
+    upgrade(store, database, case)
+    columns = SQLite.columns
+    monkeypatch.setattr(SQLite, "columns", lambda *given: columns(*given) | {column: f"{column} || '0'"})
+    stops(store, database, rows([31]))
+    assert [each.rows for each in lp.rebuild(store, "d", treat_as="same", yes=True)] == [1]
+
+
+@pytest.mark.parametrize("database", SERVERS[:1], indirect=True)
+def test_a_cursor_that_got_a_zone_before_the_first_poll_stops_it(store, database):
+    upgrade(store, database, "by time")
+    stops(store, database, rows([31]), "ALTER TABLE readings ALTER t TYPE timestamptz USING t AT TIME ZONE 'UTC'")
+    lp.rebuild(store, "d", after="2024-01-01 00:30:00+00", yes=True)
+    assert values(store) == [31]
