@@ -218,7 +218,6 @@ def test_a_log_that_was_cut_back_is_read_on_from_its_end(store, elsewhere):
 
 def prune(store, batches):
     with store.transaction():
-        catalog.positions.outlast(store, batches)
         catalog.batches.remove(store, batches)
 
 

@@ -47,7 +47,7 @@ def collect_each(
             raise InputError(
                 f"'{name}' has no sources.", "Name the files to collect, or add 'sources' to its definition."
             )
-        yield from collect_sources(store, dataset, dry_run=dry_run)
+        yield from collect_sources(store, dataset, overlap=overlap, dry_run=dry_run)
         return
     repeats = []
     with collecting(store, name, dry_run=dry_run) as session:

@@ -6,6 +6,7 @@ from lifecycle_pipeline.actions.collecting.reports import Report
 from lifecycle_pipeline.engine.sources import backlogs_after, explained, sources_of
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import LifecycleError
+from lifecycle_pipeline.model.input import Overlap
 from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.sources.base import Delivery, FileDelivery, Source, SourceError, SourceStoppedError, Step
@@ -51,7 +52,7 @@ def has_news(store: Store, dataset: Dataset) -> bool:
 
 @pausing_lock_order
 def collect_sources(
-    store: Store, dataset: Dataset, *, dry_run: bool = False, patient: bool = False
+    store: Store, dataset: Dataset, *, overlap: Overlap | None = None, dry_run: bool = False, patient: bool = False
 ) -> Iterator[Report]:
     """A source's failure comes as a refusal. With `patient`, those that wait or have no backlog are not read."""
     for source in sources_of(store, dataset):
@@ -62,10 +63,12 @@ def collect_sources(
         is_waiting = state.is_backing_off(store.now()) or catalog.positions.stop_of(store, dataset, source.key)
         if not state.paused and not (patient and is_waiting):
             with collecting(store, dataset.name, source=source.key, dry_run=dry_run) as session:
-                yield from collect_source(session, source, patient=patient)
+                yield from collect_source(session, source, overlap=overlap, patient=patient)
 
 
-def collect_source(session: Collecting, source: Source, *, patient: bool = False) -> Iterator[Report]:
+def collect_source(
+    session: Collecting, source: Source, *, overlap: Overlap | None = None, patient: bool = False
+) -> Iterator[Report]:
     """The session must be the source's: two that started from one position would both take what follows it."""
     from lifecycle_pipeline.actions.collecting.deliveries import accept_all
 
@@ -78,7 +81,7 @@ def collect_source(session: Collecting, source: Source, *, patient: bool = False
         try:
             if stop := catalog.positions.stop_of(store, dataset, source.key):
                 raise SourceStoppedError(stop)
-            position = catalog.positions.read(store, dataset, source.key)
+            position = catalog.positions.read(store, dataset, source.key, retry_refused=bool(overlap))
             _check_not_renamed(store, dataset, source, position, dry_run)
             for delivery in () if patient and not source.backlog(position) else source.deliveries(position):
                 if isinstance(delivery, Step) and delivery.warning:
@@ -92,7 +95,7 @@ def collect_source(session: Collecting, source: Source, *, patient: bool = False
             failure = explained(source, error)
 
     refusal = None
-    for report in accept_all(session, deliveries(), source=source.key):
+    for report in accept_all(session, deliveries(), source=source.key, overlap=overlap):
         refusal = report.refusal or refusal
         yield report
     if not dry_run and finished:

@@ -10,6 +10,7 @@ from lifecycle_pipeline.model.advice import Interface
 from lifecycle_pipeline.model.batch_ranges import BatchTimeRange
 from lifecycle_pipeline.model.instants import EARLIEST, to_datetime
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.store.catalog import positions
 from lifecycle_pipeline.store.catalog.writer import Writer, insert, store_of
 from lifecycle_pipeline.store.home import Store
 
@@ -198,6 +199,7 @@ def prunable(store: Store, dataset: Dataset, deleted_until: int, arrived_before:
 
 
 def remove(store: Store, batches: Sequence[int]) -> None:
+    positions.outlast(store, batches)
     store.execute("DELETE FROM batches WHERE id IN (SELECT value FROM json_each(?))", json.dumps(batches))
 
 

@@ -19,12 +19,12 @@ def _definition_hash(dataset: Dataset) -> str:
     return xxhash.xxh3_64_hexdigest(dataset.definition.model_dump_json(exclude_defaults=True).encode())
 
 
-def read(store: Store, dataset: Dataset, source: str) -> Position:
-    """Without what was refused under another definition, so that the source offers it again."""
+def read(store: Store, dataset: Dataset, source: str, *, retry_refused: bool = False) -> Position:
+    """Without what was refused under another definition, or under any, so that the source offers it again."""
     entries = store.value(
         "SELECT json_group_object(key, json(value)) FROM positions "
         "WHERE dataset = ? AND source = ? AND coalesce(refused_under = ?, true)",
-        *(dataset.id, source, _definition_hash(dataset)),
+        *(dataset.id, source, "" if retry_refused else _definition_hash(dataset)),
     )
     return dict(json.loads(entries))
 
@@ -44,10 +44,7 @@ def advance(
 
 
 def outlast(store: Store, batches: Sequence[int]) -> None:
-    """Call it in the transaction that deletes these receipts, unless their rows are to be collected again.
-
-    Kafka's offsets in them move to their source's position, where those that follow each other are one range.
-    """
+    """Moves Kafka's offsets from receipts that are being pruned to their source's position, as joined ranges."""
     query = "SELECT dataset, content_hash FROM batches WHERE id IN (SELECT value FROM json_each(?))"
     ranges: defaultdict[tuple[int, str, str], Ranges] = defaultdict(list)
     for dataset, text in store.rows(f"{query} AND content_hash GLOB ?", json.dumps(list(batches)), f"{RECEIPT_START}*"):
