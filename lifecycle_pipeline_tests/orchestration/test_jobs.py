@@ -3,7 +3,7 @@ import pytest
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.orchestration.factory import build_definitions
 from lifecycle_pipeline_tests.orchestration.driving import confirmed, launch, logged
-from lifecycle_pipeline_tests.support import add, define, select
+from lifecycle_pipeline_tests.support import add, define, select, write_rows
 
 OLD = [("01-01 10:05", 1), ("01-01 10:10", 2)]
 DATASET = """
@@ -124,3 +124,13 @@ def test_the_launchpad_offers_datasets_and_strategies(store):
     define(store, name="b")
     fields = build_definitions().resolve_job_def("assign_strategy").run_config_schema.config_type.fields
     assert fields["dataset"].config_type.config_values == fields["strategy"].config_type.config_values == ["a", "b"]
+
+
+def test_the_job_collect_takes_a_choice_for_an_overlap(store, instance, job):
+    define(store)
+    add(store, OLD)
+    corrected = {"dataset": "d", "files": [str(write_rows(store, [("01-01 10:05", 7)]))]}
+    refused = launch(instance, "collect", corrected)
+    assert not refused.success and 'overlap: "replace"' in logged(instance, refused)
+    job("collect", **corrected, overlap="replace")
+    assert select(store, "SELECT v FROM collected ORDER BY t") == [(7,), (2,)]

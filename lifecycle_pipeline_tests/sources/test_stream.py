@@ -143,3 +143,11 @@ def test_a_stream_without_a_strategy_is_offered_a_day(store):
     assert values(store) == [1]
     with pytest.raises(DefinitionError, match="10 MB to 50 MB"):
         lp.apply(store, definitions(sources=[{"kind": "stream", "log_file_size": 51}]))
+
+
+def test_a_post_with_a_choice_is_judged_like_a_file(store, client):
+    client.post("/stream/d", content=record(1))
+    assert client.post("/stream/d?overlap=refuse", content=record(2)).status_code == 400
+    assert client.post("/stream/d?overlap=skip", content=record(3)).json()["skipped"] == 1
+    assert client.post("/stream/d?overlap=replace", content=record(4)).json()["replacing"] == 1
+    assert values(store) == [4]
