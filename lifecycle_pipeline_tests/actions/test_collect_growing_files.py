@@ -113,3 +113,37 @@ def test_a_cut_line_that_has_aged_or_cannot_be_read_whole_is_refused_by_name(sto
     [report] = lp.collect(store, "d", log, overlap="skip")
     assert (report.rows, report.rejected) == (1, 1)
     assert_law(store)
+
+
+@pytest.mark.parametrize("marks", [["\ntwo"], ["two"], ["two", "234", "34"], ["34"]])
+def test_a_row_of_several_lines_that_was_taken_half_ends_whole(store, tmp_path, marks):
+    define(store, fields={"note": {"type": "text"}, "v": {"type": "float"}})
+    text = 't,note,v\n2024-01-01,x,1\n2024-01-02,"one\ntwo",1234\n2024-01-03,y,3\n'
+    for end in (*map(text.index, marks), None):
+        (log := tmp_path / "log").write_text(text[:end])
+        lp.collect(store, "d", log)
+    assert select(store, "SELECT note, v FROM collected ORDER BY t") == [("x", 1), ("one\ntwo", 1234), ("y", 3)]
+    assert select(store, "FROM rejected") == []
+
+
+def test_the_rows_after_a_stray_quote_are_not_read_again(store, tmp_path):
+    define(store, fields={"note": {"type": "text"}}, input={"overlap": "keep"})
+    reports = grown(store, tmp_path / "log", 't,note\n2024-01-01,"x\n2024-01-02,y\n', "2024-01-03,z\n")
+    assert [report.rows for report in reports] == [1, 1]
+
+
+@pytest.mark.parametrize(("name", "values"), [("log", [1234]), ("log.1", [1234]), ("other", [12, 1234])])
+@pytest.mark.parametrize("header", ["t,v\n", ""])
+def test_a_first_row_that_was_taken_half_ends_whole(store, tmp_path, monkeypatch, header, name, values):
+    define(store, input={"rows": "events"} | ({} if header else {"columns": ["t", "v"]}))
+    grown(store, tmp_path / "log", f"{header}2024-01-01,12")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).write_text(f"{header}2024-01-01,1234\n")
+    lp.collect(store, "d", name)
+    assert select(store, "SELECT list(v ORDER BY v) FROM collected") == [(values,)]
+
+
+def test_a_line_that_was_cut_in_the_name_of_its_metric_leaves_no_value_under_another(store, tmp_path):
+    define(store, fields={name: {"type": "float"} for name in ("cpu", "cpu2")}, layout="vertical")
+    grown(store, tmp_path / "log", "t,VALUE,OBJNM\n2024-01-01,1,cpu\n2024-01-02,5,cpu", "2\n")
+    assert select(store, "SELECT cpu, cpu2 FROM collected ORDER BY t") == [(1, None), (None, 5)]

@@ -49,14 +49,14 @@ class CutLine(BatchFilter):
             (self._whole_time, _), (cut_time, _) = (time_span(each, dataset.time) for each in (whole, cut))
             if self._whole_time < cut_time or not whole[fixed].equals(cut[fixed]):
                 raise self._refusal("now has another time or identity", self._taking_back)
-            self.changes.complete(held.drop(BATCH).with_columns(whole[typed.rows.columns]), held)
+            self.changes.complete(held.drop(BATCH).with_columns(whole), held)
         elif self._held(whole) is None and not whole.equals(cut):
             if not self._has_aged(cut) or self.choice == "keep":
                 return typed
             if self.choice == "skip":
                 return typed.rejecting(is_whole, AGED, kind=RejectKind.NOT_COMPARABLE)
-            advice = ("Remove its time with ", Action("erase", dataset=dataset.name), " and collect again, or choose ")
-            raise self._refusal("has aged with that value", (*advice, Action(overlap="skip"), " to leave it so."))
+            advice = ("Choose ", Action(overlap="skip"), " to leave it so. To mend it, first remove its time with ")
+            raise self._refusal("has aged with that value", (*advice, Action("erase", dataset=dataset.name), "."))
         return typed.skipping(is_whole)
 
     def finish(self) -> None:
@@ -67,7 +67,7 @@ class CutLine(BatchFilter):
         store = self.stored.store
         for file, is_cut in self._rejected_start().items():
             remove_rejected(store, self.stored.dataset, file, is_cut)
-            catalog.batches.count(store, self.earlier.id, 0, -1)
+            catalog.batches.count(store, self.earlier.id, 0, -int(is_cut.sum()))
         if self._whole_time is not None and self.earlier.earliest is not None and self.earlier.latest is not None:
             catalog.batches.set_span(
                 store, self.earlier.id, self.earlier.earliest, max(self.earlier.latest, self._whole_time)
@@ -85,7 +85,7 @@ class CutLine(BatchFilter):
     def _rejected_start(self) -> dict[str, pl.Series]:
         store, dataset = self.stored.store, self.stored.dataset
         files = (each.file for each in catalog.rejected_files.listed(store, dataset, self.earlier.id))
-        lines = {file: read_rejected(store, dataset, file)["line"].eq_missing(self.line) for file in files}
+        lines = {file: read_rejected(store, dataset, file)["line"].ge(self.line).fill_null(False) for file in files}
         return {file: is_cut for file, is_cut in lines.items() if is_cut.any()}
 
     def _in_full(self, row: pl.DataFrame) -> pl.DataFrame:

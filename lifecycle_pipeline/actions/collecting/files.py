@@ -1,7 +1,9 @@
 """Which part of a delivered file is new, and whole."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import polars as pl
 import xxhash
@@ -19,6 +21,8 @@ from lifecycle_pipeline.sources.base import FileDelivery
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.batches import Receipt
 from lifecycle_pipeline.store.home import Store
+
+_FIRST_BYTES = 8
 
 
 class OpenFile(BatchFilter):
@@ -46,7 +50,9 @@ class OpenFile(BatchFilter):
         self.notes = [] if content.size else ["The file is empty."]
         if content.kind == "text" and delivery.step_if_unfinished:
             self._hold_back_unfinished_end(delivery.step_if_unfinished)
-        self._heads = _heads(Text(content.file, content.size)) if content.kind == "text" else []
+        options = dataset.definition.input
+        starts_with_row = bool(options.columns or options.parser)
+        self._heads = _heads(Text(content.file, content.size), starts_with_row) if content.kind == "text" else []
         # Two partitions may hold equal bytes.
         self._salt = repr(sorted(self._constants.items())).encode() if self._constants else b""
         self.hashes = {
@@ -74,16 +80,28 @@ class OpenFile(BatchFilter):
                 receipt := catalog.batches.with_content(self._store, self._dataset, content_hash)
             ):
                 continue
-            is_whole = text.read(size - 1, 1) == b"\n" or text.read(size, 1) in b"\r\n"
-            known = size if is_whole else replace(text, size=size).last_line_start()
-            line = None if is_whole else text.line_at(known)
+            known = self._unfinished_row(text, size)
+            line = None if known == size else text.line_at(known)
             # Two files of one row each may well start alike.
-            if line and line <= 2 and receipt.source != self._content.name:
+            if line and line <= 2 and not _is_named_after(self._content.name, receipt.source):
                 continue
             if receipts.holds_for_start(receipt, by_hand=self.is_named_by_hand, name=self.name):
                 self._known, self._earlier_size, self.continues, self.cut_line = known, size, receipt, line
                 self.notes.append(f"Its start was collected before, up to batch {receipt.id}.")
             return
+
+    def _unfinished_row(self, text: Text, size: int) -> int:
+        """The start of the row that the first `size` bytes leave unfinished, or else `size`."""
+        is_whole = text.read(size - 1, 1) == b"\n" or text.read(size, 1) in b"\r\n"
+        line_start = size if is_whole else replace(text, size=size).last_line_start()
+        # A quoted cell may hold line ends.
+        lines = replace(text, size=line_start + (text.read(size, 2).find(b"\n") + 1) * is_whole)
+        if (row_start := whole_rows_end(lines)) >= min(line_start, lines.last_line_start()):
+            return line_start
+        # A stray quote looks the same, but rows were read after it.
+        columns, line = Columns(self._dataset.definition.input, self._dataset.definition), text.line_at(row_start)
+        chunks = reader_for(replace(self._content, size=size), columns, row_start).chunks(columns)
+        return line_start if any((chunk.lines > line).any() for chunk in chunks) else row_start
 
     def reader(self, columns: Columns, *, as_it_was: bool = False) -> Reader:
         """With `as_it_was`, of the start of the cut line."""
@@ -110,10 +128,22 @@ class OpenFile(BatchFilter):
             )
 
 
-def _heads(text: Text) -> list[str]:
-    """Hashes of its first line, and of its first two once more follow: it may have been collected at either stage."""
-    lines = text.read(0, 65536).rstrip().split(b"\n", 2)
+def _is_named_after(name: str, earlier: str) -> bool:
+    """By any path, and also with the ending of a rotation."""
+    return bool(re.fullmatch(rf"{re.escape(Path(earlier).name)}(\.\w+|-\d{{8,}})*", Path(name).name)) and (
+        Path(name).parent.resolve() == Path(earlier).parent.resolve()
+    )
+
+
+def _heads(text: Text, starts_with_row: bool) -> list[str]:
+    """Hashes of its first line, and of its first two once more follow: it may have been collected at either stage.
+
+    A row on the first line may have been collected before that was whole, and is then known by its first bytes.
+    """
+    lines = (head := text.read(0, 65536)).rstrip().split(b"\n", 2)
     starts = [lines[:1], lines[:2]] if len(lines) > 2 else [lines[:1]]
+    if starts_with_row:
+        starts.insert(0 if b"\n" in head else 1, [head[:_FIRST_BYTES]])
     return [xxhash.xxh3_64_hexdigest(b"\n".join(start).rstrip()) for start in starts]
 
 
