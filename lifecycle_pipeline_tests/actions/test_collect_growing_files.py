@@ -147,3 +147,17 @@ def test_a_line_that_was_cut_in_the_name_of_its_metric_leaves_no_value_under_ano
     define(store, fields={name: {"type": "float"} for name in ("cpu", "cpu2")}, layout="vertical")
     grown(store, tmp_path / "log", "t,VALUE,OBJNM\n2024-01-01,1,cpu\n2024-01-02,5,cpu", "2\n")
     assert select(store, "SELECT cpu, cpu2 FROM collected ORDER BY t") == [(1, None), (None, 5)]
+
+
+def test_an_older_copy_of_a_log_is_no_tail(store, tmp_path):
+    define(store, input={"rows": "events"})
+    grown(store, tmp_path / "log", start := "t,v\n2024-01-01,1\n", "2024-01-02,2\n2024-01-02,3\n")
+    with pytest.raises(InputError, match="1 equal"):
+        grown(store, tmp_path / "copy", start + "2024-01-02,2\n")
+
+
+def test_a_file_is_no_tail_of_an_empty_export(store, tmp_path):
+    define(store, input={"timezone": "Europe/Brussels", "repeated_hour": "in_order"}, keys=["t"])
+    grown(store, tmp_path / "first", "t,v\n2024-10-27 02:30,1\n")
+    with pytest.raises(InputError, match="ambiguous"):
+        grown(store, tmp_path / "second", "t,v\n", "2024-10-27 02:30,2\n")

@@ -178,7 +178,7 @@ class _Collector:
             dataset, source, delivery.content_hash, reader, isinstance(delivery, Delivery) and delivery.tolerant
         )
         batch.delete_cutoff, batch.after_reading = delete_cutoff(dataset, self._store.now()), stored.close
-        batch.was_judged, is_tail, filters = bool(file) or self._is_judged, bool(file and file.continues), batch.filters
+        batch.was_judged, is_tail, filters = bool(file) or self._is_judged, bool(file and file.is_tail), batch.filters
         if file:
             batch.modified, batch.notes = file.modified, [*file.notes]
             filters.append(file)

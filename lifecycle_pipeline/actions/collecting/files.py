@@ -9,7 +9,7 @@ import polars as pl
 import xxhash
 
 from lifecycle_pipeline.actions.collecting.batch import BatchFilter
-from lifecycle_pipeline.actions.collecting.receipts import Receipts
+from lifecycle_pipeline.actions.collecting.receipts import Receipts, span_of_file
 from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.chunk import IncompleteError, Reader
@@ -42,6 +42,8 @@ class OpenFile(BatchFilter):
         # The batch that took its start, and the line in the middle of which that ended.
         self.continues: Receipt | None = None
         self.cut_line: int | None = None
+        # Its new rows come right after collected ones. Not so after a header, or a start that has gone on before.
+        self.is_tail = False
         self.name, self.is_named_by_hand = delivery.source, not delivery.step
         # Of the file as it was delivered, packed or not.
         with delivery.open() as file:
@@ -87,6 +89,8 @@ class OpenFile(BatchFilter):
                 continue
             if receipts.holds_for_start(receipt, by_hand=self.is_named_by_hand, name=self.name):
                 self._known, self._earlier_size, self.continues, self.cut_line = known, size, receipt, line
+                has_rows = receipt.latest is not None or span_of_file(self._store, receipt) is not None
+                self.is_tail = has_rows and not catalog.batches.continuing(self._store, receipt.id)
                 self.notes.append(f"Its start was collected before, up to batch {receipt.id}.")
             return
 

@@ -11,6 +11,7 @@ from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.input import Overlap
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.batches import Receipt
+from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.segments.files import BATCH, read_segment
 from lifecycle_pipeline.store.session import Collecting
 
@@ -18,6 +19,17 @@ from lifecycle_pipeline.store.session import Collecting
 def check_overlap(overlap: str | None) -> None:
     if overlap not in (None, *get_args(Overlap)):
         raise InputError(f"'{overlap}' is no choice for an overlap.", f"Choose from: {', '.join(get_args(Overlap))}.")
+
+
+def span_of_file(store: Store, receipt: Receipt) -> tuple[int, int] | None:
+    """The earliest and latest time of the rows that its file has brought or sent again."""
+    ends = [
+        end
+        for each in catalog.batches.of_same_file(store, receipt.id)
+        for end in (each.earliest, each.latest, *catalog.resent_records.span(store, each.id))
+        if end is not None
+    ]
+    return (min(ends), max(ends)) if ends else None
 
 
 class Standing(Enum):
@@ -53,14 +65,8 @@ class Receipts:
             return False
         if not catalog.resent_records.replaced_since(store, dataset, receipt.id):
             return False
-        chain = catalog.batches.of_same_file(store, receipt.id)
-        ends = [
-            end
-            for each in chain
-            for end in (each.earliest, each.latest, *catalog.resent_records.span(store, each.id))
-            if end is not None
-        ]
-        return bool(ends) and catalog.resent_records.replaced_since(store, dataset, receipt.id, min(ends), max(ends))
+        span = span_of_file(store, receipt)
+        return span is not None and catalog.resent_records.replaced_since(store, dataset, receipt.id, *span)
 
     def _is_same_delivery(self, receipt: Receipt, name: str, modified: int | None) -> bool:
         """A source also offers a file that has only been renamed, as in a rotation, or been given other permissions."""

@@ -224,4 +224,4 @@ def text_file_sizes(store: Store, head: str) -> list[int]:
 
 def continuing(store: Store, batch: int) -> int:
     """The latest that took the rest of its file, or 0."""
-    return int(store.value("SELECT coalesce(max(batch), 0) FROM text_files WHERE continues = ?", batch))
+    return int(store.value("SELECT coalesce(max(batch), 0) FROM text_files WHERE batch > ?1 AND continues = ?1", batch))
