@@ -161,3 +161,14 @@ def test_a_file_is_no_tail_of_an_empty_export(store, tmp_path):
     grown(store, tmp_path / "first", "t,v\n2024-10-27 02:30,1\n")
     with pytest.raises(InputError, match="ambiguous"):
         grown(store, tmp_path / "second", "t,v\n", "2024-10-27 02:30,2\n")
+
+
+@pytest.mark.parametrize("keys", [[], ["host"]])
+@pytest.mark.parametrize(("where", "rows"), [("host = 'b'", [0, 1]), ("host < 'c'", [2, 1])])
+def test_an_aged_log_that_was_erased_in_part_brings_no_erased_row_back(store, tmp_path, keys, where, rows):
+    define(store, fields={"host": {"type": "text"}, "v": {"type": "float"}}, keys=keys)
+    grown(store, log := tmp_path / "log", "t,host,v\n2024-01-01,a,1\n2024-01-01,b,2\n")
+    lp.run(store, "d")
+    lp.erase(store, "d", where=where, yes=True)
+    reports = grown(store, log, "", "2024-01-02,a,3\n")
+    assert [(report.rows, report.rejected) for report in reports] == [(count, 0) for count in rows]

@@ -63,6 +63,13 @@ def test_source_and_archive_live_on(store, tmp_path):
         assert_law(store, name)
 
 
+def test_a_file_whose_rows_are_in_the_archive_is_still_a_repeat(store):
+    define(store, active=False)
+    add(store, rows := [("01-01", 1)])
+    unassign(store, "d", archive="old", yes=True)
+    assert add(store, rows)[0].repeat
+
+
 @pytest.mark.parametrize(
     ("rules", "active", "how", "message"),
     [

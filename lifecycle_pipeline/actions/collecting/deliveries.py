@@ -12,7 +12,7 @@ from lifecycle_pipeline.actions.collecting.commits import Commits, Outcome
 from lifecycle_pipeline.actions.collecting.cut_line import CutLine
 from lifecycle_pipeline.actions.collecting.files import OpenFile
 from lifecycle_pipeline.actions.collecting.overlap import OverlapFilter
-from lifecycle_pipeline.actions.collecting.receipts import Receipts, Standing
+from lifecycle_pipeline.actions.collecting.receipts import Receipts, Standing, span_of_file
 from lifecycle_pipeline.actions.collecting.repeated_hour import RepeatedHour
 from lifecycle_pipeline.actions.collecting.reports import Report
 from lifecycle_pipeline.actions.collecting.stored_rows import Remembered, StoredRows
@@ -128,16 +128,19 @@ class _Collector:
             self._wait_for_turn()
         while True:
             earlier = catalog.batches.with_content(self._store, dataset, delivery.content_hash)
+            start = delivery.doubted_start if isinstance(delivery, OpenFile) and not earlier else None
             try:
                 if (standing := earlier and self._standing(earlier, delivery)) is Standing.HOLDS:
                     raise RepeatError
+                doubted = earlier if standing is Standing.DOUBTED else start.receipt if start else None
                 with ExitStack() as files, StoredRows(self._session, dataset, self._remembered) as stored:
-                    batch = self._batch(
-                        stored, files, source, delivery, earlier if standing is Standing.DOUBTED else None
-                    )
+                    batch = self._batch(stored, files, source, delivery, doubted and span_of_file(self._store, doubted))
                     batch.lapsing = earlier.id if earlier else None
                     commits.read(batch, Outcome(delivery.step, is_file))
             except RepeatError:
+                if start and isinstance(delivery, OpenFile):
+                    delivery.go_on_after(start)
+                    continue
                 commits.add(
                     Outcome(delivery.step, is_file, Report(source, earlier.id if earlier else None, repeat=True))
                 )
@@ -164,7 +167,12 @@ class _Collector:
         return self._receipts.of_content(receipt, by_hand=True) if self._is_judged else Standing.HOLDS
 
     def _batch(
-        self, stored: StoredRows, files: ExitStack, source: str, delivery: Delivery | OpenFile, doubted: Receipt | None
+        self,
+        stored: StoredRows,
+        files: ExitStack,
+        source: str,
+        delivery: Delivery | OpenFile,
+        doubted: tuple[int, int] | None,
     ) -> Batch:
         dataset, commits, options = stored.dataset, self._commits, stored.dataset.definition.input
         columns, changes, choice = (
@@ -194,7 +202,7 @@ class _Collector:
         if options.repeated_hour == "in_order" and options.timezone and dataset.time.type == "datetime" and not is_tail:
             filters.append(RepeatedHour(stored, options.timezone, batch.tolerant, commits.has_waiting_batches))
         if self.records:
-            filters.append(self.records.batch_filter(changes, columns))
+            filters.append(self.records.batch_filter(changes, columns, doubted))
         elif batch.was_judged and (choice != "keep" or doubted):
             filters.append(
                 OverlapFilter(

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 import xxhash
 
 from lifecycle_pipeline.actions.collecting.batch import BatchFilter
-from lifecycle_pipeline.actions.collecting.receipts import Receipts, span_of_file
+from lifecycle_pipeline.actions.collecting.receipts import Receipts, Standing, span_of_file
 from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.chunk import IncompleteError, Reader
@@ -23,6 +24,15 @@ from lifecycle_pipeline.store.catalog.batches import Receipt
 from lifecycle_pipeline.store.home import Store
 
 _FIRST_BYTES = 8
+
+
+class Start(NamedTuple):
+    """The part of a file that an earlier batch took."""
+
+    receipt: Receipt
+    size: int
+    whole_rows_size: int
+    cut_line: int | None
 
 
 class OpenFile(BatchFilter):
@@ -44,6 +54,8 @@ class OpenFile(BatchFilter):
         self.cut_line: int | None = None
         # Its new rows come right after collected ones. Not so after a header, or a start that has gone on before.
         self.is_tail = False
+        # An erasure may have taken all rows of this start. Then the whole file counts as new.
+        self.doubted_start: Start | None = None
         self.name, self.is_named_by_hand = delivery.source, not delivery.step
         # Of the file as it was delivered, packed or not.
         with delivery.open() as file:
@@ -87,12 +99,19 @@ class OpenFile(BatchFilter):
             # Two files of one row each may well start alike.
             if line and line <= 2 and not _is_named_after(self._content.name, receipt.source):
                 continue
-            if receipts.holds_for_start(receipt, by_hand=self.is_named_by_hand, name=self.name):
-                self._known, self._earlier_size, self.continues, self.cut_line = known, size, receipt, line
-                has_rows = receipt.latest is not None or span_of_file(self._store, receipt) is not None
-                self.is_tail = has_rows and not catalog.batches.continuing(self._store, receipt.id)
-                self.notes.append(f"Its start was collected before, up to batch {receipt.id}.")
+            standing = receipts.of_start(receipt, by_hand=self.is_named_by_hand, name=self.name)
+            if standing is Standing.HOLDS:
+                self.go_on_after(Start(receipt, size, known, line))
+            elif standing is Standing.DOUBTED:
+                self.doubted_start = Start(receipt, size, known, line)
             return
+
+    def go_on_after(self, start: Start) -> None:
+        self.continues, self._earlier_size, self._known, self.cut_line = start
+        self.doubted_start, receipt = None, start.receipt
+        has_rows = receipt.latest is not None or span_of_file(self._store, receipt) is not None
+        self.is_tail = has_rows and not catalog.batches.continuing(self._store, receipt.id)
+        self.notes.append(f"Its start was collected before, up to batch {receipt.id}.")
 
     def _unfinished_row(self, text: Text, size: int) -> int:
         """The start of the row that the first `size` bytes leave unfinished, or else `size`."""

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from lifecycle_pipeline.actions.collecting.batch import BatchFilter
+from lifecycle_pipeline.actions.collecting.batch import BatchFilter, RepeatError
 from lifecycle_pipeline.actions.collecting.changes import Changes
 from lifecycle_pipeline.model.dtypes import instants, time_span, with_all_columns
 from lifecycle_pipeline.model.instants import EARLIEST
@@ -74,8 +74,9 @@ class Records(ExitStack):
         self.may_replace = may_replace
         self.uncommitted: list[_Versions] = []
 
-    def batch_filter(self, changes: Changes, columns: Columns) -> BatchFilter:
-        return _RecordFilter(self, changes, columns)
+    def batch_filter(self, changes: Changes, columns: Columns, doubted: tuple[int, int] | None) -> BatchFilter:
+        """`doubted` is the span that this content had before. It is a repeat if a summary holds one of its rows."""
+        return _RecordFilter(self, changes, columns, doubted)
 
     def stored(self, earliest: int, latest: int) -> Iterator[_Versions]:
         """Oldest first. Call it within one view of the catalog, while the session keeps files."""
@@ -92,8 +93,8 @@ class Records(ExitStack):
 
 
 class _RecordFilter(BatchFilter):
-    def __init__(self, records: Records, changes: Changes, columns: Columns) -> None:
-        self._records, self._changes, self._columns = records, changes, columns
+    def __init__(self, records: Records, changes: Changes, columns: Columns, doubted: tuple[int, int] | None) -> None:
+        self._records, self._changes, self._columns, self._doubted = records, changes, columns, doubted
         self._store, self._dataset = records.store, records.dataset
         self._own: list[_Versions] = []
         self._rows = 0
@@ -116,6 +117,11 @@ class _RecordFilter(BatchFilter):
         wanted = pl.Series(identities).is_last_distinct() & pl.Series(held != contents)
         too_late = wanted & (pl.Series(held == _RETIRED) | (aged & pl.Series(held == _UNKNOWN)))
         changed = wanted & ~too_late & pl.Series(held != _UNKNOWN)
+        if self._doubted:
+            first = max(self._doubted[0], catalog.deletions.until(self._store, self._dataset, ["rule"]))
+            times = typed.rows.filter(too_late).select(instants(self._dataset.time)).to_series()
+            if times.is_between(first, self._doubted[1]).any():
+                raise RepeatError
         if not self._records.may_replace and changed.any():
             # With their earlier versions, or one of these would be the last.
             typed = typed.rejecting(pl.Series(np.isin(identities, identities[changed.to_numpy()])), _MAYBE_OLDER)

@@ -25,7 +25,6 @@ from lifecycle_pipeline.reading.chunk import RejectKind
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.typed import Typed
 from lifecycle_pipeline.store import catalog
-from lifecycle_pipeline.store.catalog.batches import Receipt
 from lifecycle_pipeline.store.segments.files import BATCH
 
 AGED = "it may repeat a row that has aged or been deleted"
@@ -61,8 +60,8 @@ class OverlapFilter(BatchFilter):
     is_tail: bool = False
     # They are rows that this batch had rejected. Those that it accepted are no repeats of them.
     rest_of: int | None = None
-    # This content was accepted before. It is a repeat if a summary of that time holds one of its rows.
-    doubted: Receipt | None = None
+    # This content was accepted before, with rows of these times. It is a repeat if a summary holds one of them.
+    doubted: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         self._store, self._dataset = self.stored.store, self.stored.dataset
@@ -98,8 +97,7 @@ class OverlapFilter(BatchFilter):
             is_open &= np.logical_or.reduce([(times >= first) & (times <= last) for first, last in others])
         deleted = is_open & (times < catalog.deletions.until(store, dataset, ["rule"]))
         summarised = within_summaries(self.stored, new, is_open & ~deleted)
-        own = self.doubted
-        if own and own.latest is not None and (summarised & (times >= own.earliest) & (times <= own.latest)).any():
+        if self.doubted and (summarised & (times >= self.doubted[0]) & (times <= self.doubted[1])).any():
             raise RepeatError
         return {Kind.SUMMARISED: summarised, Kind.DELETED: deleted}
 

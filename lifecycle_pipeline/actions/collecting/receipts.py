@@ -49,14 +49,18 @@ class Receipts:
             return Standing.LAPSED
         return self._after_removals(receipt) if by_hand else Standing.HOLDS
 
-    def holds_for_start(self, receipt: Receipt, *, by_hand: bool, name: str) -> bool:
+    def of_start(self, receipt: Receipt, *, by_hand: bool, name: str) -> Standing:
         """For a file that goes on after that content. A log's start stays known when a rule has deleted its rows."""
         store, dataset = self.session.store, self.session.dataset
         if self._was_corrected(receipt) and (
             name != receipt.source or catalog.batches.has_later_from(store, dataset, receipt)
         ):
-            return False
-        return not (by_hand and receipt.is_erased_from) or self._after_removals(receipt) is Standing.HOLDS
+            return Standing.LAPSED
+        if not (by_hand and receipt.is_erased_from):
+            return Standing.HOLDS
+        standing, span = self._after_removals(receipt), span_of_file(store, receipt)
+        is_deleted_from = span and span[0] < catalog.deletions.until(store, dataset, ["rule"])
+        return Standing.HOLDS if standing is Standing.DOUBTED and is_deleted_from else standing
 
     def _was_corrected(self, receipt: Receipt) -> bool:
         """Then the same content is no repeat: it brings the earlier values back."""
@@ -78,7 +82,7 @@ class Receipts:
 
     def _after_removals(self, receipt: Receipt) -> Standing:
         store, dataset = self.session.store, self.session.dataset
-        removed_until = catalog.deletions.until(store, dataset, ["rule", "archive", "unassign"])
+        removed_until = catalog.deletions.until(store, dataset, ["rule", "unassign"])
         if not receipt.is_erased_from and (receipt.latest is None or receipt.latest >= removed_until):
             return Standing.HOLDS
         if receipt.is_erased_from and self.overlap in ("skip", "replace"):
