@@ -334,3 +334,17 @@ def test_the_command_and_a_source_take_a_choice(store, tmp_path):
     assert "1 row was accepted" in command(store, "collect", "d", "--overlap", "skip").stdout
     with pytest.raises(InputError, match="no choice"):
         offer(store, days(2, 3), overlap="ignore")
+
+
+@pytest.mark.parametrize("is_for_good", [False, True])
+def test_a_correction_that_was_skipped_can_still_replace(store, is_for_good):
+    define(store, ())
+    [wrong] = offer(store, [("01-01", 1)])
+    offer(store, right := [("01-01", 10), ("01-02", 2)], overlap="skip")
+    with pytest.raises(lp.UnconfirmedError) as question:
+        lp.retract(store, "d", wrong.batch)
+    assert "later batches brought again" in question.value.plan
+    define(store, (), input={"overlap": "replace" if is_for_good else "refuse"})
+    reports = [offer(store, right, overlap=None if is_for_good else "replace")[0] for _ in range(2)]
+    assert [(report.replacing, report.repeat) for report in reports] == [(1, False), (0, True)]
+    assert select(store, "SELECT v FROM collected ORDER BY t") == [(10,), (2,)]

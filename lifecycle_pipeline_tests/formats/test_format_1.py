@@ -93,6 +93,12 @@ def test_records_positions_and_users_carry_over(folder, monkeypatch):
     assert check_password(store, "ann", "a password for tests").role == "admin"
 
 
+def test_a_keyed_file_brings_back_a_value_that_it_had_replaced(folder):
+    store = opened(folder / "store")
+    assert add(store, records("01-01", "01-02", "04-17"), "keyed")[0].replacing == 1
+    assert select(store, "SELECT max(v) FROM collected", "keyed") == [(1,)]
+
+
 def test_a_migrated_catalog_is_as_a_new_one(folder, store):
     def shape(of):
         objects = of.rows("SELECT type, name, tbl_name FROM sqlite_schema WHERE name NOT LIKE 'sqlite%'")

@@ -103,3 +103,11 @@ def test_the_second_pass_of_a_repeated_hour_in_a_file_of_its_own_is_asked_about(
     assert select(store, "SELECT min(t), count(*) FROM collected GROUP BY v ORDER BY v") == [
         (at(time), 2) for time in ("10-27 00:00", "10-27 00:00", "10-27 01:00")
     ]
+
+
+def test_a_value_that_looks_like_the_start_of_the_next_comes_back(store, tmp_path):
+    define(store, fields=FIELDS, keys=["k"])
+    for value in (1, 12, 1, 12, 1):
+        (path := tmp_path / "now.csv").write_text(f"t,k,v\n{NEW.isoformat()},a,{value}")
+        lp.collect(store, "d", path)
+        assert held(store) == [("a", NEW, value)]

@@ -68,6 +68,9 @@ class CutLine(BatchFilter):
         for file, is_cut in self._rejected_start().items():
             remove_rejected(store, self.stored.dataset, file, is_cut)
             catalog.batches.count(store, self.earlier.id, 0, -int(is_cut.sum()))
+        if self._whole_time is not None and self.stored.dataset.definition.keys:
+            # The start may have been a whole record after all, which may be sent again.
+            catalog.batches.mark_overruled(store, self.earlier.id)
         if self._whole_time is not None and self.earlier.earliest is not None and self.earlier.latest is not None:
             catalog.batches.set_span(
                 store, self.earlier.id, self.earlier.earliest, max(self.earlier.latest, self._whole_time)

@@ -67,6 +67,7 @@ class OverlapFilter(BatchFilter):
         self._store, self._dataset = self.stored.store, self.stored.dataset
         self._matcher, self._suspects = CollectedMatcher(self.stored, self.rest_of), _Suspects()
         self._rows, self._earliest, self._latest = 0, LATEST, EARLIEST
+        self._has_given_way = False
 
     def sift(self, typed: Typed) -> Typed:
         new, (earliest, latest) = (
@@ -107,6 +108,7 @@ class OverlapFilter(BatchFilter):
         collected, aged = (Kind.EQUAL, Kind.DIFFERING), (Kind.SUMMARISED, Kind.DELETED)
         refused = {"refuse": collected + aged, "replace": aged}.get(self.choice, ())
         rejected = dict.fromkeys(aged if self.choice == "skip" or self.rest_of else (), AGED)
+        self._has_given_way |= self.choice == "skip" and bool(equal.places or differing.places)
         if self.rest_of and self.choice == "replace":
             rejected[Kind.DIFFERING] = _MAYBE_OLDER
         elif self.choice == "replace":
@@ -202,6 +204,10 @@ class OverlapFilter(BatchFilter):
         if counts[Kind.DIFFERING]:
             advice.append(" If several rows may share a time and keys, as in a log, set input.rows to events.")
         return tuple(advice)
+
+    def commit(self, batch: int) -> None:
+        if self._has_given_way:
+            catalog.batches.mark_overruled(self._store, batch)
 
     def wait(self, frames: tuple[pl.DataFrame, ...]) -> None:
         self.waiting.add([Delivered(self._dataset, rows) for rows in frames], self._earliest, self._latest)

@@ -9,6 +9,7 @@ import polars as pl
 
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.input import Overlap
+from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.batches import Receipt
 from lifecycle_pipeline.store.home import Store
@@ -45,7 +46,8 @@ class Receipts:
     overlap: Overlap | None  # as it was chosen for this one command
 
     def of_content(self, receipt: Receipt, *, by_hand: bool, name: str = "", modified: int | None = None) -> Standing:
-        if self._was_corrected(receipt) and (by_hand or not self._is_same_delivery(receipt, name, modified)):
+        may_correct = self._was_corrected(receipt) or self._was_overruled(receipt)
+        if may_correct and (by_hand or not self._is_same_delivery(receipt, name, modified)):
             return Standing.LAPSED
         return self._after_removals(receipt) if by_hand else Standing.HOLDS
 
@@ -62,12 +64,23 @@ class Receipts:
         is_deleted_from = span and span[0] < catalog.deletions.until(store, dataset, ["rule"])
         return Standing.HOLDS if standing is Standing.DOUBTED and is_deleted_from else standing
 
+    @property
+    def _replaces(self) -> bool:
+        definition = self.session.dataset.definition
+        return bool(definition.keys) or (self.overlap or definition.input.overlap) == "replace"
+
+    def _was_overruled(self, receipt: Receipt) -> bool:
+        """Unless a person asks for it, content whose time has left collected is not read again in vain."""
+        store, dataset = self.session.store, self.session.dataset
+        if not (receipt.was_overruled and self._replaces):
+            return False
+        earliest, latest = span_of_file(store, receipt) or (EARLIEST, LATEST)
+        return self.overlap == "replace" or bool(catalog.segments.live(store, dataset, earliest, latest + 1))
+
     def _was_corrected(self, receipt: Receipt) -> bool:
         """Then the same content is no repeat: it brings the earlier values back."""
         store, dataset = self.session.store, self.session.dataset
-        if not dataset.definition.keys and (self.overlap or dataset.definition.input.overlap) != "replace":
-            return False
-        if not catalog.resent_records.replaced_since(store, dataset, receipt.id):
+        if not (self._replaces and catalog.resent_records.replaced_since(store, dataset, receipt.id)):
             return False
         span = span_of_file(store, receipt)
         return span is not None and catalog.resent_records.replaced_since(store, dataset, receipt.id, *span)

@@ -148,7 +148,9 @@ def _plan(store: Store, dataset: Dataset, batch: Retracted) -> str:
     if batch.staying:
         lines.append(f"{batch.staying:,} of its rows stay, as later batches have sent or corrected them.")
     skips = not dataset.definition.keys and dataset.definition.input.overlap == "skip"
-    if skips and catalog.batches.last_id(store, dataset) > batch.batch:
+    if catalog.batches.has_overruled_after(store, dataset, batch.batch) or (
+        skips and catalog.batches.last_id(store, dataset) > batch.batch
+    ):
         lines.append(
             "Rows that later batches brought again are held only under this one, and leave with it. "
             "To have them back, retract those batches too, and collect them again."

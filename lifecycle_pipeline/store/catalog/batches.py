@@ -38,6 +38,7 @@ class Receipt(NamedTuple):
     was_judged: bool
     modified: int | None
     is_erased_from: bool
+    was_overruled: bool
 
 
 class BatchTotals(NamedTuple):
@@ -165,6 +166,15 @@ def set_span(store: Store, batch: int, earliest: int, latest: int) -> None:
 def lapse(store: Store, batch: int) -> None:
     """Its content has been accepted anew."""
     store.execute("UPDATE batches SET content_hash = 'lapsed ' || id WHERE id = ?", batch)
+
+
+def mark_overruled(store: Store, batch: int) -> None:
+    store.execute("UPDATE batches SET was_overruled = true WHERE id = ?", batch)
+
+
+def has_overruled_after(store: Store, dataset: Dataset, batch: int) -> bool:
+    query = "SELECT 1 FROM batches WHERE id > ? AND +dataset = ? AND was_overruled LIMIT 1"
+    return bool(store.value(query, batch, dataset.id))
 
 
 def mark_erased_from(writer: Writer, dataset: Dataset, start: int, end: int) -> None:

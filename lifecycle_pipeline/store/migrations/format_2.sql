@@ -31,6 +31,9 @@ ALTER TABLE batches ADD field_set INTEGER;
 ALTER TABLE batches ADD was_judged INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE batches ADD modified INTEGER;
 ALTER TABLE batches ADD is_erased_from INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE batches ADD was_overruled INTEGER NOT NULL DEFAULT 0;
+UPDATE batches SET was_overruled = true WHERE dataset IN (
+    SELECT dataset FROM deletions WHERE reason LIKE 'replaced by %' UNION SELECT dataset FROM corrections);
 ALTER TABLE batches ADD is_retracted INTEGER NOT NULL DEFAULT 0;
 UPDATE batches SET modified = at * 1000, field_set = iif(latest IS NULL, NULL, dataset),
     was_judged = source = 'frame' OR id IN (SELECT batch FROM row_marks UNION SELECT batch FROM text_files),

@@ -17,6 +17,8 @@ CREATE TABLE batches (
     modified INTEGER,
     -- An erasure may have taken some of its rows.
     is_erased_from INTEGER NOT NULL DEFAULT 0,
+    -- Some of its rows gave way to other batches' rows, and resent_records does not show that.
+    was_overruled INTEGER NOT NULL DEFAULT 0,
     -- It is only here for rows that later batches sent again.
     is_retracted INTEGER NOT NULL DEFAULT 0,
     UNIQUE (dataset, content_hash)
