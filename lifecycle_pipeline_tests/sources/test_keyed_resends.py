@@ -111,3 +111,12 @@ def test_a_value_that_looks_like_the_start_of_the_next_comes_back(store, tmp_pat
         (path := tmp_path / "now.csv").write_text(f"t,k,v\n{NEW.isoformat()},a,{value}")
         lp.collect(store, "d", path)
         assert held(store) == [("a", NEW, value)]
+
+
+def test_a_correction_that_was_erased_in_part_brings_no_erased_record_back(store):
+    define(store, fields=FIELDS, keys=["k"])
+    offer(store, records(("a", NEW, 1), ("b", NEW, 1)))
+    offer(store, correction := records(("a", NEW, 2), ("b", NEW, 2)))
+    for key, rows in (("a", 0), ("b", 2)):
+        lp.erase(store, "d", where=f"k = '{key}'", yes=True)
+        assert offer(store, correction)[0].rows == rows

@@ -13,6 +13,7 @@ from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.batches import Receipt
 from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.record_marks import were_resent
 from lifecycle_pipeline.store.segments.files import BATCH, read_segment
 from lifecycle_pipeline.store.session import Collecting
 
@@ -102,15 +103,27 @@ class Receipts:
             return Standing.LAPSED
         if receipt.latest is None and catalog.rejected_files.listed(store, dataset, receipt.id):
             return Standing.HOLDS
-        return Standing.HOLDS if self._has_rows_in_collected(receipt) else Standing.DOUBTED
-
-    def _has_rows_in_collected(self, receipt: Receipt) -> bool:
-        store, dataset = self.session.store, self.session.dataset
         batches = [each.id for each in catalog.batches.of_same_file(store, receipt.id)]
         with self.session.keeping_files():
-            for segment in catalog.segments.live(store, dataset):
-                if segment.first_batch <= max(batches) and segment.last_batch >= min(batches):
-                    rows = read_segment(segment, dataset.time, []).frame
-                    if rows.select(pl.col(BATCH).is_in(batches).any()).collect().item():
-                        return True
+            is_held = self._has_rows_in_collected(batches) or any(map(self._has_resent_rows_in_collected, batches))
+        return Standing.HOLDS if is_held else Standing.DOUBTED
+
+    def _has_rows_in_collected(self, batches: list[int]) -> bool:
+        store, dataset = self.session.store, self.session.dataset
+        for segment in catalog.segments.live(store, dataset):
+            if segment.first_batch <= max(batches) and segment.last_batch >= min(batches):
+                rows = read_segment(segment, dataset.time, []).frame
+                if rows.select(pl.col(BATCH).is_in(batches).any()).collect().item():
+                    return True
+        return False
+
+    def _has_resent_rows_in_collected(self, batch: int) -> bool:
+        """Those that it corrected or sent again are held under earlier batches."""
+        store, dataset, columns = self.session.store, self.session.dataset, self.session.dataset.stored_columns
+        span = catalog.resent_records.span(store, batch)
+        for segment in catalog.segments.live(store, dataset, span[0], span[1] + 1) if span else ():
+            stored = read_segment(segment, dataset.time, columns)
+            rows = stored.frame.filter(pl.col(BATCH) < batch).select(*map(stored.values, columns)).collect()
+            if rows.height and were_resent(store, dataset, rows, batch)[0].any():
+                return True
         return False
