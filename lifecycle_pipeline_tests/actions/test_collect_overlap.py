@@ -348,3 +348,11 @@ def test_a_correction_that_was_skipped_can_still_replace(store, is_for_good):
     reports = [offer(store, right, overlap=None if is_for_good else "replace")[0] for _ in range(2)]
     assert [(report.replacing, report.repeat) for report in reports] == [(1, False), (0, True)]
     assert select(store, "SELECT v FROM collected ORDER BY t") == [(10,), (2,)]
+
+
+def test_vertical_metrics_that_no_child_keeps_are_series_too(store):
+    define(store, (), dict.fromkeys("xy", SUMMED | {"operations": []}), layout="vertical")
+    for metric in "xy":
+        assert offer(store, [{"t": at("01-01"), "OBJNM": metric, "VALUE": 1}])[0].rows == 1
+    with pytest.raises(InputError, match="1 with the time and keys"):
+        offer(store, [{"t": at("01-01"), "OBJNM": "x", "VALUE": 2}])

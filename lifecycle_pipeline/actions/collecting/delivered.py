@@ -34,13 +34,11 @@ class Delivered:
 
     @cached_property
     def all_measures(self) -> list[str]:
-        """The ids of the dataset's fields that are summarised. A weight only goes with another."""
+        """The ids of the fields that are summarised, and of all vertical metrics. A weight only goes with another."""
         layout = self.dataset.layout("all")
         others = {layout.time, layout.weight, *layout.keys}
-        columns = (
-            each.column for each in layout.results if each.column not in others and each.column.name not in self.fixed
-        )
-        return list(dict.fromkeys(column.id for column in columns))
+        columns = self.dataset.columns.values() if self.fixed else (each.column for each in layout.results)
+        return list(dict.fromkeys(each.id for each in columns if each not in others and each.name not in self.fixed))
 
     @cached_property
     def measures(self) -> list[str]:
