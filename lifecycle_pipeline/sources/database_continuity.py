@@ -89,14 +89,14 @@ class Continuity:
         problem = f"{change}, and the rows do not show which were collected. It had been read up to {window.top}."
         raise SourceStoppedError(Stop(problem, may_be_same=False, has_cursor=True))
 
-    def judge(self, window: Memory, seen: Comparison, candidates: pl.DataFrame, is_all_old: bool) -> Verdict:
-        """`candidates` are the page's rows that could repeat a displaced one. `is_all_old`: it is full, none later."""
+    def judge(self, window: Memory, seen: Comparison, candidates: pl.DataFrame, look_old: bool) -> Verdict:
+        """`candidates` are the page's rows that could repeat a displaced one. `look_old`: by their times."""
         table, repeats = self._table, NO_ROWS
         if seen.times_were_rounded():
             self._find_again(window, f"The values of the cursor '{table.cursor}' have been rounded")
         # A keyed dataset knows its repeats, and an earlier value that comes again is a correction.
         if not self._is_keyed:
-            repeats = self._repeats(window, seen, seen.repeats(candidates, self.newest), is_all_old)
+            repeats = self._repeats(window, seen, seen.repeats(candidates, self.newest), look_old)
         holds_below = window.floor is not None and self._holds_below(window, seen, repeats)
         suspects, passed = seen.suspects(self.newest, repeats, holds_below=holds_below), repeats
         if (ties := seen.blind_ties()).height and not self.is_new(
@@ -116,12 +116,12 @@ class Continuity:
             f"{window.top}). Either those values have started again, or the rows were changed."
         )
 
-    def _repeats(self, window: Memory, seen: Comparison, repeats: pl.Series, is_all_old: bool) -> pl.Series:
+    def _repeats(self, window: Memory, seen: Comparison, repeats: pl.Series, look_old: bool) -> pl.Series:
         """Samples that come again under other cursors are passed over. Events, or rows with keys, may only look so."""
         may_be_twins = self.are_events or bool({*self._table.keys} - {self._table.cursor})
         if seen.holds or not (may_be_twins or window.floor):
             return NO_ROWS if may_be_twins else repeats
-        if (repeats.is_empty() and not (is_all_old and window.floor)) or self.is_new(self._reloaded()):
+        if (repeats.is_empty() and not (look_old and window.floor)) or self.is_new(self._reloaded()):
             return NO_ROWS
         if window.floor:
             self._go_by_time()

@@ -123,19 +123,33 @@ class Window:
             continuity.newest = NO_TIME
         again = found.filter(pl.col("place") & _IN_OLD > 0)
         seen = Comparison(table, old.under(comparable).rows, again, are_events=continuity.are_events)
-        candidates, is_all_old = again.clear(), False
+        candidates, look_old = again.clear(), False
         if seen.displaced.height:
             moments = times(table, rows)
             could_repeat = moments.is_in(seen.displaced["time"].implode())
             could_repeat.scatter(seen.pairs.filter("is_same")["row"].sort(), False)
             candidates = described(table, rows.filter(could_repeat), comparable)
             candidates = candidates.with_columns(row=could_repeat.arg_true())
-            is_all_old = is_full and again.height < rows.height and bool((moments < continuity.newest).all())
-        verdict = continuity.judge(old, seen, candidates, is_all_old)
+            look_old = is_full and again.height < rows.height and bool((moments < continuity.newest).all())
+            look_old = look_old or (not seen.holds and self._look_forgotten(rows, comparable))
+        verdict = continuity.judge(old, seen, candidates, look_old)
         if (earlier := format_1.OldWindow.of(self._stored.get(format_1.KEY))) is not None:
             passed = self._in_format_1(earlier, rows, seen, step)
             verdict = replace(verdict, passed=pl.concat([verdict.passed, passed]))
         return seen, verdict
+
+    def _look_forgotten(self, rows: pl.DataFrame, basis: Basis) -> bool:
+        """Whether most rows above a full window have the series and times of collected rows below it.
+
+        A poll in the middle of a reload sees only those.
+        """
+        old, first = self._memory.rows, self._continuity.first.rows
+        if old.height < self._late_rows or first.is_empty() or self._continuity.newest < 0:
+            return False
+        above = described(self._table, rows.filter(pl.col(_PLACE) & _IN_OLD == 0).head(LEAST_REMEMBERED), basis)
+        earliest, latest = first["time"].to_numpy().min(), old["time"].to_numpy().min()
+        is_known = above["series"].is_in(pl.concat([old["series"], first["series"]]).implode())
+        return (is_known & above["time"].is_between(earliest, latest, "left")).sum() > above.height / 2
 
     def _in_format_1(
         self, earlier: format_1.OldWindow, rows: pl.DataFrame, seen: Comparison, step: dict[str, Any]

@@ -377,3 +377,23 @@ def test_any_run_of_changes_ends_with_each_row_once(store, database, seed, monke
             assert change in ("restart", "restore")
             lp.rebuild(store, "d", treat_as="new", yes=True)
         assert values(store) == upto(made), change
+
+
+@ON_SQLITE
+@pytest.mark.parametrize("is_polled_empty", [False, True])
+def test_a_poll_in_the_middle_of_a_reload_takes_no_row_from_below_the_window(store, database, is_polled_empty):
+    start(store, database, late_rows=10)
+    database.run(EMPTY)
+    if is_polled_empty:
+        taken(store)
+    assert "loaded again" in stops(store, database, rows(upto(50), first_id=101))
+    database.run(rows(upto(110, 51), first_id=151))
+    lp.rebuild(store, "d", treat_as="same", yes=True)
+    assert values(store) == upto(110)
+
+
+@ON_SQLITE
+@pytest.mark.parametrize("other", [{"host": "new"}, {"minutes": -60}])
+def test_an_emptied_table_goes_on_with_older_rows_that_cannot_have_been_collected(store, database, other):
+    start(store, database, late_rows=10)
+    assert goes_on(store, database, EMPTY, rows(upto(50), first_id=101, **other)) == 50
