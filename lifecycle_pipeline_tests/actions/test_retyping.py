@@ -123,3 +123,12 @@ def test_overlap_is_still_noticed_after_the_rewritten_rows_have_aged(store):
     lp.run(store, "d")
     with pytest.raises(lp.LifecycleError, match="overlaps"):
         offer(store, [("01-02", 2), ("01-03", 3)])
+
+
+def test_a_date_that_becomes_a_datetime_still_equals_its_cell(store):
+    options, row = {"timezone": "America/New_York", "rows": "events"}, {"t": at("01-02"), "due": "2024-03-01"}
+    define(store, (), {"due": {"type": "date"}}, input=options)
+    offer(store, [row])
+    define(store, (), {"due": {"type": "datetime"}}, input=options)
+    assert offer(store, [row | {"t": at("01-03")}, row], overlap="skip")[0].skipped == 1
+    assert select(store, "SELECT DISTINCT due FROM collected") == [(at("03-01 05:00"),)]

@@ -126,7 +126,11 @@ def retyped(old: Dataset, new: Dataset) -> list[tuple[Column, Column]]:
 
 def reinterpreted(old: Dataset, new: Dataset) -> list[str]:
     """The parts of the change for which collected must be written again, and which no summary could follow."""
-    narrowed = [was for was, now in retyped(old, new) if was == old.time or not _widens(was, now)]
+    narrowed = [
+        was
+        for was, now in retyped(old, new)
+        if was == old.time or not _widens(was, now, new.definition.input.timezone or "UTC")
+    ]
     parts = ["time field"] * (old.time.id != new.time.id) + ["keys"] * (_key_ids(old) != _key_ids(new))
     return parts + [f"type of '{column.name}'" for column in narrowed]
 
@@ -143,7 +147,10 @@ def _identity_changes(old: Dataset, new: Dataset) -> list[str]:
     return parts + ["time field"] * (bool(before) and old.time.id != new.time.id)
 
 
-def _widens(was: Column, now: Column) -> bool:
+def _widens(was: Column, now: Column, input_zone: str) -> bool:
+    """Whether a cast of the stored value gives what reading its cell again would."""
+    if (was.type, now.type) == ("date", "datetime"):
+        return input_zone == "UTC"
     if was.type == now.type == "decimal":
         return now.scale > was.scale
-    return (was.type, now.type) in {("integer", "float"), ("integer", "decimal"), ("date", "datetime")}
+    return (was.type, now.type) in {("integer", "float"), ("integer", "decimal")}
