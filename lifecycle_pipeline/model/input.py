@@ -11,10 +11,12 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 from lifecycle_pipeline.model.base import Frozen, InvalidAt
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.instants import ZoneName, parse_instant
+from lifecycle_pipeline.model.periods import Age
 
 # Microseconds in a unit.
 EPOCHS = {"epoch_s": 1e6, "epoch_ms": 1e3, "epoch_us": 1.0, "epoch_ns": 1e-3}
 SPREADSHEET_DAYS = "spreadsheet_days"
+MOST_FOOTER_ROWS = 50
 
 
 def _delimiter(written: str) -> str:
@@ -50,16 +52,29 @@ def _format(pattern: str) -> str:
     if pattern in (*EPOCHS, SPREADSHEET_DAYS):
         return pattern
     codes = set(re.findall(r"%[-.:#0-9]*(.?)", pattern))
-    if "Z" in codes:
-        raise ValueError("zone names (%Z) are ambiguous: write the name as it stands, and set input.timezone")
-    if not codes & set("YyFDs+") or not codes <= set("YymdejbBhaAHIklMSfpPzFTRDs+%"):
+    has_date = codes & set("YyFDs+") or (codes & set("mbBh") and codes & set("de"))
+    if not has_date or not codes <= set("YymdejbBhaAHIklMSfpPzZFTRDs+%"):
         named = ", ".join((*EPOCHS, SPREADSHEET_DAYS))
-        raise ValueError(f"'{pattern}' is not a strptime pattern with a year, such as %d/%m/%Y %H:%M, nor {named}")
+        raise ValueError(f"'{pattern}' is not a strptime pattern with a date, such as %d/%m/%Y %H:%M, nor {named}")
     if ("M" in codes and not codes & set("HIkl")) or ("S" in codes and "M" not in codes):
         raise ValueError("minutes (%M) need hours (%H), and seconds need minutes; the month is %m")
     if codes & set("Il") and not codes & set("pP"):
         raise ValueError("a 12-hour clock (%I) needs AM or PM (%p); %H is the 24-hour clock")
     return pattern
+
+
+def interval_length(written: str) -> tuple[int, int]:
+    """In months, or else in microseconds."""
+    if seconds := re.fullmatch(r"([0-9]{1,9}) ?(s|secs?|seconds?)", written.strip().lower()):
+        return 0, int(seconds[1]) * 1_000_000
+    age = Age.parse(written)
+    return age.months, 0 if age.months else age.length
+
+
+def _interval(written: str) -> str:
+    if not any(interval_length(written)):
+        raise ValueError("an interval must be more than zero")
+    return written
 
 
 def _parser(parser: Any) -> Any:
@@ -93,19 +108,26 @@ Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 class InputOptions(Frozen):
     timezone: ZoneName | None = None
     repeated_hour: Literal["in_order", "earlier", "later"] | None = None
+    year: Annotated[int, pydantic.Field(ge=1100, le=2999)] | None = None
+    time_marks: Literal["start", "end"] = "start"
+    interval: Annotated[str, AfterValidator(_interval)] | None = None
     unknown_fields: Literal["refuse", "ignore", "add"] = "refuse"
     rows: Literal["samples", "events"] = "samples"
     overlap: Overlap = "refuse"
     max_rejected: Annotated[float, BeforeValidator(_share)] = 0.01
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
+    quote: Literal['"', "none"] | None = None
     decimal: Literal[".", ","] | None = None
     thousands: Literal[".", ",", " ", "'"] | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     sheet: str | None = None
+    table: Annotated[int, pydantic.Field(ge=1)] | None = None
     columns: Texts = ()
     unit_rows: Annotated[int, pydantic.Field(ge=0, le=20)] = 0
+    footer_rows: Annotated[int, pydantic.Field(ge=0, le=MOST_FOOTER_ROWS)] = 0
     skip: Texts = ()
     missing: Texts = ()
+    missing_cells: Texts = ()
     parser: Annotated[str | dict[str, str] | None, BeforeValidator(_parser)] = None
     metric_column: str | None = None
     value_column: str = "VALUE"
@@ -115,6 +137,15 @@ class InputOptions(Frozen):
         if self.decimal and self.decimal == self.thousands:
             raise InvalidAt("the decimal mark and the thousands mark must differ", "thousands")
         return self
+
+    @model_validator(mode="after")
+    def _ends_have_an_interval(self) -> Self:
+        if self.time_marks == "end" and not self.interval:
+            raise InvalidAt("times that end their interval need input.interval, such as '1 hour'", "time_marks")
+        return self
+
+    def are_too_many(self, unreadable: int, rows: int) -> bool:
+        return unreadable > max(1, round(self.max_rejected * rows, 6))
 
     @property
     def decimal_mark(self) -> str | None:

@@ -5,22 +5,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "\\N")
 # These can be real text, and cannot be a number, a time or a truth value. Letter case does not count.
-_MISSING_VALUE = (
-    *map(str.lower, MISSING_TEXT),
-    "nan",
-    "-nan",
-    "nat",
-    "none",
-    "nil",
-    "<na>",
-    "n.a.",
-    "(null)",
-    "-",
-    "–",
-    "—",
-    "--",
+NO_VALUE = (
+    *("", "na", "n/a", "#n/a", "n.a.", "<na>", "null", "(null)", "\\n", "nan", "-nan", "nat", "none", "nil"),
+    *("-", "–", "—", "--", "?"),
 )
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "off", "0", "0.0"), False
@@ -85,7 +73,7 @@ def tidy_text(cells: pl.Series, missing: Collection[str]) -> pl.Series:
 def tidy_values(cells: pl.Series, missing: Collection[str]) -> pl.Series:
     """For cells that are to become anything but text."""
     tidy = cells.to_frame("cell").select(_trimmed(pl.first().str.normalize("NFKC"))).to_series()
-    return blanked(tidy, tidy.str.to_lowercase().is_in([*_MISSING_VALUE, *map(str.lower, missing)]))
+    return blanked(tidy, tidy.str.to_lowercase().is_in([*NO_VALUE, *map(str.lower, missing)]))
 
 
 def read_booleans(text: pl.Series, missing: Collection[str]) -> Parsed:

@@ -1,9 +1,11 @@
 """What every format is read into: cells under their own column names, a bounded piece at a time."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
 from types import MappingProxyType
 
 import numpy as np
@@ -63,10 +65,33 @@ class Chunk:
     # The rows at these positions as they were delivered. Missing for what is no row, such as a repeated header.
     text: Callable[[pl.Series], pl.Series]
     unreadable: pl.DataFrame = field(default_factory=lambda: NONE_REJECTED)
+    # Whether the format says that a column is text, whatever its values look like.
+    is_text: Callable[[pl.Series], bool] = lambda cells: False
+
+
+@dataclass
+class Context:
+    """What a row's own text does not show, by the line from which it holds."""
+
+    headers: dict[int, str] = field(default_factory=dict)
+    # For each field whose times have no year: how many years have passed since the first row.
+    years_passed: dict[str, dict[int, int]] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        if len(self.headers) < 2 and not self.years_passed:
+            return "".join(self.headers.values())
+        # No header starts with a line end.
+        years = {name: list(passed.items()) for name, passed in self.years_passed.items()}
+        return "\n" + json.dumps([list(self.headers.items()), years])
+
+    @classmethod
+    def parse(cls, text: str) -> "Context":
+        headers, years = json.loads(text) if text.startswith("\n") else ([(0, text)], {})
+        return cls(dict(headers), {name: dict(passed) for name, passed in years.items()})
 
 
 class Reader(ABC):
-    # Whether cells are text that people type and spreadsheets save, where spaces mean nothing and NA means no value.
+    # Whether cells are text that people type and spreadsheets save, where spaces mean nothing.
     untyped = False
     # Whether values come from a program with their types, so that text is never touched.
     typed = False
@@ -80,8 +105,15 @@ class Reader(ABC):
     category_fields: Collection[str] = ()
     # Columns with one value for all rows, which count where the rows lack them.
     constants: Mapping[str, str | None] = MappingProxyType({})
-    # The line that makes the text of rejected rows readable again.
-    header = ""
+
+    @cached_property
+    def context(self) -> Context:
+        return Context()
+
+    @property
+    def header(self) -> str:
+        """What makes the text of rejected rows readable again. It is complete once the rows have been read."""
+        return str(self.context)
 
     @abstractmethod
     def chunks(self, columns: Columns, *, whole: bool = False) -> Iterator[Chunk]:

@@ -24,7 +24,8 @@ def folded(name: str) -> str:
 
 @lru_cache(maxsize=8192)
 def _as_word(name: str) -> str:
-    return re.sub(r"[ _-]|^#", "", folded(name))
+    # Windows' performance logs name their time column after the zone's offset, which changes with the season.
+    return re.sub(r"[ _-]|^#|(?<=^\(pdh)-.*", "", folded(name))
 
 
 def is_unnamed(name: str) -> bool:
@@ -135,9 +136,16 @@ class Columns:
             keys[field.type == "float"].update(source.rpartition(".")[2] for source in self.sources[name])
         return keys[True] - keys[False]
 
+    @cached_property
+    def text_keys(self) -> set[str]:
+        """The JSON keys under which a text field may be read."""
+        fields = self.definition.fields if self.definition else {}
+        sources = (source for name, field in fields.items() if field.type == "text" for source in self.sources[name])
+        return {key for source in sources for key in (source, source.rpartition(".")[2])}
+
     def plain_keys(self, names: Iterable[str]) -> dict[str, str]:
         """The text keys that are stored as they come, with no look at their values, by their columns."""
-        if (definition := self.definition) is None or definition.keys or self.options.missing:
+        if (definition := self.definition) is None or definition.keys:
             return {}
         fields = ((definition.fields[name], name, sources) for name, sources in self.match(names).fields.items())
         return {

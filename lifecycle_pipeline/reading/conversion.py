@@ -1,6 +1,7 @@
 """Cells to a dataset's typed rows, and rejected ones."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -14,7 +15,6 @@ from lifecycle_pipeline.model.periods import DAY
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.bounds import out_of_bounds
 from lifecycle_pipeline.reading.cells import (
-    MISSING_TEXT,
     Fault,
     Parsed,
     blanked,
@@ -33,10 +33,13 @@ from lifecycle_pipeline.reading.settling import AmbiguousError, Cells, DateOrder
 from lifecycle_pipeline.reading.times import Readings, read_times
 from lifecycle_pipeline.reading.typed import Finding, Typed
 from lifecycle_pipeline.reading.vertical import Samples
+from lifecycle_pipeline.reading.years import Years
 
 
 class UnknownColumnsError(InputError):
-    def __init__(self, cells: pl.DataFrame, declared: list[str]) -> None:
+    """`cells` are those of the unknown columns or metrics, in the rows of `chunk`."""
+
+    def __init__(self, cells: pl.DataFrame, chunk: Chunk, declared: list[str]) -> None:
         names = ", ".join(f"'{shown(name)}'" for name in cells.columns[:20]) + ", …" * (cells.width > 20)
         hint = suggest(cells.columns[0], declared)
         super().__init__(
@@ -44,7 +47,7 @@ class UnknownColumnsError(InputError):
             + f" {hint}" * hint.startswith("Did"),
             "Add a field, list the column in input.skip, or set input.unknown_fields to ignore or add.",
         )
-        self.cells = cells
+        self.cells, self.chunk = cells, chunk
 
 
 class Conversion:
@@ -68,17 +71,25 @@ class Conversion:
         survey = partial(_survey, reader, definition, self._required)
         self.marks = DecimalMarks(self._numbers, definition.input.decimal_mark, reader, survey)
         self.orders = DateOrders(times, survey)
-        self._readings = partial(_readings, definition, self.orders)
+        self._readings = Years(
+            definition, partial(_readings, definition, self.orders), survey, reader.context
+        ).completed
         self.local_times = LocalTimes(definition, self._readings, survey if reader.in_order else None)
         self.delivered: set[str] = set()
 
     def __iter__(self) -> Iterator[Typed]:
         self._guide_decoder()
+        footer = None
         for chunk in self._reader.completed(self._columns):
             match = self._columns.match(chunk.cells.columns)
             if chunk.cells.width and not self._tolerant:
                 self._check_for_time(chunk.cells, match)
-            yield self._convert(chunk, match) if chunk.cells.height else Typed(pl.DataFrame(), chunk.unreadable, chunk)
+            typed = (
+                self._convert(chunk, match) if chunk.cells.height else Typed(pl.DataFrame(), chunk.unreadable, chunk)
+            )
+            if self._options.footer_rows and self._reader.in_order:
+                typed, footer = _without_footer(typed, footer, self._options.footer_rows)
+            yield typed
             self._guide_decoder()
 
     def _guide_decoder(self) -> None:
@@ -87,7 +98,7 @@ class Conversion:
 
     def _convert(self, chunk: Chunk, match: Match) -> Typed:
         samples = Samples(chunk.cells, match, self._columns) if match.vertical else None
-        findings = self._unknown_columns(chunk.cells, match, samples)
+        findings = self._unknown_columns(chunk, match, samples)
         cells, columns = _by_field(chunk, match, samples, self._required), []
         self._plain_keys = self._columns.plain_keys(chunk.cells.columns).values() if len(cells.lines) > 5000 else ()
         self.delivered |= cells.of.keys()
@@ -115,17 +126,17 @@ class Conversion:
                 "Name its column with 'from' on the field, or give input.columns if the file has no header.",
             )
 
-    def _unknown_columns(self, cells: pl.DataFrame, match: Match, samples: Samples | None) -> list[Finding]:
+    def _unknown_columns(self, chunk: Chunk, match: Match, samples: Samples | None) -> list[Finding]:
         policy = self._options.unknown_fields
         if policy == "ignore":
             return []
-        unknown = [cells[name] for name in match.unknown]
+        unknown = [chunk.cells[name] for name in match.unknown]
         unknown += samples.unsupported_columns().get_columns() if samples and policy == "add" else []
         # A column that is to be added has no type while it is empty.
         unknown = [each for each in unknown if not ((policy == "add" or is_unnamed(each.name)) and _is_blank(each))]
         if unknown and (policy == "add" or not self._tolerant):
             raise UnknownColumnsError(
-                pl.DataFrame(unknown), [f for f in self._columns.sources if f not in match.fields]
+                pl.DataFrame(unknown), chunk, [f for f in self._columns.sources if f not in match.fields]
             )
         return [(shown(each.name), each, Fault(as_text(each).is_not_null(), "is not a field")) for each in unknown]
 
@@ -160,7 +171,8 @@ class Conversion:
             instants, faults = self.local_times.instants(column.name, cells)
             return instants.cast(TIME), faults
         if column.type == "date":
-            return _as_dates(self._readings(column.name, cells))
+            readings = self._readings(column.name, cells)
+            return _as_dates(replace(readings, values=self.local_times.starts(column.name, readings.values, "UTC")))
         if delivered.dtype.is_numeric():
             return read_numbers(delivered, column, lambda: ".", self._options.missing)
         return self._read_written_numbers(column, cells)
@@ -170,7 +182,7 @@ class Conversion:
             text = text if self._reader.typed else composed(text)
             return blanked(text, text.is_in(self._options.missing)) if self._options.missing else text
         allowed = self._definition.fields[name].allowed or ()
-        missing = [*(word for word in MISSING_TEXT if word not in allowed), *self._options.missing]
+        missing = ["", *self._options.missing, *(word for word in self._options.missing_cells if word not in allowed)]
         if name in self._plain_keys and len(text) > 5000 and text.head(5000).n_unique() < 2500:
             # A segment stores these as categories anyway, and then the distinct ones are quick to look at.
             categories = text.cast(pl.Categorical)
@@ -188,6 +200,22 @@ class Conversion:
         if worth_asking and not is_plain(text, self.marks.usual(name)):
             self._spelled_oddly.add(name)
         return read
+
+
+def _without_footer(typed: Typed, earlier: pl.DataFrame | None, most: int) -> tuple[Typed, pl.DataFrame]:
+    """The last rejected lines are held back, until a row follows and shows that they were no footer."""
+    rejected = (typed.rejected if earlier is None else pl.concat([earlier, typed.rejected])).sort("line")
+    footer = footer_among(rejected, typed.lines[-1] if typed.rows.height else 0).tail(most)
+    return replace(typed, rejected=rejected.head(rejected.height - footer.height)), footer
+
+
+def footer_among(rejected: pl.DataFrame, last_row: int) -> pl.DataFrame:
+    """The lines below the last that has a time, or that starts as a row which was cut off does."""
+    lines = rejected.filter(pl.col("line") > last_row).sort("line")
+    is_row = pl.col("text").str.contains(r'^"?[0-9]{2}[-/.0-9]') | (
+        pl.col("text").str.contains("[0-9]:[0-9]{2}") & ~pl.col("reason").str.starts_with("the line ")
+    )
+    return lines.filter(~is_row.cum_max(reverse=True))
 
 
 def _by_field(chunk: Chunk, match: Match, samples: Samples | None, required: list[str]) -> Cells:

@@ -8,16 +8,18 @@ from contextlib import contextmanager
 from lifecycle_pipeline.reading.chunk import DECODER_FAILURES, IncompleteError, Reader
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.content import Content
-from lifecycle_pipeline.reading.delimited import DelimitedReader
 from lifecycle_pipeline.reading.json_documents import JsonDocumentReader, wrapped_rows
 from lifecycle_pipeline.reading.json_lines import JsonLinesReader
-from lifecycle_pipeline.reading.parquet import ParquetReader
+from lifecycle_pipeline.reading.json_series import holds_series
+from lifecycle_pipeline.reading.monitors import table_reader
 from lifecycle_pipeline.reading.text import Text
 
 
 def reader_for(content: Content, columns: Columns, known: int = 0) -> Reader:
     """The first `known` bytes of text were collected before."""
     if content.kind == "parquet":
+        from lifecycle_pipeline.reading.parquet import ParquetReader
+
         return ParquetReader(content)
     if content.kind == "workbook":
         from lifecycle_pipeline.reading.workbooks import WorkbookReader
@@ -31,7 +33,7 @@ def reader_for(content: Content, columns: Columns, known: int = 0) -> Reader:
     opening = text.head[text.start : text.start + 10_000].lstrip()
     if re.match(rb'\{\s*["}]|\[\s*[\[\]{]', opening) or re.search(r"\.(jsonl?|ndjson)(\.\w+)?$", content.name, re.I):
         return _json_reader(text, columns)
-    return DelimitedReader(text)
+    return table_reader(text, columns)
 
 
 def json_reader(content: bytes, columns: Columns) -> Reader:
@@ -44,7 +46,7 @@ def _json_reader(text: Text, columns: Columns) -> Reader:
     first, _, rest = opening.partition(b"\n")
     array = re.match(rb"\[\s*([\[\]{]|$)", opening) and not (first.rstrip().endswith(b"]") and rest.startswith(b"{"))
     indented = first.rstrip().endswith((b"{", b"[", b",")) and rest.strip() and not rest.startswith(b"{")
-    if array or indented or (b"[" in first and wrapped_rows(text, columns)):
+    if array or indented or holds_series(text.head) or (b"[" in first and wrapped_rows(text, columns)):
         return JsonDocumentReader(text)
     return JsonLinesReader(text)
 

@@ -1,7 +1,8 @@
 """Rows that come typed."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import polars as pl
 import xxhash
@@ -11,6 +12,7 @@ from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.limits import check_columns
 
 CELLS_PER_CHUNK = 2_000_000
+_TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Binary)
 
 
 def as_text(values: pl.Series) -> pl.Series:
@@ -33,7 +35,18 @@ def as_text(values: pl.Series) -> pl.Series:
             getattr(dtype, "time_unit", ""), 2**63 - 1
         )
         return values.set(~printable.fill_null(True), None).dt.to_string("iso")
-    return values.cast(pl.String, strict=dtype == pl.Binary)
+    if dtype == pl.Binary:
+        with suppress(pl.exceptions.ComputeError):
+            return values.cast(pl.String)
+        return values.map_elements(_text_or_hex, pl.String)
+    return values.cast(pl.String, strict=False)
+
+
+def _text_or_hex(value: bytes) -> str:
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.hex()
 
 
 def as_json(rows: pl.DataFrame) -> pl.Series:
@@ -72,7 +85,7 @@ def chunks_of(parts: Iterable[pl.DataFrame], columns: Columns) -> Iterator[Chunk
     line = 1
     for part in parts:
         cells = pl.DataFrame([leaf for values in part.iter_columns() for leaf in _leaves(values, columns)])
-        yield chunk_of(cells, numbered(line, cells.height))
+        yield replace(chunk_of(cells, numbered(line, cells.height)), is_text=lambda values: values.dtype in _TEXT)
         line += cells.height
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading.chunk import Chunk, IncompleteError, Reader
 from lifecycle_pipeline.reading.columns import Columns, folded
 from lifecycle_pipeline.reading.json_lines import STRING, read_objects
+from lifecycle_pipeline.reading.json_series import SeriesSamples, holds_series
 from lifecycle_pipeline.reading.limits import LINE_BYTES, NESTING, TOO_DEEP, line_too_long
 from lifecycle_pipeline.reading.text import Text, count
 
@@ -54,6 +56,10 @@ class JsonDocumentReader(Reader):
 
     source: Text
 
+    @cached_property
+    def holds_series(self) -> bool:
+        return holds_series(self.source.head)
+
     def chunks(self, columns: Columns, *, whole: bool = False) -> Iterator[Chunk]:
         text = self.source
         array = re.compile(rb"\s*\[").match(text.head, text.start)
@@ -61,6 +67,7 @@ class JsonDocumentReader(Reader):
         start = array.end() if array else wrapped or text.start
         line, size = text.line_at(start), _BLOCK_BYTES
         last_line, known = 0, 0 if whole else text.known
+        samples = SeriesSamples() if self.holds_series else None
         while True:
             outline = _Outline.of(block := text.read(start, size))
             if outline.depth > NESTING:
@@ -69,7 +76,10 @@ class JsonDocumentReader(Reader):
                 objects, lines = _as_lines(block[: outline.end], outline, line, last_line)
                 if start + outline.end > known:
                     new = int(np.searchsorted(outline.ends, known - start, "right"))
-                    yield read_objects(objects.split(b"\n", new)[-1], lines[new:], columns)
+                    objects = objects.split(b"\n", new)[-1]
+                    yield from (
+                        samples.chunks(objects, columns) if samples else [read_objects(objects, lines[new:], columns)]
+                    )
                 last_line = lines[-1]
             line += count(block[: outline.end], "\n")
             if outline.closing is not None or start + len(block) == text.size:
@@ -86,6 +96,8 @@ class JsonDocumentReader(Reader):
 def wrapped_rows(text: Text, columns: Columns) -> int | None:
     """Where the rows start in {"count": 2, "data": [{...}, {...}]}. None if the outer object is a row itself."""
     head = text.head[text.start :]
+    if holds_series(head) and (series := re.search(rb'"(result|MetricDataResults)"\s*:\s*\[', head)):
+        return text.start + series.end()
     if not (array := re.search(rb'"\s*:\s*\[(?=\s*\{)', head)):
         return None
     if (outline := _Outline.of(head)).end and head[outline.ends[0] :].strip():

@@ -2,14 +2,23 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from lifecycle_pipeline.reading.chunk import DECODER_FAILURES, Chunk, Reader, RejectKind, numbered, rejects
+from lifecycle_pipeline.reading.chunk import (
+    DECODER_FAILURES,
+    NONE_REJECTED,
+    Chunk,
+    Reader,
+    RejectKind,
+    numbered,
+    rejects,
+)
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.limits import NESTING, TOO_DEEP, check_columns
 from lifecycle_pipeline.reading.text import NOT_UTF8, Text, count, split_lines
@@ -18,6 +27,7 @@ Path = tuple[str, ...]
 STRING = r'"(?:[^"\\]|\\.)*"'
 # Polars keeps whole numbers of 38 digits. Others go through a float, which holds 15 and exponents up to 308.
 _LONG_FRACTION = "|".join(rf"[0-9]{{{whole}}}\.[0-9]{{{16 - whole}}}" for whole in range(1, 16))
+_SURROGATE = r"\\u[dD]"
 _INEXACT = rf"-?(?:{_LONG_FRACTION}|[0-9]{{16,}}[.eE]|[0-9]{{38}}|[0-9.]+[eE][-+]?[0-9]{{3}})"
 
 
@@ -50,7 +60,7 @@ def read_objects(content: bytes, lines: pl.Series, columns: Columns) -> Chunk:
     """`content` has one line for each of `lines`."""
     cells = _read_uniform(content, len(lines), columns)
     if cells is not None:
-        return Chunk(cells, lines, lambda rows: split_lines(content)[0].gather(rows))
+        return _chunk(cells, lines, lambda rows: split_lines(content)[0].gather(rows), NONE_REJECTED)
     texts, invalid = split_lines(content)
     table = pl.DataFrame({"line": lines, "text": texts, "invalid": invalid})
     table = table.filter(pl.col("text").str.contains(r"[^\s\x00\x1a]"))
@@ -61,7 +71,24 @@ def read_objects(content: bytes, lines: pl.Series, columns: Columns) -> Chunk:
     unreadable = rejects(
         bad["line"], bad["text"], "the line " + causes.drop_nulls(), kind=kinds.filter(causes.is_not_null())
     )
-    return Chunk(_read_varied(objects.filter(causes.is_null()), columns), good["line"], good["text"].gather, unreadable)
+    cells = _read_varied(objects.filter(causes.is_null()), columns)
+    return _chunk(cells, good["line"], good["text"].gather, unreadable)
+
+
+def _chunk(cells: pl.DataFrame, lines: pl.Series, text: Callable[[pl.Series], pl.Series], bad: pl.DataFrame) -> Chunk:
+    return Chunk(cells, lines, text, bad, partial(_is_quoted, text))
+
+
+def _is_quoted(text: Callable[[pl.Series], pl.Series], values: pl.Series) -> bool:
+    """Whether the column has quotes around what could be a number or a truth value."""
+
+    def has_quotes(node: Any, name: str) -> bool:
+        below = ((name[len(key) + 1 :], inner) for key, inner in node.items() if name.startswith(f"{key}."))
+        return isinstance(node.get(name), str) or any(isinstance(n, dict) and has_quotes(n, k) for k, n in below)
+
+    rows = values.alias("cell").cast(pl.String).str.contains("^[-+]?[0-9]|(?i)^(true|false|yes|no)$").arg_true()
+    lines = text(rows.gather_every(len(rows) // 3 + 1)).str.strip_prefix("\ufeff").str.strip_chars(", \t")
+    return any(has_quotes(json.loads(line, strict=False, parse_int=float), values.name) for line in lines)
 
 
 def _read_uniform(content: bytes, rows: int, columns: Columns) -> pl.DataFrame | None:
@@ -71,6 +98,8 @@ def _read_uniform(content: bytes, rows: int, columns: Columns) -> pl.DataFrame |
     if opened > NESTING or b"[" in content or count(content, "{") != rows * opened or not content.startswith(b"{"):
         return None
     if opened > 1 and split_lines(content)[0].str.count_matches("{", literal=True).max() != opened:
+        return None
+    if b"\\" in content and re.search(_SURROGATE.encode(), content):
         return None
     if count(content, "}") != rows * opened or _count_pairs(content, "\n{") != rows - 1:
         return None
@@ -89,8 +118,10 @@ def _read_uniform(content: bytes, rows: int, columns: Columns) -> pl.DataFrame |
     texts = (values for values in cells.iter_columns() if values.dtype == pl.String)
     # A number that was read as text went through a float.
     has_numbers = any(values.cast(pl.Float64, strict=False).null_count() < rows for values in texts)
-    if has_numbers and _would_be_rounded(split_lines(content)[0], columns).any():
-        return None
+    if has_numbers:
+        lines = split_lines(content)[0]
+        if _would_be_rounded(lines, columns).any() or not _with_text_in_quotes(lines, columns).equals(lines):
+            return None
     return cells
 
 
@@ -106,14 +137,21 @@ def _checked(texts: pl.Series, invalid: pl.Series, columns: Columns) -> tuple[pl
         if _depth(texts.slice(at, 1)) > NESTING:
             kinds[at] = RejectKind.TOO_DEEP
     causes = kinds.replace({RejectKind.ENCODING.value: NOT_UTF8, RejectKind.TOO_DEEP.value: TOO_DEEP})
-    texts = texts.set(causes.is_not_null(), None).str.strip_suffix(",")
+    texts = _with_text_in_quotes(texts.set(causes.is_not_null(), None).str.strip_suffix(","), columns)
     causes = causes.set(causes.is_null() & ~texts.str.starts_with("{").fill_null(True), "is not a JSON object")
     doubtful = (
-        texts.str.json_path_match("$").is_null() | _would_be_rounded(texts, columns) | texts.str.contains(r"\\u[dD]")
+        texts.str.json_path_match("$").is_null() | _would_be_rounded(texts, columns) | texts.str.contains(_SURROGATE)
     )
     at = (doubtful & causes.is_null()).arg_true()
     mended = pl.Series(list(map(_with_numbers_as_text, texts.gather(at))), dtype=pl.String)
     return texts.scatter(at, mended), causes.scatter(at.filter(mended.is_null()), "is not valid JSON"), kinds
+
+
+def _with_text_in_quotes(lines: pl.Series, columns: Columns) -> pl.Series:
+    """In a text field, 1.10 is not 1.1."""
+    if not (keys := "|".join(map(pl.escape_regex, columns.text_keys))):
+        return lines
+    return lines.str.replace_all(rf'([{{,]\s*"(?i:{keys})"\s*:\s*)(-?[0-9]+[.eE][-+0-9eE]+)', '$1"$2"')
 
 
 def _would_be_rounded(lines: pl.Series, columns: Columns) -> pl.Series:
@@ -160,7 +198,8 @@ def _read_varied(objects: pl.Series, columns: Columns) -> pl.DataFrame:
             cells[name] = cells[name].fill_null(values.alias("cell")) if name in cells else values.alias("cell")
     if b"\\" in content:
         cells = {name: _properly_escaped(values, objects, paths[name][0]) for name, values in cells.items()}
-    return pl.DataFrame([cells[name].alias(name) for name in paths] or [pl.Series("column_1", [None] * len(objects))])
+    filled = [cells[name].alias(name) for name in paths if cells[name].count() or columns.declares(name)]
+    return pl.DataFrame(filled or [pl.Series("column_1", [None] * len(objects))])
 
 
 def _properly_escaped(values: pl.Series, objects: pl.Series, path: Path) -> pl.Series:
@@ -174,21 +213,22 @@ def _properly_escaped(values: pl.Series, objects: pl.Series, path: Path) -> pl.S
 
 def _paths(objects: Iterable[Any], columns: Columns, *, every: bool = False) -> dict[str, list[Path]]:
     """By column name. A name has two paths if it is written both as "a.b" and as "a": {"b"}."""
-    found: dict[Path, None] = {}
+    found: dict[Path, bool] = {}
 
     def visit(node: dict[str, Any], above: Path) -> None:
         for key, value in node.items():
             name = ".".join(path := (*above, key))
             if isinstance(value, dict) and not columns.takes_whole(name):
                 visit(value, path)
-            elif every or (columns.wants(name) and (value is not None or columns.declares(name))):
-                found[path] = None
+            elif every or columns.wants(name):
+                found[path] = found.get(path, False) or value is not None
         check_columns(len(found))
 
     for each in objects:
         visit(each, ())
     paths: dict[str, list[Path]] = {}
-    for path in found:
+    parents = {path[:depth] for path in found for depth in range(1, len(path))}
+    for path in (path for path, has_value in found.items() if has_value or path not in parents):
         paths.setdefault(".".join(path) or "(empty key)", []).append(path)
     return paths
 

@@ -3,13 +3,15 @@
 from lifecycle_pipeline.model.errors import InputError
 
 LINE_BYTES = 16_000_000
+LINES_ABOVE = 200
 COLUMNS = 10_000
 NESTING = 64
 TOO_DEEP = f"is nested deeper than the limit of {NESTING} levels"
 # Compressed input may unpack to this many bytes, plus so many for each compressed one.
 UNPACKED_BYTES = 256_000_000
 UNPACKED_RATIO = 200
-# A workbook is read whole.
+# These are read whole.
+REPORT_BYTES = 500_000_000
 WORKBOOK_BYTES = 1_000_000_000
 WORKBOOK_CELLS = 30_000_000
 

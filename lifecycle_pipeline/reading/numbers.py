@@ -74,9 +74,8 @@ def without_unit(cells: pl.Series, unit: str) -> pl.Series:
 
 def read_numbers(cells: pl.Series, column: Column, mark: Callable[[], str], missing: Collection[str]) -> Parsed:
     """`mark` gives the decimal mark of text, and is asked only if that matters."""
-    if missing and cells.dtype != pl.String:
-        codes = pl.Series(list(missing)).cast(pl.Float64, strict=False)
-        cells = blanked(cells, cells.cast(pl.Float64).is_in(codes.drop_nulls().implode()))
+    if missing and len(codes := pl.Series(list(missing)).cast(pl.Float64, strict=False).drop_nulls()):
+        cells = blanked(cells, cells.cast(pl.Float64, strict=False).is_in(codes.implode()))
     if cells.dtype.is_float():
         return _from_floats(cells if column.type != "float" else cells.cast(pl.Float64), column)
     if cells.dtype == pl.String:
@@ -109,8 +108,7 @@ def _from_floats(values: pl.Series, column: Column) -> Parsed:
 
 def _from_text(cells: pl.Series, column: Column, mark: Callable[[], str], missing: Collection[str]) -> Parsed:
     if missing:
-        codes = pl.Series(list(missing)).cast(pl.Float64, strict=False).drop_nulls().implode()
-        cells = blanked(cells, cells.is_in(list(missing)) | cells.cast(pl.Float64, strict=False).is_in(codes))
+        cells = blanked(cells, cells.is_in(list(missing)))
     if column.type == "integer" and (whole := cells.cast(pl.Int64, strict=False)).null_count() == cells.null_count():
         return whole, []
     text, decimal_mark = cells, mark()

@@ -1,18 +1,20 @@
-"""Parquet, a few row groups at a time."""
+"""Parquet, a part at a time. Arrow reads it: Polars checks no checksums, and misreads or refuses several types."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
+from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading.chunk import Chunk, IncompleteError, Reader
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.content import Content
 from lifecycle_pipeline.reading.frames import CELLS_PER_CHUNK, chunks_of
 from lifecycle_pipeline.reading.limits import check_columns
 
-_MOST_CELLS_IN_A_GROUP = 20_000_000
-_MOST_COLUMN_CHUNKS = 40_000
 _SAMPLE_ROWS = 20_000
 
 
@@ -22,47 +24,70 @@ class ParquetReader(Reader):
     typed = True
 
     def chunks(self, columns: Columns, *, whole: bool = False) -> Iterator[Chunk]:
-        names = self._scan().collect_schema().names()
-        check_columns(len(names))
-        small = self._scan().select(pl.len()).collect().item() * len(names) <= CELLS_PER_CHUNK
-        return chunks_of([self._scan().collect()] if small else self._parts(columns, len(names)), columns)
+        return chunks_of(self._parts(columns), columns)
 
-    def _scan(self) -> pl.LazyFrame:
-        """A scan maps the file into memory for as long as it lives, so each part gets its own."""
-        self.content.file.seek(0)
-        return pl.scan_parquet(self.content.file, hive_partitioning=False)
-
-    def _parts(self, columns: Columns, width: int) -> Iterator[pl.DataFrame]:
-        import pyarrow
-        import pyarrow.parquet
-
-        keys = self._repeating_keys(columns)
-        self.category_fields = set(keys.values())
+    def _parts(self, columns: Columns) -> Iterator[pl.DataFrame]:
         try:
-            file = pyarrow.parquet.ParquetFile(
-                self.content.file, read_dictionary=list(keys), pre_buffer=False, buffer_size=1 << 20
-            )
-            groups = [file.metadata.row_group(number).num_rows for number in range(file.num_row_groups)]
-            if max(groups) * width > _MOST_CELLS_IN_A_GROUP or len(groups) * width > _MOST_COLUMN_CHUNKS:
-                # Polars is faster, but holds a whole row group at once, and reads the list of them for each part.
-                yield from map(pl.DataFrame, file.iter_batches(CELLS_PER_CHUNK // width))
-                return
-        except (pyarrow.ArrowException, OSError) as error:
+            file = self._opened()
+            check_columns(width := len(file.schema_arrow))
+            in_utc = {column.path for column in file.schema if _is_in_utc(column)}
+            if file.metadata.num_rows * width > CELLS_PER_CHUNK and (keys := _repeating_keys(file, columns)):
+                file, self.category_fields = self._opened(file.metadata, list(keys)), set(keys.values())
+            parts = file.iter_batches(max(1, 2 * CELLS_PER_CHUNK // max(1, width)))
+            for part in parts if file.metadata.num_rows else file.schema_arrow.empty_table().to_batches():
+                names = part.schema.names
+                yield pl.DataFrame(
+                    pa.table([_plain(*each, in_utc) for each in zip(part.columns, names, strict=True)], names)
+                )
+        except pa.ArrowNotImplementedError as error:
+            raise InputError(f"It uses a part of Parquet that cannot be read: {error}.", "Write it anew.") from None
+        except (pa.ArrowException, OSError, UnicodeError) as error:
             raise IncompleteError(f"It cannot be decoded: {str(error).splitlines()[0]}.") from None
-        start = rows = 0
-        for number, size in enumerate(groups, start=1):
-            rows += size
-            if rows * width >= 2 * CELLS_PER_CHUNK or number == len(groups):
-                yield self._scan().slice(start, rows).cast(dict.fromkeys(keys, pl.Categorical)).collect()
-                start, rows = start + rows, 0
 
-    def _repeating_keys(self, columns: Columns) -> dict[str, str]:
-        """Segments store these as categories. The file's own dictionaries give them almost for nothing."""
-        schema = self._scan().collect_schema()
-        keys = {
-            name: field
-            for name, field in columns.plain_keys(schema).items()
-            if schema[name] == pl.String and name[0] not in "*^"
-        }
-        sample = self._scan().head(_SAMPLE_ROWS).select(pl.selectors.by_name(*keys)).collect()
-        return {name: keys[name] for name in sample.columns if sample[name].n_unique() < sample.height / 2}
+    def _opened(self, metadata: object = None, dictionaries: list[str] | None = None) -> pq.ParquetFile:
+        return pq.ParquetFile(
+            self.content.file,
+            metadata=metadata,
+            read_dictionary=dictionaries,
+            pre_buffer=False,
+            buffer_size=1 << 20,
+            # In nanoseconds, the years outside 1677 to 2262 would wrap around.
+            coerce_int96_timestamp_unit="us",
+            page_checksum_verification=True,
+        )
+
+
+def _is_in_utc(column: pq.ColumnSchema) -> bool:
+    """Old writers name no zone, and mean UTC."""
+    return bool(column.physical_type == "INT96" or json.loads(column.logical_type.to_json()).get("isAdjustedToUTC"))
+
+
+def _repeating_keys(file: pq.ParquetFile, columns: Columns) -> dict[str, str]:
+    """Segments store these as categories. The file's own dictionaries give them almost for nothing."""
+    texts = [each.name for each in file.schema_arrow if each.type in (pa.string(), pa.large_string(), pa.string_view())]
+    keys = {name: field for name, field in columns.plain_keys(file.schema_arrow.names).items() if name in texts}
+    if not keys or columns.options.missing:
+        return {}
+    sample = next(file.iter_batches(_SAMPLE_ROWS, columns=list(keys)))
+    return {name: field for name, field in keys.items() if pl.Series(sample[name]).n_unique() < len(sample) / 2}
+
+
+def _plain(values: pa.Array, path: str, in_utc: set[str]) -> pa.Array:
+    kind = values.type
+    if pa.types.is_timestamp(kind) and (kind.tz or path in in_utc):
+        return values.cast(pa.timestamp(kind.unit, "UTC"))
+    if kind == pa.uuid():
+        digits = pl.Series(values.storage).bin.encode("hex")
+        return digits.str.replace("(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-").to_arrow()
+    if isinstance(kind, pa.BaseExtensionType):
+        return _plain(values.storage, path, in_utc)
+    if pa.types.is_decimal256(kind):
+        return values.cast(pa.string())
+    if pa.types.is_struct(kind) and kind.num_fields:
+        names = [each.name for each in kind]
+        inner = [_plain(each, f"{path}.{name}", in_utc) for each, name in zip(values.flatten(), names, strict=True)]
+        return pa.StructArray.from_arrays(inner, names, mask=values.is_null())
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        offsets = pa.array(values.offsets.to_numpy())
+        return type(values).from_arrays(offsets, _plain(values.values, path, in_utc), mask=values.is_null())
+    return values

@@ -9,7 +9,8 @@ import polars as pl
 from lifecycle_pipeline.model.errors import InputError, suggest
 from lifecycle_pipeline.model.input import is_plug_in
 from lifecycle_pipeline.reading.chunk import Chunk, Reader, RejectKind, numbered, rejects
-from lifecycle_pipeline.reading.columns import Columns, folded
+from lifecycle_pipeline.reading.columns import Columns
+from lifecycle_pipeline.reading.frames import as_text
 from lifecycle_pipeline.reading.text import NOT_UTF8, Text, split_lines
 
 PLUG_INS = "lifecycle_pipeline.parsers"
@@ -39,14 +40,17 @@ class ParsedReader(Reader):
                 {True: RejectKind.ENCODING.value}, default=None, return_dtype=pl.String
             )
             unreadable = rejects(bad["line"], bad["text"], "the line " + causes.cast(pl.String), kind=kinds)
-            is_row = ~unread
-            is_row[0] &= not (block.first_line == 1 and _is_header(cells))
+            is_row = ~unread & ~_are_headers(cells)
             good = table.filter(is_row)
             yield Chunk(cells.filter(is_row), good["line"], good["text"].gather, unreadable)
 
 
-def _is_header(cells: pl.DataFrame) -> bool:
-    return all(folded(str(cell)) == folded(name) for name, cell in cells.row(0, named=True).items())
+def _are_headers(cells: pl.DataFrame) -> pl.Series:
+    found = pl.repeat(True, cells.height, eager=True)
+    for values in cells.iter_columns():
+        if found.any():
+            found &= as_text(values).str.strip_chars().str.to_lowercase().eq_missing(values.name.lower())
+    return found
 
 
 def _parser(written: str | dict[str, str]) -> Parser:

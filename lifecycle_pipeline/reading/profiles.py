@@ -1,36 +1,36 @@
 """What a column holds, from all of its values, in bounded memory."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 import polars as pl
 
-from lifecycle_pipeline.model.field import DEFAULT_SCALE, NUMBER_TYPES, FieldType
-from lifecycle_pipeline.reading.cells import MISSING_TEXT, tidy_text, tidy_values
+from lifecycle_pipeline.model.field import DECIMAL_DIGITS, GROUPBY, TIME_TYPES
+from lifecycle_pipeline.reading import names
+from lifecycle_pipeline.reading.cells import tidy_text, tidy_values
 from lifecycle_pipeline.reading.frames import as_text
 from lifecycle_pipeline.reading.numbers import plain_text, without_unit
-from lifecycle_pipeline.reading.time_patterns import MOST_SHAPES, patterns_of, shape_of, simplified
-from lifecycle_pipeline.reading.times import epoch_unit
+from lifecycle_pipeline.reading.time_forms import time_form
 
 _MOST_DISTINCT = 20_000
-_CLOCK = r"^(1899-12-3[01] )?[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.,][0-9]+)?)?( ?[AaPp][Mm])?(Z| ?[-+][0-9:]{2,5})?$"
-_CODE_WORDS = (
-    "id ids uid gid pid tid sid uuid guid code codes status port zip postcode plz ean sku isbn imei key flag flags "
-    "flg version no nr phone vlan"
-)
-_TIME_WORDS = "time timestamp ts t date datetime epoch at created updated stamp unixtime when"
-_PROSE_WORDS = "message msg comment comments description note notes text remark remarks reason error details body"
-_CALENDAR_WORDS = "year month day hour minute weekday week quarter"
-_ENDS_OF_CODES = re.compile(
-    r"(user|host|session|device|customer|order|node|job|sensor)id$|(code|flg|konto|nummer)$"
-    r"|(account|card|meter|order|phone|reference|serial)[ _]?number$"
-)
+_PLACEHOLDER = r"(?i)^(\W+|unavailable|unknown|undefined|missing|no ?data|err(or)?)$"
 
 
-def words_of(name: str) -> list[str]:
-    return re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
+class Role(Enum):
+    """What a column is for, by its own name and values. The rows of one time may still show that it is a key."""
+
+    TIME = auto()
+    KEY = auto()
+    ID = auto()
+    QUOTED = auto()
+    EMPTY = auto()
+    MEASURE = auto()
+    # These stay in collected only.
+    PROSE = auto()
+    OF_ONE_ROW = auto()
+    PART_OF_DATE = auto()
 
 
 @dataclass
@@ -43,9 +43,14 @@ class Profile:
     # The values among which the distinct ones were counted.
     _counted: int = 0
     unit: str | None = None
+    # Its words such as NA, which mean no value unless it is text.
+    blanks: set[str] = field(default_factory=set)
+    # Whether the format says so, as JSON does by quotes.
+    is_text: bool = False
 
     def add(self, cells: pl.Series, missing: tuple[str, ...]) -> None:
-        text = tidy_text(as_text(cells), (*MISSING_TEXT, *missing)).drop_nulls().alias("text")
+        text = tidy_text(as_text(cells), ("", *missing)).drop_nulls().alias("text")
+        self.counts["empty"] += len(cells) - len(text)
         if text.is_empty():
             return
         self.dtypes.add(cells.dtype)
@@ -54,27 +59,26 @@ class Profile:
             self.distinct = pl.concat([self.distinct, text.unique(maintain_order=True)]).unique(maintain_order=True)
             self._counted += len(text)
         values = tidy_values(tally["text"], missing)
+        self.blanks.update(tally["text"].filter(values.is_null()))
         if self.unit is None:
             self.unit = _unit_of(values)
         values = without_unit(values, self.unit)
         point = values if cells.dtype.is_numeric() else plain_text(values, ".")
-        number = point.fill_null(plain_text(values, ",")) if point.has_nulls() else point
-        is_number = number.is_not_null() | values.str.contains(r"(?i)^[-+]?inf(inity)?$")
+        number, value = pl.lit(point.fill_null(plain_text(values, ",")) if point.has_nulls() else point), pl.lit(values)
+        is_number = number.is_not_null() | value.str.contains(r"(?i)^[-+]?inf(inity)?$")
+        has_fraction = value.str.contains(r"[.,][0-9]{0,2}$|^[-+]?[0-9]{1,3}[.,][0-9]{3}$")
         kinds = {
-            "text": tally["text"].is_not_null(),
-            "value": values.is_not_null(),
+            "value": value.is_not_null(),
             "number": is_number,
-            "integer": number.cast(pl.Int64, strict=False).is_not_null() & ~values.str.contains(r"[.,][0-9]{0,2}$"),
-            "marked": values.str.contains(r"^[-+]?[0-9]{1,3}[.,][0-9]{3}$") & is_number,
-            "code": values.str.contains(r"^0[0-9]+$|^[0-9]{19,}$|^\+[0-9]{8,}$"),
-            "digits": values.str.contains("[0-9]"),
-            "boolean": values.str.contains(r"(?i)^(true|false|yes|no)$"),
-            "clock": values.str.contains(_CLOCK),
-            "prose": tally["text"].str.contains(r"(\S+\s+){3}\S|^[\[{]"),
-        } | _time_kinds(values)
-        self.counts.update(
-            {kind: int(tally["count"].filter(rows.fill_null(False)).sum()) for kind, rows in kinds.items()}
-        )
+            "whole": number.str.contains(rf"^[-+]?[0-9]{{1,{DECIMAL_DIGITS}}}$") & ~has_fraction,
+            "integer": number.cast(pl.Int64, strict=False).is_not_null(),
+            "code": value.str.contains(rf"^0[0-9]+$|^[0-9]{{{DECIMAL_DIGITS + 1},}}$|^\+[0-9]{{8,}}$"),
+            "digits": value.str.contains("[0-9]"),
+            "boolean": value.str.contains(r"(?i)^(true|false|yes|no)$"),
+            "prose": value.str.contains(r"(\S+\s+){3}\S|^[\[{]"),
+        }
+        counts = tally.select(**{kind: pl.col("count").filter(rows).sum() for kind, rows in kinds.items()})
+        self.counts.update(counts.row(0, named=True))
 
     def mostly(self, kind: str) -> bool:
         """All values but as many as a batch may have rejected."""
@@ -83,68 +87,79 @@ class Profile:
 
     @property
     def placeholders(self) -> list[str]:
-        """The few words, such as ? or unavailable, that keep a column of numbers from being one."""
-        if self.mostly("number") or self.counts["number"] <= self.counts["value"] / 2 or self.is_named(_CODE_WORDS):
+        """The few words, such as unavailable, that stand among its numbers. A rare one may be a slip of the pen."""
+        if not self.counts["value"] / 2 < self.counts["number"] == self.counts["digits"] or names.names_an_id(
+            self.name
+        ):
             return []
-        words = self.distinct.filter(~self.distinct.str.contains("[0-9]")).to_list()
-        return words if len(words) <= 3 and self.counts["digits"] == self.counts["number"] else []
-
-    def is_named(self, words: str) -> bool:
-        return bool(found := words_of(self.name)) and found[-1].lower() in words.split()
+        words = self.distinct.filter(~self.distinct.str.contains("[0-9]") & ~self.distinct.is_in(list(self.blanks)))
+        words = words.filter(words.str.contains(_PLACEHOLDER)) if self.mostly("number") else words
+        return words.to_list() if len(words) <= 3 else []
 
     @property
-    def is_named_as_time(self) -> bool:
-        return any(word.lower() in _TIME_WORDS.split() for word in words_of(self.name))
+    def is_whole(self) -> bool:
+        return self.mostly("number") and self.counts["whole"] == self.counts["number"]
 
     @property
-    def epoch(self) -> str | None:
-        return epoch_unit(self.distinct) if self.mostly("number") else None
+    def is_count_from_one(self) -> bool:
+        """Or from 0, as things are numbered."""
+        numbers = set(self.distinct.head(1000).cast(pl.Int64, strict=False))
+        return len(numbers) > 2 and numbers in ({*range(len(numbers))}, {*range(1, len(numbers) + 1)})
 
     @property
-    def time_type(self) -> FieldType:
-        return "date" if 0 < self.counts["date"] == self.counts["time"] else "datetime"
+    def number_type(self) -> dict[str, Any]:
+        if scales := [dtype.scale for dtype in self.dtypes if isinstance(dtype, pl.Decimal)]:
+            return {"type": "decimal", "scale": min(18, max(scales))}
+        if not self.is_whole or any(dtype.is_float() for dtype in self.dtypes):
+            return {"type": "float"}
+        return (
+            {"type": "integer"} if self.counts["integer"] == self.counts["whole"] else {"type": "decimal", "scale": 0}
+        )
 
-    @property
-    def type(self) -> FieldType:
-        if self.dtypes and all(dtype.is_decimal() for dtype in self.dtypes):
-            return "decimal"
-        if self.mostly("time") and (not self.mostly("number") or self.is_named_as_time):
-            return self.time_type
-        if self.mostly("boolean") and self.counts["boolean"] == self.counts["value"]:
-            return "boolean"
-        if not self.mostly("number") or self.counts["code"]:
-            return "text"
-        whole = self.counts["integer"] == self.counts["number"] and not self.counts["marked"]
-        return "integer" if whole and not (self.dtypes & {pl.Float32(), pl.Float64()}) else "float"
-
-    def as_field(self, *, over_time: bool = True) -> tuple[dict[str, Any], str]:
-        """Its definition, and a remark if that needs one. `over_time` says that the rows have many different times."""
-        kind, distinct = self.type, len(self.distinct)
-        unique = over_time and distinct > 100 and distinct > 0.9 * self._counted
-        dropped: dict[str, Any] = {"type": "text", "operations": []}
+    def as_field(self) -> tuple[dict[str, Any], Role]:
+        """A column is a key unless it is plainly something else."""
+        name, distinct, text = self.name, len(self.distinct), {"type": "text"}
         if not self.counts["value"]:
-            return {"type": "text"}, "has no values in this file, so check its type"
-        if kind in ("integer", "float") and self.is_named_as_time and self.epoch:
-            return {"type": "datetime", "format": self.epoch}, ""
-        named_as_code = self.is_named(_CODE_WORDS) or _ENDS_OF_CODES.search(self.name.lower())
-        if (named_as_code and self.mostly("integer")) or (kind == "text" and self.mostly("number")):
-            code = {"type": "integer" if all(dtype.is_integer() for dtype in self.dtypes) else "text"}
-            if unique and distinct > 1000:
-                return code | {"operations": []}, "an id of single rows: kept in collected, left out of the children"
-            return code | {"operations": ["GROUPBY"]}, "a code, so a key and not a metric"
-        if kind == "text":
-            named_as_prose = self.is_named(_PROSE_WORDS) and (distinct > 20 or self.counts["prose"])
-            if named_as_prose or (
-                self.counts["prose"] > self.counts["text"] / 4 and distinct > min(20, self._counted / 2)
-            ):
-                return dropped, "free text: kept in collected, left out of the children"
-            if unique or self.mostly("clock"):
-                return dropped, "differs from row to row: kept in collected, left out of the children"
-        if kind == "integer" and self.name.lower() in _CALENDAR_WORDS.split():
-            return {"type": kind, "operations": []}, "part of a date: kept in collected, left out of the children"
-        scale = max((dtype.scale for dtype in self.dtypes if isinstance(dtype, pl.Decimal)), default=DEFAULT_SCALE)
-        unit = {"unit": self.unit} if self.unit and kind in NUMBER_TYPES else {}
-        return {"type": kind} | ({"scale": min(18, scale)} if kind == "decimal" else {}) | unit, ""
+            return {"type": "float"} if names.ends_in(name, names.MEASURE) else text, Role.EMPTY
+        form = time_form(name, self.distinct)
+        if (
+            form
+            and form.kind in TIME_TYPES
+            and form.share >= 0.99
+            and (form.is_plain or names.names_a_time(name, surely=True))
+        ):
+            return dict(form.field), Role.TIME
+        if self.counts["boolean"] == self.counts["value"] and not self.is_text:
+            return {"type": "boolean"}, Role.KEY
+        is_unique = distinct > 100 and distinct > 0.9 * self._counted
+        if not self.mostly("number"):
+            is_prose = self.counts["prose"] > self._counted / 4 and distinct > max(2, self._counted / 5)
+            is_json = self.distinct.str.contains(r'^\[?\{"').any()
+            if is_prose or is_json or (names.ends_in(name, names.PROSE) and (distinct > 20 or self.counts["prose"])):
+                return text | {"operations": []}, Role.PROSE
+            if is_unique or (form and form.kind == "clock"):
+                return text | {"operations": []}, Role.OF_ONE_ROW
+            return text, Role.KEY
+        if self.counts["code"] or (
+            names.names_an_id(name) and (self.is_whole or names.ends_in(name, "version id code"))
+        ):
+            code = self.number_type if all(dtype.is_integer() for dtype in self.dtypes) else text
+            is_unique = is_unique and distinct > 1000
+            return code | {"operations": [] if is_unique else [GROUPBY]}, Role.OF_ONE_ROW if is_unique else Role.ID
+        if self.is_text:
+            return text, Role.QUOTED
+        if self.is_whole and name.lower() in names.CALENDAR.split():
+            return {"type": "integer", "operations": []}, Role.PART_OF_DATE
+        if self.is_whole and name.lower() in names.ROW_NUMBER.split() and distinct == self._counted:
+            return self.number_type | {"operations": []}, Role.OF_ONE_ROW
+        if self.is_whole and names.names_a_series(name) and distinct <= max(20, self._counted / 4):
+            return self.as_key(self.number_type), Role.ID
+        return self.number_type | ({"unit": self.unit} if self.unit else {}), Role.MEASURE
+
+    def as_key(self, field: dict[str, Any]) -> dict[str, Any]:
+        """A workbook has only floats."""
+        is_integer = field["type"] == "float" and self.is_whole and self.counts["integer"] == self.counts["whole"]
+        return field | {"type": "integer" if is_integer else field["type"], "operations": [GROUPBY]}
 
 
 def _unit_of(values: pl.Series) -> str:
@@ -154,28 +169,3 @@ def _unit_of(values: pl.Series) -> str:
         return ""
     unit = first.str.replace(beside, "$1$2$3").item()
     return str(unit) if values.str.contains(unit, literal=True).all() else ""
-
-
-def _time_kinds(values: pl.Series) -> dict[str, pl.Series]:
-    """One example of each shape stands for all."""
-    maybe = values.str.contains(
-        r"[0-9][-/. 年년]\D{0,10}[0-9]+[-/.,月월 ]|[A-Za-z]{3}[-/. ]*[0-9]{2}|^(19|20)[0-9]{2}[-/]?[01][0-9]"
-    )
-    if not maybe.any():
-        return {}
-    candidates = pl.DataFrame({"text": simplified(values)}).with_columns(
-        shape=shape_of(pl.when(maybe).then(pl.col("text")))
-    )
-    examples = (
-        candidates.drop_nulls().group_by("shape").agg(pl.col("text").min(), pl.len()).top_k(MOST_SHAPES, by="len")
-    )
-    shapes = [shape for shape, text, _ in examples.rows() if _is_time(text)]
-    is_time = candidates["shape"].is_in(shapes)
-    timed = candidates["shape"].str.contains(r"9:99|9T9|9{12}|[-_ ]99?\.99\.99|9 9{6}") & is_time
-    return {"time": is_time, "date": is_time & ~timed}
-
-
-def _is_time(text: str) -> bool:
-    example = pl.Series([text])
-    patterns = patterns_of(text).values()
-    return any(example.str.to_datetime(pattern, strict=False, time_unit="us").count() for pattern in patterns)

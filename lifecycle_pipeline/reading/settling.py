@@ -9,7 +9,7 @@ from itertools import chain
 import polars as pl
 
 from lifecycle_pipeline.model.errors import InputError
-from lifecycle_pipeline.reading.cells import shown, tidy_values
+from lifecycle_pipeline.reading.cells import Fault, shown, tidy_values
 from lifecycle_pipeline.reading.chunk import Reader
 from lifecycle_pipeline.reading.frames import as_text
 from lifecycle_pipeline.reading.numbers import readable_either_way, votes_for_mark, with_marks
@@ -45,6 +45,12 @@ class Cells:
 
     def ambiguous(self, field: str, rows: pl.Series, problem: str, choices: list[str]) -> AmbiguousError:
         return AmbiguousError(problem, self.first(field, rows), choices, rows.fill_null(False))
+
+    def unsettled(self, field: str, rows: pl.Series, problem: str, choices: list[str]) -> Fault:
+        """Asks if that is how the column is written. A stray value costs only its row."""
+        if rows.sum() * 2 > self.of[field].count():
+            raise self.ambiguous(field, rows, problem, choices)
+        return Fault(rows, f"is ambiguous until {choices[0].partition('=')[0]} is set")
 
     def first(self, field: str, rows: pl.Series) -> str:
         at = rows.arg_true()[0]
@@ -171,7 +177,7 @@ class DateOrders:
         differs = pl.DataFrame(readings).select(pl.any_horizontal(pl.all().ne_missing(pl.first()))).to_series()
         raise cells.ambiguous(
             field,
-            differs if len(differs) == len(cells.lines) else cells.of[field].str.contains(r"(^|\s)\d\d?[-/]\d\d?[-/]"),
+            differs if len(differs) == len(cells.lines) else cells.of[field].str.contains(r"(^|\s)\d\d?[-/]\d\d?\b"),
             f"The dates in {field} are ambiguous: the day or the month may come first.",
             [f"fields.{field}.format={as_strptime(pattern)}" for pattern in patterns.values()],
         )

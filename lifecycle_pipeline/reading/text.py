@@ -13,7 +13,8 @@ from lifecycle_pipeline.reading.limits import LINE_BYTES, line_too_long
 
 BLOCK_BYTES = 12_000_000
 _FIRST_BLOCK_BYTES = 1_000_000
-_STRETCH = 1 << 17
+# It stays in the processor's cache.
+STRETCH = 1 << 17
 NOT_UTF8 = "is not valid UTF-8; input.encoding names another encoding"
 
 
@@ -22,7 +23,7 @@ def count(block: bytes, character: str) -> int:
         return block.count(character.encode())
     codes = np.frombuffer(block, np.uint8)
     return sum(
-        int(np.count_nonzero(codes[at : at + _STRETCH] == ord(character))) for at in range(0, len(codes), _STRETCH)
+        int(np.count_nonzero(codes[at : at + STRETCH] == ord(character))) for at in range(0, len(codes), STRETCH)
     )
 
 
@@ -44,6 +45,7 @@ class Block:
     content: bytes  # ends with a line end
     first_line: int
     lines: int
+    start: int = 0  # its offset in the text
 
 
 @dataclass
@@ -85,7 +87,7 @@ class Text:
                 raise line_too_long(line)
             content = self.read(start, end - start)
             content += b"" if content.endswith(b"\n") else b"\n"
-            yield Block(content, line, lines := count(content, "\n"))
+            yield Block(content, line, lines := count(content, "\n"), start)
             start, line, size = end, line + lines, BLOCK_BYTES
 
     def _last_line_end(self, start: int, end: int) -> int | None:
@@ -98,8 +100,8 @@ class Text:
         return start + length if length <= LINE_BYTES else None
 
     def _after_last_newline(self, start: int, end: int) -> int | None:
-        for stop in range(end, start, -_STRETCH):
-            if (at := self.read(begin := max(start, stop - _STRETCH), stop - begin).rfind(b"\n")) >= 0:
+        for stop in range(end, start, -STRETCH):
+            if (at := self.read(begin := max(start, stop - STRETCH), stop - begin).rfind(b"\n")) >= 0:
                 return begin + at + 1
         return None
 

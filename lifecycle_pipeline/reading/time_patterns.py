@@ -1,6 +1,7 @@
 """The strptime patterns that a written time can have."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 import polars as pl
@@ -8,11 +9,14 @@ import polars as pl
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day first", "month first", "year first"
 ONE_WAY = ""
 MOST_SHAPES = 64
+# For the reports of monitors, which state only their first date.
+DAYS_LATER = r" \+([0-9]{1,4})d$"
 # The first group is the last part of the interval's start.
-INTERVAL_END = r"(:[0-9]{2}(?:\.[0-9]+)?Z?)(?: - | to |/)[0-9]+[-./].*$"
+_INTERVAL_END = r"(:[0-9]{2}(?:\.[0-9]+)?Z?)(?: - | to |/)[0-9]+[-./].*$"
 
 _CLOCK = (
-    r"(?P<hour>\d\d?)(?P<colon>[:.])\d\d(?P<second>[:.]\d\d(?P<fraction>[.,]\d{1,9})?)?(?P<half> ?[AaPp][Mm])?"
+    r"(?P<hour>\d\d?)(?P<colon>[:.])(?:\d\d|(?<=:)\d)(?P<second>(?:[:.]\d\d|:\d)(?P<fraction>[.,]\d{1,9})?)?"
+    r"(?P<half> ?[AaPp][Mm])?"
     r"|(?P<compact>\d{6}(?:\.\d{1,9})?|\d{4})"
 )
 _ZONE = r"(?P<gap> ?)(?P<zone>Z|(?P<named>UTC|GMT)?(?P<offset>[-+]\d\d(?::?\d\d)?)?)(?P<suffix> UTC| GMT)?"
@@ -23,6 +27,7 @@ _ORDERS = (
     re.compile(rf"{_WEEKDAY}(?:{_CLOCK}){_ZONE}(?P<join>,? +)(?P<date>.+)", re.ASCII),
     re.compile(rf"{_WEEKDAY}(?P<date>[A-Za-z]{{3}} +\d\d?)(?P<join> )(?:{_CLOCK}){_ZONE} (?P<year>\d{{4}})", re.ASCII),
 )
+_MONTH = "(?i:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[A-Za-z]{0,6}"
 _DATES = (
     (r"\d{4}([-/. ])\d\d?([-/. ])\d\d?", {ONE_WAY: r"%Y\1%m\2%d"}),
     (r"\d{4}(\. ?)\d\d?(\. ?)\d\d?(\.?)", {ONE_WAY: r"%Y\1%m\2%d\3"}),
@@ -40,30 +45,26 @@ _DATES = (
     (r"[A-Za-z]{3,9}(\.? +|[-/])\d\d?(,? |[-/])\d{4}", {ONE_WAY: r"%B\1%d\2%Y"}),
     (r"\d{4}([-/ ])[A-Za-z]{3,9}([-/ ])\d\d?", {ONE_WAY: r"%Y\1%B\2%d"}),
     (r"[A-Za-z]{3,9}([- ])\d{4}", {ONE_WAY: r"%B\1%Y"}),
+    (r"\d\d?([-/])\d\d?", {DAY_FIRST: r"%d\1%m", MONTH_FIRST: r"%m\1%d"}),
+    (r"\d\d?\.\d\d?(\.?)", {ONE_WAY: r"%d.%m\1"}),
+    (rf"\d\d?(\.? |[-/]?){_MONTH}", {ONE_WAY: r"%d\1%B"}),
+    (rf"{_MONTH}(\.? |[-/]) ?\d\d?", {ONE_WAY: r"%B\1%d"}),
 )
+_OFFSET = "[-+][0-9]{2}:?[0-9]{2}"
+_ZONE_NAME = r"(:[0-9]{2}(?:\.[0-9]+)?(?: ?[AaPp][Mm])?) [(\[]?([A-Z][A-Za-z]{1,3}[A-Z]|[A-Z]\w+/[\w/+-]+)[)\]]?"
+_NAMED = rf"{_ZONE_NAME}((?: [0-9]{{4}})?)$"
 
 
-# Names such as CST and IST stand for several zones, and are left out.
-_ZONE_NAMES = {
-    "WET": 0,
-    "WEST": 1,
-    "CET": 1,
-    "CEST": 2,
-    "EET": 2,
-    "EEST": 3,
-    "JST": 9,
-    "EST": -5,
-    "EDT": -4,
-    "PST": -8,
-    "PDT": -7,
-}
+def simplified(text: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Without what no pattern can express: a comma before the fraction, the end of an interval, and a zone's name.
 
-
-def simplified(text: pl.Series) -> pl.Series:
-    """Without what no pattern can express: a comma before the fraction, a zone's name, or the end of an interval."""
-    text = text.str.replace(r"(:[0-9]{2}),([0-9])", "$1.$2").str.replace(INTERVAL_END, "$1")
-    text = text.str.replace(r"([-+][0-9]{4}) (?:[A-Z]{2,5}|\(.*\))$", "$1")
-    return text.str.replace_many({f" {name}": f" {hours:+03}00" for name, hours in _ZONE_NAMES.items()})
+    The names that have no offset beside them are returned too.
+    """
+    text = text.str.replace(r"(:[0-9]{2}),([0-9])", "$1.$2").str.replace(_INTERVAL_END, "$1")
+    text = text.str.replace(r"(UTC|GMT)([-+])([0-9](:[0-9]{2})?)$", "$1${2}0$3")
+    text = text.str.replace(rf"(:[0-9]{{2}}.*{_OFFSET}) ?(?:[A-Za-z]{{2,5}}|[-+][0-9]{{2,4}}|\(.*\)|\[.*\])$", "$1")
+    text = text.str.replace(rf"{_ZONE_NAME} ?\(?(?:UTC|GMT)?({_OFFSET})\)?$", "$1 $3")
+    return text.str.replace(_NAMED, "$1$3"), text.str.extract(_NAMED, 2)
 
 
 def shape_of(text: pl.Expr) -> pl.Expr:
@@ -76,6 +77,7 @@ def patterns_of(text: str) -> dict[str, str]:
     """By the order of day, month and year that each assumes. Empty if the text does not look like a time."""
     if len(text) > 80:
         return {}
+    text = re.sub(DAYS_LATER, "", text)
     for number, order in enumerate(_ORDERS):
         if not (parts := order.fullmatch(text)):
             continue
@@ -85,6 +87,22 @@ def patterns_of(text: str) -> dict[str, str]:
         if dates:
             return {how: weekday + template.format(date=d, join=parts["join"], clock=clock) for how, d in dates.items()}
     return _date_patterns(text)
+
+
+def has_time_cell(cells: Iterable[str]) -> bool:
+    return any(map(_looks_like_time, cells))
+
+
+@lru_cache(maxsize=4096)
+def _looks_like_time(cell: str) -> bool:
+    """It tells rows from headers, whose names may be numbers or ranges such as 1-5."""
+    if not 5 < len(cell := cell.strip()) < 100 or not re.search("[0-9]", cell):
+        return False
+    is_known = any(not lacks_year(each) or ":" in each for each in patterns_of(cell).values())
+    is_count = re.fullmatch(r"[0-9]{10,19}(\.[0-9]+)?", cell)
+    return bool(
+        is_known or is_count or re.match(r"[\w ,./-]{0,20}[0-9][\w ,./-]{0,12}[ T_][0-9]{1,2}:[0-9]{2}\b", cell)
+    )
 
 
 def _date_patterns(text: str) -> dict[str, str]:
@@ -114,5 +132,13 @@ def as_strptime(pattern: str) -> str:
     return re.sub(r"%[369]f", "%f", pattern.replace("%#z", "%z").replace("%.f", ".%f"))
 
 
-def has_offset(pattern: str) -> bool:
-    return bool(re.search(r"%[:#]*z|%[s+]|(?<!%)Z$|UTC|GMT", pattern))
+def lacks_offset(pattern: str) -> bool:
+    return not re.search(r"%[:#]*z|%[s+]|(?<!%)Z$|UTC|GMT", pattern)
+
+
+def lacks_year(pattern: str) -> bool:
+    return not re.search("%-?[YyFDs+]", pattern)
+
+
+def lacks_century(pattern: str) -> bool:
+    return bool(re.search("%-?[yD]", pattern))

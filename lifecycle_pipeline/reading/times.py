@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -11,12 +11,23 @@ from lifecycle_pipeline.model.input import EPOCHS, SPREADSHEET_DAYS
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.periods import DAY
 from lifecycle_pipeline.reading.cells import Fault, blanked, lost, tidy_values
-from lifecycle_pipeline.reading.time_patterns import MOST_SHAPES, ONE_WAY, has_offset, patterns_of, shape_of, simplified
+from lifecycle_pipeline.reading.time_patterns import (
+    DAYS_LATER,
+    MOST_SHAPES,
+    ONE_WAY,
+    lacks_year,
+    patterns_of,
+    shape_of,
+    simplified,
+)
 
 # Counts since 1970 name their unit by their size, between the years 1989 and 2096.
 _LEAST_SECONDS, _MOST_SECONDS = 6e8, 4e9
 # Meters and timetables end a day at 24:00.
 _END_OF_DAY = r"([T ])24(:00(?::00(?:\.0+)?)?(?:$|[^:.0-9]))"
+# Times without a year are first read in a leap year, which has every date.
+STAND_IN_YEAR = 2000
+_INSTANT, _LOCAL = "%s", "%F %T"
 _NOT_A_TIME = "is not a known form of time; the field's 'format' takes a pattern, epoch_s or spreadsheet_days"
 
 # Says which order of day and month holds, given the patterns that fit and the readings of each.
@@ -25,16 +36,23 @@ ChooseOrder = Callable[[dict[str, str], dict[str, pl.Series]], str]
 
 @dataclass
 class Readings:
-    """Microseconds since 1970, by UTC or, where `local`, by a clock that the text does not name."""
+    """Microseconds since 1970: by UTC where the pattern has an offset, and else by a local clock."""
 
     values: pl.Series
-    local: pl.Series | bool
+    # The rows that each pattern has read. None stands for all.
+    patterns: dict[str, pl.Series | None]
     faults: list[Fault] = field(default_factory=list)
+    zone_names: pl.Series | None = None
 
-    def only_local(self) -> pl.Series:
-        if isinstance(self.local, bool):
-            return self.values if self.local else self.values.clear(len(self.values))
-        return blanked(self.values, ~self.local)
+    def where(self, holds: Callable[[str], bool]) -> pl.Series | None:
+        """The values that were read by such a pattern, if there are any."""
+        chosen = [rows for pattern, rows in self.patterns.items() if holds(pattern)]
+        if not chosen:
+            return None
+        values = self.values
+        if len(chosen) < len(self.patterns):
+            values = blanked(values, ~pl.select(pl.any_horizontal(chosen)).to_series())
+        return values if values.count() else None
 
 
 def read_times(cells: pl.Series, pattern: str | None, choose: ChooseOrder, missing: Collection[str]) -> Readings:
@@ -51,7 +69,9 @@ def read_times(cells: pl.Series, pattern: str | None, choose: ChooseOrder, missi
     else:
         readings = _by_shape(cells.cast(pl.String), choose, missing)
     ranged = _in_range(readings.values)
-    return Readings(ranged, readings.local, readings.faults + lost(readings.values, ranged, "is not in 1100 to 2999"))
+    return replace(
+        readings, values=ranged, faults=readings.faults + lost(readings.values, ranged, "is not in 1100 to 2999")
+    )
 
 
 def _in_range(values: pl.Series) -> pl.Series:
@@ -66,7 +86,8 @@ def _from_typed(cells: pl.Series) -> Readings:
     unit = dtype.time_unit if isinstance(dtype, pl.Datetime) else "day"
     if size := {"ms": 1000, "day": DAY}.get(unit):
         count = count.clip(EARLIEST // size - 1, LATEST // size + 1) * size
-    return Readings(count // 1000 if unit == "ns" else count, not getattr(dtype, "time_zone", None))
+    pattern = _INSTANT if getattr(dtype, "time_zone", None) else _LOCAL
+    return Readings(count // 1000 if unit == "ns" else count, {pattern: None})
 
 
 def epoch_unit(cells: pl.Series) -> str | None:
@@ -95,7 +116,7 @@ def _from_count(cells: pl.Series, unit: str, missing: Collection[str]) -> Readin
         # Seconds that are taken for milliseconds all land in January 1970, where a rule would delete them.
         too_small = (values < _MOST_SECONDS * 1e3) & (values >= _LEAST_SECONDS * size)
         faults += [Fault(too_small, f"counts larger units than {unit}")] if too_small.any() else []
-    return Readings(values, unit == SPREADSHEET_DAYS, faults)
+    return Readings(values, {_LOCAL if unit == SPREADSHEET_DAYS else _INSTANT: None}, faults)
 
 
 def _from_fraction(text: pl.Series, billionths_per_microsecond: int) -> pl.Series:
@@ -111,52 +132,62 @@ def _from_days(text: pl.Series) -> pl.Series:
 
 
 def _parse(text: pl.Series, pattern: str) -> pl.Series:
+    dated, full = text, pattern
+    if lacks_year(pattern):
+        # A weekday would not be that of the stand-in year.
+        dated = f"{STAND_IN_YEAR} " + (text.str.replace("^[A-Za-z]+", "") if re.match("%[aA]", pattern) else text)
+        full = "%Y " + re.sub("^%[aA]", "", pattern)
     # Rows mostly come in runs that share a time. Where they do not, remembering what was parsed only costs.
     repeats = len(text) > 1000 and text.head(1000).n_unique() < 250
-    values = text.str.to_datetime(pattern, time_unit="us", strict=False, cache=repeats).cast(pl.Int64)
+    values = dated.str.to_datetime(full, time_unit="us", strict=False, cache=repeats).cast(pl.Int64)
     if values.null_count() > text.null_count() and (at_end := text.str.contains(_END_OF_DAY)).any():
         midnights = _parse(blanked(text, ~at_end).str.replace(_END_OF_DAY, "${1}00$2"), pattern)
-        return values.fill_null(midnights + DAY)
+        values = values.fill_null(midnights + DAY)
+    if values.null_count() > text.null_count() and (days := text.str.extract(DAYS_LATER).cast(pl.Int64)).count():
+        later = _parse(blanked(text, days.is_null()).str.replace(DAYS_LATER, ""), pattern)
+        values = values.fill_null(later + days * DAY)
     return values
 
 
 def _by_pattern(cells: pl.Series, written: str, missing: Collection[str]) -> Readings:
-    pattern = written.replace("%z", "%#z").replace(".%f", "%.f").replace(",%f", "%.f")
+    pattern = re.sub(r" ?\(?%Z\)?", "", written).replace("%z", "%#z").replace(".%f", "%.f").replace(",%f", "%.f")
     # Polars wants minutes wherever there are hours, and would read %f as a count of nanoseconds.
     minutes = " 00" if re.search("%-?[HI]", pattern) and not re.search("%-?M", pattern) else ""
     pattern = pattern.replace("%f", "%6f") + (" %M" if minutes else "")
 
     def parse(text: pl.Series) -> pl.Series:
-        text = text.str.replace(r"(:[0-9]{2}),([0-9])", "$1.$2") if ",%f" in written else text
         return _parse(text + minutes if minutes else text, pattern)
 
-    values = parse(cells)
+    values, names = parse(cells), None
     if values.null_count() > cells.null_count():
         values = parse(cells := tidy_values(cells, missing))
-    return Readings(values, not has_offset(pattern), lost(cells, values, f"does not match the format {written}"))
+    if values.null_count() > cells.null_count():
+        text, names = simplified(blanked(cells, values.is_not_null()))
+        values = values.fill_null(parse(text))
+    return Readings(values, {pattern: None}, lost(cells, values, f"does not match the format {written}"), names)
 
 
 def _by_shape(cells: pl.Series, choose: ChooseOrder, missing: Collection[str]) -> Readings:
     """Mostly the first value's pattern reads all. What it leaves is read one shape after another."""
     present = cells.drop_nulls() if cells.has_nulls() else cells
+    patterns: dict[str, pl.Series | None] = {}
     if len(present) and (usual := _by_example(cells, present[0], choose)):
-        if usual.values.null_count() == cells.null_count():
-            return usual
-        values, local = usual.values, pl.repeat(usual.local is True, len(cells), eager=True)
+        pattern, values = usual
+        if values.null_count() == cells.null_count():
+            return Readings(values, {pattern: None})
+        patterns[pattern] = values.is_not_null()
     else:
-        values, local = (
-            pl.repeat(None, len(cells), dtype=pl.Int64, eager=True),
-            pl.repeat(False, len(cells), eager=True),
-        )
-    left = (values.is_null() & cells.is_not_null()).arg_true()
-    text = simplified(tidy_values(cells.gather(left), missing))
+        values = pl.Series(dtype=pl.Int64).clear(len(cells))
+    text, names = simplified(tidy_values(blanked(cells, values.is_not_null()), missing))
     for rows in _same_shape(text):
-        if readings := _by_example(text.gather(rows), text[rows[0]], choose):
-            values.scatter(left.gather(rows), readings.values)
-            local.scatter(left.gather(rows), readings.local is True)
-    wrong = left.filter(text.is_not_null() & values.gather(left).is_null())
-    unread = pl.repeat(False, len(cells), eager=True).scatter(wrong, True)
-    return Readings(values, local, [Fault(unread, _NOT_A_TIME)] if len(wrong) else [])
+        if found := _by_example(text.gather(rows), text[rows[0]], choose):
+            pattern, read = found
+            values.scatter(rows, read)
+            if (earlier := patterns.get(pattern)) is None:
+                earlier = pl.repeat(False, len(cells), eager=True)
+            patterns[pattern] = earlier.scatter(rows, True)
+    unread = text.is_not_null() & values.is_null()
+    return Readings(values, patterns, [Fault(unread, _NOT_A_TIME)] if unread.any() else [], names)
 
 
 def _same_shape(text: pl.Series) -> Iterator[pl.Series]:
@@ -165,14 +196,14 @@ def _same_shape(text: pl.Series) -> Iterator[pl.Series]:
     yield from groups.sort(pl.col("index").list.len(), descending=True, maintain_order=True)["index"][:MOST_SHAPES]
 
 
-def _by_example(text: pl.Series, example: str, choose: ChooseOrder) -> Readings | None:
+def _by_example(text: pl.Series, example: str, choose: ChooseOrder) -> tuple[str, pl.Series] | None:
+    if re.fullmatch(r"[0-9]{9,19}(\.[0-9]*)?", example) and (unit := epoch_unit(text)):
+        counted = _from_count(text, unit, ()).values
+        return _INSTANT, blanked(counted, ~counted.is_between(_LEAST_SECONDS * 1e6, _MOST_SECONDS * 1e6))
     if patterns := patterns_of(example):
         readings = {order: _in_range(_parse(text, pattern)) for order, pattern in _worth_trying(patterns, choose)}
         order = choose(patterns, readings)
-        return Readings(readings[order], not has_offset(patterns[order]))
-    if re.fullmatch(r"[0-9]{9,19}(\.[0-9]*)?", example) and (unit := epoch_unit(text)):
-        counted = _from_count(text, unit, ()).values
-        return Readings(blanked(counted, ~counted.is_between(_LEAST_SECONDS * 1e6, _MOST_SECONDS * 1e6)), False)
+        return patterns[order], readings[order]
     return None
 
 
@@ -185,7 +216,7 @@ def votes_for_order(cells: pl.Series) -> Counter[str]:
     """How many of the values each order of day and month can read."""
     votes: Counter[str] = Counter()
     tally = cells.alias("text").value_counts()
-    text = simplified(tidy_values(tally["text"], ()))
+    text, _ = simplified(tidy_values(tally["text"], ()))
     for rows in _same_shape(text):
         for order, pattern in patterns_of(text[rows[0]]).items():
             readable = _parse(text.gather(rows), pattern).is_not_null()

@@ -100,7 +100,7 @@ def test_unknown_columns_are_added_only_with_an_accepted_batch(store):
     add(store, [("01-01 10:30", 1)])
     collect_text(store, "t,v,w,host\n" + minutes(["2,8,a"]))
     assert [(c.name, c.type) for c in load_dataset(store, "d").columns.values()][2:] == [
-        ("w", "float"),
+        ("w", "integer"),
         ("host", "text"),
     ]
     lp.run(store, "d")
@@ -239,10 +239,8 @@ def test_the_command_reads_standard_input_and_exits_with_a_refusal(store):
     assert (refused.returncode, refused.stdout, "fields.t.format" in refused.stderr) == (1, "", True)
 
 
-@pytest.mark.parametrize("group_limit", [10, 10_000])
-def test_large_parquet_comes_in_parts_with_its_keys_and_line_numbers_intact(store, tmp_path, monkeypatch, group_limit):
+def test_large_parquet_comes_in_parts_with_its_keys_and_line_numbers_intact(store, tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "CELLS_PER_CHUNK", 30)
-    monkeypatch.setattr(parquet, "_MOST_CELLS_IN_A_GROUP", group_limit)
     define(store, fields={"k": {"type": "text"}, "v": {"type": "float"}})
     rows = pl.DataFrame(
         {"t": [at("01-01")] * 100, "k": [None] * 40 + ["a", "b"] * 30, "v": [*map(float, range(99)), math.inf]}
@@ -259,7 +257,7 @@ def test_large_parquet_comes_in_parts_with_its_keys_and_line_numbers_intact(stor
 def test_a_long_csv_whose_keys_are_tidy_in_some_blocks_only(store, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 100_000)
     monkeypatch.setattr(text, "_FIRST_BLOCK_BYTES", 100_000)
-    define(store, fields={"k": {"type": "text"}, "v": {"type": "float"}})
+    define(store, fields={"k": {"type": "text"}, "v": {"type": "float"}}, input={"missing": "NA"})
     keys = ["a"] * 7000 + [" a ", "NA"] + [""] * 14_000 + ["b"] * 14_000
     collect_text(store, "t;k;v\n" + "".join(f"2024-01-01;{key};0,5\n" for key in keys))
     lp.run(store, "d")
@@ -285,3 +283,67 @@ def test_a_name_that_starts_with_a_tilde_and_is_no_user_is_a_file(store, tmp_pat
     monkeypatch.chdir(tmp_path)
     (tmp_path / "~rows.csv").write_text("t,v\n2024-01-01,1\n")
     assert lp.collect(store, "d", "~rows.csv")[0].rows == 1
+
+
+def test_a_new_field_is_typed_by_the_rules_of_init(store):
+    define(store, input={"unknown_fields": "add"})
+    first = [
+        {
+            "t": at(f"01-01 10:0{minute}"),
+            "v": 1.5,
+            "cpu": str(cpu),
+            "lane": lane,
+            "n": 7 * minute + cpu,
+            "bytes": 1_700_000_000,
+        }
+        for minute in range(3)
+        for cpu in (0, 1)
+        for lane in (3, 5)
+    ]
+    add(store, first)
+    add(store, [first[0] | {"t": at("01-01 11:00"), "n": 2**53 + 1}])
+    dataset = load_dataset(store, "d")
+    assert [column.type for column in dataset.columns.values()][2:] == ["text", "integer", "integer", "integer"]
+    assert [key.name for key in dataset.layout("all").keys] == ["cpu", "lane"]
+    assert select(store, "SELECT max(n) FROM collected") == [(2**53 + 1,)]
+
+
+def test_a_tail_and_rejected_rows_keep_their_header_and_their_year(store):
+    def allow(most):
+        fields = {"a": {"type": "integer", "max": most}, "b": {"type": "integer"}}
+        define(store, (), fields, input={"year": 2023, "max_rejected": "100%"})
+
+    allow(5)
+    content = "t,a,b\nDec 30 10:00,1,10\nDec 31 10:00,6,60\nt,b,a\nJan 1 10:00,20,2\nJan 2 10:00,70,7\n"
+    collect_text(store, content)
+    collect_text(store, content + "Jan 3 10:00,30,3\nJan 4 10:00,80,8\n")
+    allow(9)
+    collect_rejected(store, "d")
+    assert select(store, "SELECT strftime(t, '%y-%d'), a, b FROM collected ORDER BY t") == [
+        (day, a, 10 * a)
+        for day, a in zip(["23-30", "23-31", "24-01", "24-02", "24-03", "24-04"], [1, 6, 2, 7, 3, 8], strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ('[{"metric": {"hostname": "h"}, "values": [[1710460800, "1"], [1710460860, "7"]]}]', {}),
+        (
+            "Linux 6 (h) 2024-03-15 x\n\n00:00:00 x\n00:00:00 1\n\n00:00:00 value\n00:00:00 1\n00:01:00 7\n",
+            {"table": 2},
+        ),
+        (
+            "AAA,host,h\nA,a,x\nB,b,value\nZZZZ,T1,00:00:00,15-MAR-2024\nA,T1,0\nB,T1,1\nZZZZ,T2,00:01:00,15-MAR-2024\nB,T2,7\n",
+            {"table": 2},
+        ),
+    ],
+    ids=["prometheus", "sar", "nmon"],
+)
+def test_rejected_rows_of_monitors_come_in_too(store, content, options):
+    fields = {"t": {"type": "datetime", "from": "time"}, "hostname": {"type": "text"}}
+    define(store, (), fields | {"value": {"type": "float", "max": 5}}, input=options)
+    collect_text(store, content)
+    define(store, (), fields | {"value": {"type": "float"}}, input=options)
+    collect_rejected(store, "d")
+    assert select(store, "FROM collected ORDER BY t") == [(at("03-15"), "h", 1), (at("03-15 00:01"), "h", 7)]

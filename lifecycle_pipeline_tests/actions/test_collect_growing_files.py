@@ -129,7 +129,15 @@ def test_a_row_of_several_lines_that_was_taken_half_ends_whole(store, tmp_path, 
 def test_the_rows_after_a_stray_quote_are_not_read_again(store, tmp_path):
     define(store, fields={"note": {"type": "text"}}, input={"overlap": "keep"})
     reports = grown(store, tmp_path / "log", 't,note\n2024-01-01,"x\n2024-01-02,y\n', "2024-01-03,z\n")
-    assert [report.rows for report in reports] == [1, 1]
+    assert [report.rows for report in reports] == [2, 1]
+
+
+@pytest.mark.parametrize("mark", ["\ntwo", "two", "wo", "three", 'e"'])
+def test_a_last_cell_of_several_lines_that_was_taken_half_is_no_stray_quote(store, tmp_path, mark):
+    define(store, fields={"note": {"type": "text"}}, input={"max_rejected": 1})
+    text = 't,note\n2024-01-01,x\n2024-01-02,"a\ntwo\nthree"\n2024-01-03,y\n'
+    grown(store, tmp_path / "log", text[: text.index(mark)], text[text.index(mark) :])
+    assert select(store, "SELECT note FROM collected ORDER BY t") == [("x",), ("a\ntwo\nthree",), ("y",)]
 
 
 @pytest.mark.parametrize(("name", "values"), [("log", [1234]), ("log.1", [1234]), ("other", [12, 1234])])

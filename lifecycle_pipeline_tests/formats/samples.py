@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import sqlite3
 from contextlib import closing
 from datetime import timedelta
@@ -65,7 +66,8 @@ def fill_plant(path, rows):
 
 def answers(store):
     """As JSON gives them back. Floats are cut to ten digits, as the order of additions may differ."""
-    found = {"definitions": lp.export(store)}
+    # The words that format 1 took for no value are now written down, and tested apart.
+    found = {"definitions": re.sub(r"    input:\n      missing_cells:\n(        - .*\n)+", "", lp.export(store))}
     for status in lp.status(store):
         name, views = status.dataset.name, status.dataset.views
         tables = [*(tier.name for tier in status.tiers), "rejected", *(f"history_{view}" for view in views)]

@@ -99,6 +99,15 @@ def test_a_keyed_file_brings_back_a_value_that_it_had_replaced(folder):
     assert select(store, "SELECT max(v) FROM collected", "keyed") == [(1,)]
 
 
+def test_na_is_still_missing_text_in_cells_and_real_text_in_json(folder):
+    store = opened(folder / "store")
+    (folder / "a.csv").write_text("t,host,v\n2024-05-01,NA,1\n2024-05-02,null,2\n")
+    (folder / "a.jsonl").write_text('{"t": "2024-05-03", "host": "NA", "v": 3}\n')
+    lp.collect(store, "widened", [folder / "a.csv", folder / "a.jsonl"])
+    newest = select(store, "SELECT host FROM collected WHERE t >= '2024-05-01' ORDER BY t", "widened")
+    assert newest == [(None,), (None,), ("NA",)]
+
+
 def test_a_migrated_catalog_is_as_a_new_one(folder, store):
     def shape(of):
         objects = of.rows("SELECT type, name, tbl_name FROM sqlite_schema WHERE name NOT LIKE 'sqlite%'")

@@ -1,10 +1,12 @@
 """Reading bytes as a dataset's rows, with no store."""
 
 import io
+import zipfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 import polars as pl
+import xlsxwriter
 
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.resolved import Dataset
@@ -49,4 +51,23 @@ def column(cells, field, delimiter="\t", **options):
 
 def parquet(**columns):
     pl.DataFrame(columns).write_parquet(file := io.BytesIO())
+    return file.getvalue()
+
+
+def workbook(**sheets):
+    """A sheet is its rows, which start in column B, or a function that writes it."""
+    with xlsxwriter.Workbook(file := io.BytesIO(), {"default_date_format": "yyyy-mm-dd hh:mm"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(() if callable(rows) else rows):
+                sheet.write_row(number, 1, row)
+            if callable(rows):
+                rows(sheet)
+    return file.getvalue()
+
+
+def zipped(**files):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
     return file.getvalue()

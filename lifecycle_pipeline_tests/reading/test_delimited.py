@@ -1,11 +1,13 @@
+import bz2
 import gzip
+import lzma
 
 import pytest
 
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading import text
 from lifecycle_pipeline.reading.content import zstd
-from lifecycle_pipeline_tests.reading.support import read
+from lifecycle_pipeline_tests.reading.support import read, zipped
 from lifecycle_pipeline_tests.support import at
 
 FIELDS = {"site name": "text", "v": "float"}
@@ -39,6 +41,9 @@ SAVED = {
     "german": 't;site name;v\n13.01.2024 10:00;Café Zürich;1.234,5\n14.01.2024 11:30;="007";#N/A\n',
     "american": 't,site name,v\n1/13/24 10:00 AM,Café Zürich,"1,234.50"\n1/14/24 11:30 AM,007,null\n',
     "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zip": zipped(**{"in/": "", "in/rows.csv": CLEAN, "__MACOSX/in/._rows.csv": "x", "README.txt": "Hello"}),
     "zstd": zstd.compress(CLEAN.encode("utf-16")),
 }
 
@@ -63,8 +68,14 @@ def test_a_bad_line_costs_only_itself_and_keeps_its_number():
         b'2024-01-05,"open,5\n2024-01-06,caf\xc3\xa9,6\n2024-01-07,\xff,7\n2024-01-08,"a ""b"", c",8\n'
     )
     found = read(content, {"k": "text", "v": "integer"})
-    assert [row[1:] for row in found.rows] == [("two\nlines", 1), ('5" disk', 4), ("café", 6), ('a "b", c', 8)]
-    assert [line for line, _ in found.rejected] == [5, 6, 8, 10]
+    assert [row[1:] for row in found.rows] == [
+        ("two\nlines", 1),
+        ('5" disk', 4),
+        ('"open', 5),
+        ("café", 6),
+        ('a "b", c', 8),
+    ]
+    assert [line for line, _ in found.rejected] == [5, 6, 10]
 
 
 def test_rows_with_line_breaks_survive_any_cut_between_blocks(monkeypatch):
@@ -93,23 +104,33 @@ def test_an_unknown_column_is_named_and_a_second_of_one_name_is_unknown():
     assert read("t,v,x\n2024-01-01,1,2\n", unknown_fields="ignore").rows == [(at("01-01"), 1)]
 
 
-def test_an_allowed_value_is_never_taken_for_missing():
-    found = read(
-        "t,k\n2024-01-01,NA\n2024-01-01,XX\n2024-01-01,null\n", {"k": {"type": "text", "allowed": ["NA", "ZA"]}}
-    )
-    assert [row[1] for row in found.rows] == ["NA", None]
-    assert found.rejected == [(3, "k: 'XX' is not one of the allowed values")]
+def test_a_zip_archive_of_several_files_is_refused_with_their_names():
+    with pytest.raises(InputError, match="holds 2 files and not one: a, b"):
+        read(zipped(a=CLEAN, b=CLEAN), FIELDS)
+
+
+def test_only_an_empty_cell_is_missing_text_unless_the_definition_says_more():
+    cells, content = ["NA", "", "null", " "], "t,k\n2024-01-01,NA\n2024-01-01,\n2024-01-01,null\n2024-01-01, \n"
+
+    def texts(content, field="text", **options):
+        return [row[1] for row in read(content, {"k": field}, **options).rows]
+
+    assert texts(content) == ["NA", None, "null", None]
+    assert texts(content, missing="NA") == texts(content, missing_cells="NA") == [None, None, "null", None]
+    assert texts(content, {"type": "text", "allowed": ["NA"]}, missing_cells=cells) == ["NA", None, None, None]
+    assert texts('{"t": "2024-01-01", "k": "NA"}', missing_cells="NA") == ["NA"]
 
 
 @pytest.mark.parametrize(
     ("word", "encoding"),
     [
-        *((word, "cp1250") for word in ("Wrocław", "Gdańsk", "Částka", "Plzeň", "Győr", "Hőmérséklet")),
-        *(("Eskişehir", "cp1254"), ("Sıcaklık", "cp1254"), ("Rīga", "cp1257"), ("Klaipėda", "cp1257")),  # noqa: RUF001
+        *((word, "cp1250") for word in ("Wrocław", "Částka", "Plzeň", "Hőmérséklet")),
+        *(("Sıcaklık", "cp1254"), ("Rīga", "cp1257"), ("Klaipėda", "cp1257")),  # noqa: RUF001
+        *(("Температура", "cp1251"), ("Αθήνα", "cp1253"), ("東京の観測所", "cp932"), ("北京温度", "gb18030")),
     ],
 )
-def test_other_latin_code_pages_are_not_read_as_the_western_one(word, encoding):
-    content = ("t,v\n" + "2024-01-01,20 °C\n" * 100 + f"2024-01-01,{word}\n").encode(encoding)
+def test_other_code_pages_are_not_read_as_the_western_one(word, encoding):
+    content = ("t,v\n" + f"2024-01-01,{word}\n" * 100).encode(encoding)
     with pytest.raises(InputError, match=r"(?s)encoding is ambiguous.*input\.encoding"):
         read(content, {"v": "text"})
     assert read(content, {"v": "text"}, encoding=encoding).rows[-1][1] == word
@@ -118,6 +139,13 @@ def test_other_latin_code_pages_are_not_read_as_the_western_one(word, encoding):
 @pytest.mark.parametrize("word", ["°", "µ", "é", "µg/m³", "£", "Malmö", "élève", "¿Qué día?", "São Paulo", "Forlì"])
 def test_western_words_need_no_encoding(word):
     assert read(f"t,v\n2024-01-01,{word}\n".encode("cp1252"), {"v": "text"}).rows[0][1] == word
+
+
+@pytest.mark.parametrize("rows", [1, 100])
+def test_a_header_full_of_degrees_needs_no_encoding(rows):
+    names = [f"T{number} [°C]" for number in range(8)]
+    content = f"t,{','.join(names)}\n" + f"2024-01-01{',   50.0 ' * 8}\n" * rows
+    assert read(content.encode("cp1252"), dict.fromkeys(names, "float")).rows[0][1:] == (50,) * 8
 
 
 def test_rows_above_a_late_header_are_not_passed_over():

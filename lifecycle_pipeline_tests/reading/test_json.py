@@ -94,3 +94,24 @@ def test_a_field_may_be_named_like_the_parent_of_its_path(form):
     content = json.dumps(record) if form == "json" else parquet(**{key: [value] for key, value in record.items()})
     fields = {"t": {"type": "datetime", "from": "t.$date"}, "user": {"type": "text", "from": "user.name"}}
     assert read(content, fields).rows == [(at("2024-01-01"), "ann")]
+
+
+@pytest.mark.parametrize("first", ["null", "NaN"])
+@pytest.mark.parametrize("end", ["", "\n", "\n\n"])
+def test_a_column_that_starts_without_a_value_is_seen(first, end):
+    content = "\n".join(f'{{"t": "2024-01-01", "a": {{"temp": {value}}}}}' for value in (first, 5)) + end
+    with pytest.raises(InputError, match=r"does not declare the column 'a\.temp'"):
+        read(content)
+
+
+@pytest.mark.parametrize("end", ["", "\n\n"])
+def test_a_number_in_a_text_field_stays_as_it_was_written(end):
+    written = ["1.10", "1.1", "1.0", "1", "1e3", "1000"]
+    content = "\n".join(f'{{"t": "2024-01-01", "k": {each}}}' for each in written) + end
+    assert [row[1] for row in read(content, {"k": "text"}).rows] == written
+
+
+@pytest.mark.parametrize("half", [r"\ud800", r"a\uDC00", r"\ud83dx"])
+def test_half_a_character_is_rejected(half):
+    found = read("\n".join(f'{{"t": "2024-01-01", "k": "{each}"}}' for each in (r"\ud83d\ude00", half)), {"k": "text"})
+    assert ([row[1] for row in found.rows], len(found.rejected)) == (["😀"], 1)

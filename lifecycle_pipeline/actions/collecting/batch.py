@@ -147,13 +147,13 @@ class Batch:
     def _judge(self) -> None:
         if not self.tolerant and self._is_too_deep:
             raise InputError(f"A line {TOO_DEEP}.", "Check that it holds rows.")
-        total, share = self.rows + self.skipped + self.causes.total(), self.dataset.definition.input.max_rejected
-        if self._unreadable > max(1, round(share * total, 6)) and not self.tolerant:
+        total, options = self.rows + self.skipped + self.causes.total(), self.dataset.definition.input
+        if options.are_too_many(self._unreadable, total) and not self.tolerant:
             problem = (
                 f"{self._unreadable:,} of its {counted(total, 'row')} cannot be read, which is more than "
-                f"input.max_rejected ({share * 100:g}%): {listed_causes(self.causes)}."
+                f"input.max_rejected ({options.max_rejected * 100:g}%): {listed_causes(self.causes)}."
             )
-            advice = "Correct the rows or the definition, or raise input.max_rejected to keep them in 'rejected'."
+            advice = "Correct the rows or the definition: where so many fail, the others may be misread too."
             raise InputError("\n".join([problem, *self._examples]), advice)
 
     def entry(self) -> Entry:

@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import polars as pl
 from pydantic import ValidationError
 
 from lifecycle_pipeline.actions.collecting.batch import BatchFilter
 from lifecycle_pipeline.engine.definition_file import explain
+from lifecycle_pipeline.engine.series import MAY_BE_KEYS, telling_apart
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.conversion import UnknownColumnsError
 from lifecycle_pipeline.reading.profiles import Profile
 from lifecycle_pipeline.store import catalog
@@ -18,14 +21,28 @@ from lifecycle_pipeline.store.home import Store
 
 
 def with_fields_for(dataset: Dataset, unknown: UnknownColumnsError) -> Dataset:
-    fields = {}
+    """By the rules of `init`. Only the operations are left at their defaults."""
+    definition, delivered = dataset.definition, unknown.chunk.cells
+    fields, others = {}, {}
     for cells in unknown.cells.iter_columns():
-        profile = Profile(cells.name)
-        profile.add(cells, dataset.definition.input.missing)
-        fields[cells.name] = profile.as_field()[0]
-        # A few whole numbers do not show that no fraction will follow, and nobody reviews this type.
-        if fields[cells.name] == {"type": "integer"} and profile.distinct.str.len_bytes().lt(16).all():
+        is_metric = cells.name not in delivered.columns
+        profile = Profile(cells.name, is_text=not is_metric and unknown.chunk.is_text(cells))
+        profile.add(cells, definition.input.missing)
+        fields[cells.name], role = profile.as_field()
+        if is_metric and profile.mostly("number"):
             fields[cells.name] = {"type": "float"}
+        elif not is_metric and role in MAY_BE_KEYS:
+            others[cells.name] = profile, role
+    match = Columns(definition.input, definition).match(delivered.columns)
+    known = [each for each in (dataset.time, *dataset.layout("all").keys) if each.name in match.fields]
+    by = [*dict.fromkeys(source for each in known for source in match.fields[each.name]), *(match.vertical or ())[:1]]
+    # Polars takes some names for patterns.
+    rows = pl.DataFrame([delivered[name].alias(str(at)) for at, name in enumerate([*others, *by])])
+    numbered = {str(at): found for at, found in enumerate(others.values())}
+    measures = len(match.fields) - len(known)
+    for key in telling_apart(rows, rows.columns[len(others) :], numbered, measures) if by else ():
+        profile = numbered[key][0]
+        fields[profile.name] = profile.as_key(fields[profile.name])
     return _with_fields(dataset, fields)
 
 

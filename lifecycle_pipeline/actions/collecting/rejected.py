@@ -1,10 +1,8 @@
 """Reading rejected rows again, after the definition has been put right."""
 
-import io
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import polars as pl
 import xxhash
 
 from lifecycle_pipeline.actions.collecting.batch import BatchFilter
@@ -14,13 +12,7 @@ from lifecycle_pipeline.actions.collecting.receipts import check_overlap
 from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError, Report
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.input import Overlap
-from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.reading.chunk import Chunk, Reader, RejectKind, rejects
-from lifecycle_pipeline.reading.columns import Columns
-from lifecycle_pipeline.reading.delimited import DelimitedReader
-from lifecycle_pipeline.reading.json_lines import JsonLinesReader
-from lifecycle_pipeline.reading.parsers import ParsedReader
-from lifecycle_pipeline.reading.text import Text
+from lifecycle_pipeline.reading.rejected_rows import RejectedRowsReader
 from lifecycle_pipeline.sources.base import Delivery
 from lifecycle_pipeline.sources.partitions import partition_values
 from lifecycle_pipeline.store import catalog
@@ -60,7 +52,7 @@ def _read_again(session: Collecting, listed: RejectedFile, overlap: Overlap | No
     with session.keeping_files():
         if not catalog.rejected_files.is_listed(store, listed.file):
             return None
-        reader = _Again(read_rejected(store, dataset, listed.file), listed.header, dataset, overlap)
+        reader = RejectedRowsReader(read_rejected(store, dataset, listed.file), listed.header, dataset, overlap)
     reader.constants = declared_constants(partition_values(listed.source), dataset)
     content_hash = xxhash.xxh3_128_hexdigest(listed.file.encode())
     delivery = Delivery(f"rejected rows of {listed.source}", reader, content_hash, tolerant=True)
@@ -85,39 +77,3 @@ class _Replacing(BatchFilter):
         if not catalog.rejected_files.is_listed(self.store, self.file):
             raise RefusedError("The rejected rows changed while they were read.", "Collect them again.")
         catalog.rejected_files.succeed(self.store, self.file, batch)
-
-
-class _Again(Reader):
-    """Makes a file of the rows' text, and reads it under their original line numbers."""
-
-    in_order = False
-
-    def __init__(self, rows: pl.DataFrame, header: str, dataset: Dataset, overlap: Overlap | None) -> None:
-        options = dataset.definition.input
-        # The definition is not what is wrong with these.
-        final = [
-            RejectKind.CUT_SHORT,
-            RejectKind.ENCODING,
-            *[RejectKind.NOT_COMPARABLE] * ((overlap or options.overlap) != "keep"),
-        ]
-        stays = rows["kind"].cast(pl.String).is_in(final).fill_null(False)
-        staying, rows = rows.filter(stays), rows.filter(~stays)
-        self._staying = rejects(staying["line"], staying["text"], staying["reason"], kind=staying["kind"])
-        texts = pl.concat([pl.Series([header] if header else [], dtype=pl.String), rows["text"]])
-        heights = texts.str.count_matches("\n", literal=True).cast(pl.Int64) + 1
-        self._starts, self._lines = (heights.cum_sum() - heights + 1).tail(rows.height), rows["line"]
-        content = (texts + "\n").str.join("").item().encode()
-        text = Text(io.BytesIO(content), len(content))
-        is_json = not header and (not (options.parser or options.columns) or rows["text"].str.starts_with('{"').all())
-        self._reader = (JsonLinesReader if is_json else ParsedReader if options.parser else DelimitedReader)(text)
-        self.header, self.untyped, self.only_text = header, self._reader.untyped, self._reader.only_text
-
-    def chunks(self, columns: Columns, *, whole: bool = False) -> Iterator[Chunk]:
-        for chunk in self._reader.chunks(columns):
-            self.may_group_by_points = self._reader.may_group_by_points
-            unreadable = chunk.unreadable.with_columns(self._original(chunk.unreadable["line"]))
-            yield replace(chunk, lines=self._original(chunk.lines), unreadable=unreadable)
-        yield Chunk(pl.DataFrame(), self._lines.clear(), lambda rows: rows, self._staying)
-
-    def _original(self, lines: pl.Series) -> pl.Series:
-        return self._lines.gather(self._starts.search_sorted(lines, side="right").cast(pl.Int64) - 1)

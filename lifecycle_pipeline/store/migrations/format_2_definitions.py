@@ -8,6 +8,9 @@ _DATASET = _DESCRIBED | {"layout": "horizontal", "timezone": "UTC", "tags": [], 
 _DATASET |= {"keep_rejected": "30 days", "undo_window": "24 hours"}
 _INPUT = {"unknown_fields": "refuse", "overlap": "refuse", "max_rejected": 0.01, "value_column": "VALUE"}
 _INPUT |= {"columns": [], "unit_rows": 0, "skip": [], "missing": [], "rows": "samples"}
+_INPUT |= {"time_marks": "start", "footer_rows": 0, "missing_cells": []}
+# Format 1 took these for no value in the text fields of CSV, workbooks and parsed text.
+_MISSING_CELLS = {"missing_cells": ["NA", "N/A", "n/a", "#N/A", "null", "NULL", "\\N"]}
 _FIELD = _DESCRIBED | {"unit": "", "scale": 9}
 _VIEW = _DESCRIBED | {"fields": {}, "parameters": {}, "keep": {}, "drain": False, "schedules": [], "timezone": "UTC"}
 
@@ -15,7 +18,9 @@ _VIEW = _DESCRIBED | {"fields": {}, "parameters": {}, "keep": {}, "drain": False
 def in_full(kind: str, body: dict[str, Any]) -> dict[str, Any]:
     if kind == "datasets":
         fields = {name: _FIELD | field for name, field in body.get("fields", {}).items()}
-        return _DATASET | body | {"input": _INPUT | body.get("input", {}), "fields": fields}
+        options = _INPUT | body.get("input", {})
+        reads_text = options["unknown_fields"] == "add" or any(each.get("type") == "text" for each in fields.values())
+        return _DATASET | body | {"input": options | (_MISSING_CELLS if reads_text else {}), "fields": fields}
     if kind == "strategies":
         return (
             _DESCRIBED | body | {"rules": [rule if isinstance(rule, str) else _RULE | rule for rule in body["rules"]]}

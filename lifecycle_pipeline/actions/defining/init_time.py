@@ -1,0 +1,160 @@
+"""Which columns of a file hold its rows' time."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.field import TIME_TYPES
+from lifecycle_pipeline.reading import names
+from lifecycle_pipeline.reading.cells import shown
+from lifecycle_pipeline.reading.columns import folded
+from lifecycle_pipeline.reading.settling import AmbiguousError
+from lifecycle_pipeline.reading.time_forms import TimeForm, time_form
+
+_PARTS = {"year": "%Y", "month": "%m", "day": "%d", "hour": "%H", "minute": "%M", "second": "%S"}
+_ENDS = "end ending stop to until tot bis fin finish finished"
+_NAMED_TIME = r'(?i)"(timestamp|time|date)":'
+Given = Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Time:
+    sources: list[str]
+    field: dict[str, Any]
+    # That of the field, if the user has joined it from other columns.
+    name: str | None = None
+
+
+def chosen_time(head: pl.DataFrame, stated: str | None, given: Given) -> tuple[Time, list[Time]]:
+    """With those that it was chosen from. `head` is the file's first rows as text, and `given` the user's fields."""
+    for name, keys in given.items():
+        sources = [keys["from"]] if isinstance(keys.get("from"), str) else list(keys.get("from", ()))
+        if sources and (name == stated or (not stated and keys.get("type", "datetime") in TIME_TYPES)):
+            return Time(sources, {"type": "datetime"}, name), []
+    forms = {name: form for name in head.columns if (form := _form(head, name, given.get(name, {})))}
+    times = list(_candidates(head, forms))
+    if stated:
+        if stated not in head.columns and not (stated == "time" and any(each.sources[1:] for each in times)):
+            raise _no_time(f"There is no column '{stated}'.", head)
+        chosen = (each for each in times if stated in each.sources or (stated not in head.columns and each.sources[1:]))
+        return next(chosen, Time([stated], {"type": "datetime"})), []
+    plain = [
+        each
+        for each in times
+        if forms[each.sources[0]].is_plain
+        or each.sources[1:]
+        or names.names_a_time(each.sources[0])
+        or each.sources[0] in given
+    ]
+    parts = _from_parts(head)
+    _check_all_are_read(head, forms, [*plain, *parts])
+    # Digits such as 20240315 under any other name are the last resort.
+    if not (times := plain or parts or [each for each in times if _may_be_a_date(head, each.sources[0])]):
+        raise _no_time("No column holds times that are known without a format.", head)
+    best = _finest(head, times)
+    return best, [each for each in times if each is not best]
+
+
+def _form(head: pl.DataFrame, name: str, given: Mapping[str, Any]) -> TimeForm | None:
+    if given.get("type", "datetime") not in TIME_TYPES:
+        return None
+    found = time_form(name, head[name].alias("cell"))
+    if ("format" in given or "type" in given) and not (found and found.kind == "clock" and found.is_plain):
+        pattern = given.get("format")
+        is_date = not re.search("%-?[HIklTRs+]|^[a-z_]+$", str(pattern)) if pattern else found and found.kind == "date"
+        return TimeForm(given.get("type", "date" if is_date else "datetime"), found.format if found else None)
+    return found
+
+
+def _candidates(head: pl.DataFrame, forms: Mapping[str, TimeForm]) -> Iterator[Time]:
+    place = {name: at for at, name in enumerate(head.columns)}
+    clocks = [name for name, form in forms.items() if form.kind == "clock" and not names.mentions(name, names.MEASURE)]
+    for name, form in forms.items():
+        if form.kind == "date" and clocks and (form.is_plain or names.names_a_time(name) or _may_be_a_date(head, name)):
+            yield Time(
+                [name, min(clocks, key=lambda clock: abs(place[clock] - place[name] - 0.25))], {"type": "datetime"}
+            )
+        elif form.kind in TIME_TYPES:
+            yield Time([name], form.field)
+
+
+def _from_parts(head: pl.DataFrame) -> list[Time]:
+    columns = {folded(name): name for name in head.columns}
+    count = next((at for at, part in enumerate(_PARTS) if part not in columns), len(_PARTS))
+    field = {"type": "datetime" if count > 3 else "date", "format": " ".join(list(_PARTS.values())[:count])}
+    return [Time([columns[part] for part in list(_PARTS)[:count]], field)] * (count >= 3)
+
+
+def _may_be_a_date(head: pl.DataFrame, name: str) -> bool:
+    is_version = (
+        head[name]
+        .alias("cell")
+        .str.contains(r"^[0-9]{1,2}[-/ ][0-9]{1,2}$|^([0-9]\.[0-9]+|[0-9]+\.[0-9])\.[0-9]{2}$")
+        .any()
+    )
+    return not (
+        is_version or names.names_an_id(name) or names.mentions(name, f"{names.MEASURE} firmware release number")
+    )
+
+
+def _check_all_are_read(head: pl.DataFrame, forms: Mapping[str, TimeForm], times: list[Time]) -> None:
+    """A column that looks like times must not lose to one that happens to be easier."""
+    for name in head.columns:
+        lists = (cells := head[name].alias("cell").head(100)).filter(cells.str.starts_with("[{"))
+        if len(lists) and head.height < 100 and lists.str.count_matches(_NAMED_TIME).sum() > 2 * head.height:
+            problem = f"Its times seem to be inside the lists of the column '{name}', which cannot be read as rows."
+            raise InputError(problem, "Export one object for each row, or choose a column with --set time_field=NAME.")
+    for name, form in forms.items():
+        example = f"{name}: '{shown(head[name].alias('cell').drop_nulls()[0])}'"
+        if form.kind == "unknown":
+            is_count = re.fullmatch(r".*: '[0-9]{5}([.,][0-9]+)?'", example)
+            choices = [f"fields.{name}.format={'spreadsheet_days' if is_count else 'PATTERN'}"]
+            choices += ["input.delimiter=space"] * (head.width == 1)
+            problem = f"The column '{name}' looks like times, in no known form. A pattern is such as %d.%m.%Y %H:%M."
+            raise AmbiguousError(problem, example, choices + [f"time_field={each.sources[0]}" for each in times[:3]])
+        is_alone = form.kind == "clock" and form.is_plain and not any(each.sources[1:] for each in times)
+        if is_alone and folded(name) in ("time", "timestamp"):
+            problem = f"The column '{name}' has times of day, and no column has their dates.\n  {example}"
+            others = " Or choose another with --set time_field=NAME." * bool(times)
+            raise InputError(problem, f"Add the date to its rows.{others}")
+
+
+def _finest(head: pl.DataFrame, times: list[Time]) -> Time:
+    """Of those that the most rows have. Of nearly equal ones it is the first, and a start rather than an end."""
+    cells = [pl.DataFrame([head[name].alias(str(at)) for at, name in enumerate(each.sources)]) for each in times]
+    filled = [rows.filter(pl.all_horizontal(pl.all().str.contains("[0-9]"))) for rows in cells]
+    counts = [rows.n_unique() * (rows.height >= 0.99 * max(map(len, filled))) for rows in filled]
+    near = [each for each, count in zip(times, counts, strict=True) if count >= 0.95 * max(counts)]
+    return min(near, key=lambda each: (each.field["type"] == "date", names.mentions(each.sources[0], _ENDS)))
+
+
+def _no_time(problem: str, head: pl.DataFrame) -> InputError:
+    return InputError(
+        problem,
+        "Name one with --set time_field=NAME, and its pattern with --set 'fields.NAME.format=%d.%m.%Y %H:%M'. "
+        f"The columns are: {', '.join(head.columns[:30])[:600]}."
+        + " Text that is aligned by spaces needs --set input.parser."
+        * (head.width == 1),
+    )
+
+
+def check_names_no_zone(time: Time) -> None:
+    """A zone's name or offset in a header does not say what happens when the clocks change."""
+    for source in time.sources:
+        stated = re.fullmatch(
+            r"\(PDH-[CT]SV 4\.0\) \(([^()]*).*|(?:.*[ (_])?([A-Z]{1,2}[SD]T|CES?T|EES?T|(?:GMT|UTC) ?[-+][0-9:]+)\)?",
+            source,
+        )
+        if stated and (zone := stated[1] or stated[2]) not in (
+            "Coordinated Universal Time",
+            "UTC",
+            "DT",
+            "LAST",
+            "DST",
+        ):
+            problem = f"Its times are in {zone.strip()}. Name that zone, such as Europe/London, or a fixed offset."
+            raise AmbiguousError(problem, shown(source), ["input.timezone=ZONE"])
