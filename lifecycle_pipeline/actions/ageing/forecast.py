@@ -4,18 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from lifecycle_pipeline.engine.merging import Merging
-from lifecycle_pipeline.engine.sizing import bytes_per_row, sample_groups
+from lifecycle_pipeline.engine.sizing import bytes_per_row
 from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.inventory import Holding
-from lifecycle_pipeline.model.layout import ROWS, Table
+from lifecycle_pipeline.model.layout import Table
 from lifecycle_pipeline.model.plan import Step
 from lifecycle_pipeline.model.resolved import COLLECTED, child_name
 from lifecycle_pipeline.model.sizes import LEAST_TABLE_BYTES, size_text
 from lifecycle_pipeline.store.snapshot import Snapshot
 from lifecycle_pipeline.store.tables.rows import Rows
-
-_TELLING_ROWS = 50
-_HARDLY_FEWER = 0.8
 
 
 @dataclass(frozen=True)
@@ -60,21 +57,3 @@ def _rows_after(snapshot: Snapshot, child: Table, number: int, steps: Sequence[S
     sources = replace(snapshot, held=feeding | {child.name: snapshot.holding(child)})
     merged = sum(piece.height for piece in Merging(sources, replace(child.layout, results=()), first, end).states())
     return snapshot.count(child, Rows(start, first)).rows + merged + snapshot.count(child, Rows(end)).rows
-
-
-def varied_keys(snapshot: Snapshot) -> Iterator[str]:
-    """Judged by the newest rows, so that it is known before any are due."""
-    if not snapshot.dataset.children or not (layout := snapshot.dataset.children[0].layout).keys:
-        return
-    groups = sample_groups(snapshot.segments, layout)
-    rows = int(groups[ROWS].sum())
-    if rows < _TELLING_ROWS or groups.height < _HARDLY_FEWER * rows:
-        return
-    per_bucket = groups.height / groups[layout.time.id].n_unique()
-    for key in layout.keys:
-        # A key of regular series has the same values in every bucket: then the grain saves nothing, not the key.
-        if (values := groups[key.id].n_unique()) >= rows / 2 or (values > 4 * per_bucket and values >= _TELLING_ROWS):
-            yield (
-                f"Warning: the key '{key.name}' is so varied ({values:,} values in {rows:,} rows) that aggregating "
-                "would save next to nothing. Give it 'drop_at_rule: 1', or an operation such as DISTINCT."
-            )

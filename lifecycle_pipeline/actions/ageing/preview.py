@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from lifecycle_pipeline.actions.ageing.forecast import TierForecast, forecast, varied_keys
+from lifecycle_pipeline.actions.ageing.forecast import TierForecast, forecast
+from lifecycle_pipeline.actions.ageing.key_warnings import key_warnings
 from lifecycle_pipeline.engine.sources import backlogs, sources_of
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import RefusedError
@@ -81,7 +82,7 @@ def plan(store: Store, dataset: str, *, as_of: datetime | str | None = None) -> 
             now,
             tuple(planned),
             tuple(tiers),
-            (*varied_keys(snapshot), *_yet_to_come(store, resolved, steps[0], now)),
+            (*key_warnings(snapshot), *_yet_to_come(store, resolved, steps[0], now)),
         )
 
 

@@ -81,9 +81,14 @@ def _series(result: pl.DataFrame, keys: list[str]) -> dict[str, pl.DataFrame]:
     aliases = [f"key {index}" for index in range(len(keys))]
     groups = result.with_columns(result[key].alias(alias) for key, alias in zip(keys, aliases, strict=True))
     return {
-        ", ".join("(missing)" if value is None else str(value) for value in values): rows
+        ", ".join("(missing)" if value is None else _printable(str(value)) for value in values): rows
         for values, rows in groups.partition_by(aliases, as_dict=True).items()
     }
+
+
+def _printable(text: str) -> str:
+    """XML has no way to hold control characters, so they are spelled out."""
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 
 def _mark_time(all_axes: list[Axes], rows: pl.DataFrame, zone: str) -> None:

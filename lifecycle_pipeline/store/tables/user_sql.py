@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Generator
+from itertools import chain
 
 import duckdb
 import polars as pl
 
 from lifecycle_pipeline.model.advice import Action
-from lifecycle_pipeline.model.errors import DamageError
+from lifecycle_pipeline.model.errors import DamageError, InputError
 from lifecycle_pipeline.model.resolved import COLLECTED
 from lifecycle_pipeline.store.snapshot import Snapshot
 from lifecycle_pipeline.store.tables.connections import literal, quoted, to_frame
@@ -18,6 +19,16 @@ from lifecycle_pipeline.store.tables.sql_views import as_pattern, collected_view
 
 _ADVICE = "It must be one SELECT over collected, rule_1 ..., rejected or history_VIEW."
 _BATCH_ROWS = 250_000
+# Frames have no type for these, or none that can be checked and written out.
+_ONLY_AS_TEXT = re.compile(
+    r"\b(INTERVAL|UNION|BIT|BIGNUM|VARIANT|GEOMETRY|TIME WITH|TIMESTAMP_S)\b|.BLOB|BLOB."
+    r"|MAP\((?!VARCHAR)|MAP\(.*(DATE|TIME)"
+)
+_DAYS = (-719_162, 2_932_897)  # from 1970 to the years 1 and 10000
+_RANGES = {
+    unit: (max(_DAYS[0] * size, -(2**63) + 2), min(_DAYS[1] * size, 2**63 - 1) - 1)
+    for unit, size in {"day": 1, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}.items()
+}
 
 
 def select(snapshot: Snapshot, text: str, memory: str, timeout: float) -> Generator[pl.DataFrame]:
@@ -27,17 +38,35 @@ def select(snapshot: Snapshot, text: str, memory: str, timeout: float) -> Genera
         with limited(database.connection, timeout, memory, _ADVICE):
             # query() takes one SELECT and nothing else, however the text is dressed up.
             reader = _printable(database.connection.sql(f"FROM query({literal(text)})")).to_arrow_reader(_BATCH_ROWS)
-            yield to_frame(next(reader, None) or reader.schema.empty_table())
-            yield from map(to_frame, reader)
+            for piece in chain([next(reader, None) or reader.schema.empty_table()], reader):
+                frame = to_frame(piece)
+                for values in frame.iter_columns():
+                    _check_is_in_calendar(values.alias("values"), values.name)
+                yield frame
+
+
+def _check_is_in_calendar(values: pl.Series, name: str) -> None:
+    """DuckDB has infinite times, and years that neither Python nor a file's reader could hold."""
+    dtype = values.dtype
+    if isinstance(dtype, pl.Struct):
+        for inner in values.struct.unnest().iter_columns():
+            _check_is_in_calendar(inner.alias("values"), name)
+    elif isinstance(dtype, pl.List | pl.Array):
+        _check_is_in_calendar(values.explode(), name)
+    elif dtype == pl.Date or isinstance(dtype, pl.Datetime):
+        least, most = _RANGES[getattr(dtype, "time_unit", "day")]
+        if not values.to_physical().is_between(least, most).all():
+            problem = f"The column '{name}' has a time that is infinite, or outside the years 1 to 9999."
+            raise InputError(problem, "Cast it to VARCHAR, or leave those rows out.")
 
 
 def _printable(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
-    """Frames have no type for intervals and unions, so these become text."""
-    as_text = [bool(re.search("INTERVAL|UNION", str(kind))) for kind in result.types]
-    if not any(as_text):
+    types = map(str, result.types)
+    casts = ["TIMESTAMP" if kind == "TIMESTAMP_S" else "VARCHAR" * bool(_ONLY_AS_TEXT.search(kind)) for kind in types]
+    if not any(casts):
         return result
-    columns = zip(map(quoted, result.columns), as_text, strict=True)
-    return result.select(", ".join(f"{name}::VARCHAR AS {name}" if cast else name for name, cast in columns))
+    columns = zip(map(quoted, result.columns), casts, strict=True)
+    return result.select(", ".join(f"{name}::{cast} AS {name}" if cast else name for name, cast in columns))
 
 
 def _create_views_and_confine(snapshot: Snapshot, database: Database, memory: str) -> None:

@@ -1,0 +1,65 @@
+"""Keys that are too varied to save space, and keys that are lacking."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from lifecycle_pipeline.engine.series import merged_rows, sharing, varied_keys
+from lifecycle_pipeline.model.dtypes import instants, time_span
+from lifecycle_pipeline.model.layout import Column
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.sizes import counted
+from lifecycle_pipeline.rollup.buckets import bucket_starts
+from lifecycle_pipeline.store.segments.files import read_segment
+from lifecycle_pipeline.store.snapshot import Snapshot
+
+_SAMPLE_ROWS, _SAMPLE_SEGMENTS = 100_000, 50
+
+
+def key_warnings(snapshot: Snapshot) -> Iterator[str]:
+    """Judged by the newest rows, so that it is known before any are due."""
+    dataset = snapshot.dataset
+    if not dataset.children or not snapshot.segments:
+        return
+    layout = dataset.children[0].layout
+    if (rows := _newest_rows(snapshot, layout.keys)).is_empty():
+        return
+    buckets = bucket_starts(instants(layout.time), layout, *time_span(rows, layout.time))
+    varied = varied_keys(rows, layout.time.id, buckets, [key.id for key in layout.keys])
+    for key in (key for key in layout.keys if key.id in varied):
+        yield (
+            f"Warning: the key '{key.name}' is so varied ({varied[key.id]:,} values in {rows.height:,} rows) that "
+            "aggregating would save next to nothing. Give it 'drop_at_rule: 1', or an operation such as DISTINCT."
+        )
+    if dataset.definition.input.rows == "samples" and sharing(rows, dataset.children[-1].layout.group_ids).height:
+        yield from _merging(dataset, _newest_rows(snapshot, list(dataset.columns.values())))
+
+
+def _merging(dataset: Dataset, rows: pl.DataFrame) -> Iterator[str]:
+    # In the vertical layout, every metric's row has the weight.
+    measures = {result.column.id for result in dataset.layout("all").results if result.column != dataset.time}
+    if dataset.definition.layout == "vertical" and dataset.definition.weight_field:
+        measures -= {dataset.columns[dataset.definition.weight_field].id}
+    earlier = 0
+    for number, child in enumerate(dataset.children, start=1):
+        by = child.layout.group_ids
+        if (merged := merged_rows(rows, by, measures)).height > earlier:
+            earlier, groups = merged.height, merged.select(by).n_unique()
+            others = (each for each in dataset.columns.values() if each.id not in by and each.type != "float")
+            apart = [each.name for each in others if merged.select(*by, each.id).n_unique() > groups]
+            differ = f" They differ in {', '.join(apart[:5])}{', …' * (len(apart) > 5)}." * bool(apart)
+            yield (
+                f"Warning: rule {number} merges rows of the same time: {counted(merged.height, 'row')} of the newest "
+                f"{rows.height:,} share their time and that rule's keys with another.{differ} If they are different "
+                "series, keep what tells them apart as a key (GROUPBY). If they are events, set input.rows to events."
+            )
+
+
+def _newest_rows(snapshot: Snapshot, columns: Sequence[Column]) -> pl.DataFrame:
+    time, frames, count = snapshot.dataset.time, [], 0
+    wanted = list(dict.fromkeys([time, *columns]))
+    for segment in sorted(snapshot.segments, key=lambda each: -each.latest)[:_SAMPLE_SEGMENTS]:
+        frames.append(read_segment(segment, time, wanted).plain(wanted).collect())
+        if (count := count + segment.live_rows) >= _SAMPLE_ROWS:
+            break
+    return pl.concat(frames)
