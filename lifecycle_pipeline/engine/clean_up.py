@@ -2,16 +2,18 @@
 
 from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.store import catalog
-from lifecycle_pipeline.store.maintenance.clean_up import give_space_back
+from lifecycle_pipeline.store.maintenance.clean_up import give_space_back, has_rested, pack
 from lifecycle_pipeline.store.session import Changing
 
 
-def clean_up(session: Changing, window_start: int | None = None) -> None:
-    """`window_start` shortens the undo window, this once."""
+def clean_up(session: Changing, window_start: int | None = None, *, is_idle: bool = False) -> None:
+    """`window_start` shortens the undo window, this once. Unless it `is_idle`, it packs at most once an hour."""
     store, dataset = session.store, session.dataset
     give_space_back(session, window_start or before(store.now(), dataset.definition.undo_window))
     if catalog.erasures.is_unfinished(store, dataset):
         finish_erasure(session)
+    if is_idle or has_rested(store, dataset):
+        pack(session)
 
 
 def finish_erasure(session: Changing) -> list[str]:

@@ -17,11 +17,12 @@ import polars as pl
 from pydantic import TypeAdapter
 from xxhash import xxh3_64_digest
 
-from lifecycle_pipeline.engine.summarising import Summary, Task, in_slices, summarise_here
+from lifecycle_pipeline.engine.summarising import Summary, in_slices, summarise_here
+from lifecycle_pipeline.engine.time_ranges import Task
 from lifecycle_pipeline.model.errors import NotFoundError
 from lifecycle_pipeline.store.segments.files import partials_folder
 
-_SEGMENTS_PER_SLICE = 16
+_TASKS_PER_SLICE = 16
 _FEWEST_SLICES, _MOST_SLICES = 8, 500
 _RELEASE = version("lifecycle-pipeline")
 _TASKS = TypeAdapter(list[Task])
@@ -29,13 +30,13 @@ _TASKS = TypeAdapter(list[Task])
 _WORD = 8
 
 
-def slice_count(segments: int) -> int:
-    """A step in Dagster costs as much as several segments do."""
-    return min(segments, _MOST_SLICES, max(_FEWEST_SLICES, segments // _SEGMENTS_PER_SLICE))
+def slice_count(tasks: int) -> int:
+    """A step in Dagster costs as much as several ranges of time do."""
+    return min(tasks, _MOST_SLICES, max(_FEWEST_SLICES, tasks // _TASKS_PER_SLICE))
 
 
 def summarise_slice(folder: Path, number: int) -> int:
-    """A worker's part. Returns how many segments it read. Doing it twice, even at once, does no harm."""
+    """A worker's part. Returns how many ranges of time it summarised. Doing it twice, even at once, does no harm."""
     try:
         tasks = _TASKS.validate_json(_slice_path(folder, number).read_bytes())
     except FileNotFoundError:
@@ -44,9 +45,9 @@ def summarise_slice(folder: Path, number: int) -> int:
             "Unless the run has ended, mount the folder at that path, and install the same release as the store's.",
         ) from None
     done = 0
-    for segments, states in in_slices(summarise_here(tasks), tasks[0].layout):
-        _write_partial(_partial_path(folder, number, done), len(segments), states)
-        done += len(segments)
+    for covered, states in in_slices(summarise_here(tasks), tasks[0].layout):
+        _write_partial(_partial_path(folder, number, done), len(covered), states)
+        done += len(covered)
     return done
 
 
@@ -69,7 +70,7 @@ class Handover:
                     yield from summarise_here(tasks[done:])
                     break
                 covered, states = partial
-                yield Summary([task.segment for task in tasks[done : done + covered]], states)
+                yield Summary(list(tasks[done : done + covered]), states)
                 done += covered
 
 
@@ -78,7 +79,7 @@ def handing_over(tasks: Sequence[Task]) -> Iterator[Handover]:
     """Cuts tasks of one dataset and layout into slices of neighbours."""
     count = slice_count(len(tasks))
     slices = [tasks[start:end] for start, end in pairwise(len(tasks) * edge // count for edge in range(count + 1))]
-    folder = partials_folder(tasks[0].segment) / os.urandom(8).hex()
+    folder = partials_folder(tasks[0].segments[0]) / os.urandom(8).hex()
     folder.mkdir(parents=True)
     try:
         for number, share in enumerate(slices):

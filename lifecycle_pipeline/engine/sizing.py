@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     import polars as pl
 
 # data.duckdb grows in blocks, so a small child's share of it says little about one row.
-_TELLING_BYTES = 8_000_000
-_GROUP_BYTES, _RESULT_BYTES, _SKETCH_BYTES = 3, 10, 80
+_TELLING_BYTES = 1_000_000
+_GROUP_BYTES, _RESULT_BYTES, _SKETCH_BYTES = 1, 3, 70
 _SAMPLE_ROWS, _SAMPLE_SEGMENTS = 100_000, 50
 
 
@@ -29,12 +29,13 @@ def bytes_per_row(layout: Layout, held: Holding) -> float:
 
 def sample_groups(segments: Sequence[Segment], layout: Layout) -> pl.DataFrame:
     """The buckets and keys of the newest segments' rows, each with its `_rows`."""
-    from lifecycle_pipeline.engine.summarising import Task, summarise_here
+    from lifecycle_pipeline.engine.summarising import summarise_here
+    from lifecycle_pipeline.engine.time_ranges import tasks_for
     from lifecycle_pipeline.rollup.summaries import combine
 
-    groups, tasks, rows = replace(layout, results=()), [], 0
+    groups, newest, rows = replace(layout, results=()), [], 0
     for segment in sorted(segments, key=lambda each: -each.latest)[:_SAMPLE_SEGMENTS]:
-        tasks.append(Task(segment, groups))
+        newest.append(segment)
         if (rows := rows + segment.live_rows) >= _SAMPLE_ROWS:
             break
-    return combine([summary.states for summary in summarise_here(tasks)], groups)
+    return combine([summary.states for summary in summarise_here(tasks_for(newest, groups))], groups)

@@ -1,6 +1,7 @@
 """Each field type in Polars and in DuckDB."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import polars as pl
 
@@ -47,9 +48,8 @@ def instants(time: Column) -> pl.Expr:
 
 def time_span(rows: pl.DataFrame, time: Column) -> tuple[int, int]:
     """The earliest and the latest instant of at least one row."""
-    instant = instants(time)
-    earliest, latest = rows.select(earliest=instant.min(), latest=instant.max()).row(0)
-    return earliest, latest
+    numbers = (rows[time.id].cast(TIME) if time.type == "date" else rows[time.id]).cast(pl.Int64)
+    return cast(int, numbers.min()), cast(int, numbers.max())
 
 
 def times(instant: pl.Expr, time: Column) -> pl.Expr:

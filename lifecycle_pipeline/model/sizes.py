@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 # The blocks that DuckDB takes for a table, however few its rows.
-LEAST_TABLE_BYTES = 150_000
+LEAST_TABLE_BYTES = 50_000
 
 
 def size_text(size: float) -> str:

@@ -27,13 +27,13 @@ PARENT_TAG = "lifecycle/for_run"
 def slice_job(folder: str, slices: int) -> dg.JobDefinition:
     @dg.op(out=dg.Out(dg.Nothing))
     def summarise(context: dg.OpExecutionContext) -> None:
-        """Turns a slice of segments into partial states."""
+        """Turns some ranges of time into states."""
         number = int(context.op_handle.name.removeprefix("slice_"))
         try:
-            segments = summarise_slice(Path(folder), number)
+            ranges = summarise_slice(Path(folder), number)
         except (LifecycleError, OSError) as error:
             raise dg.Failure(str(error)) from None
-        context.add_output_metadata({"outcome": f"Summarised {counted(segments, 'segment')}."})
+        context.add_output_metadata({"outcome": f"Summarised {counted(ranges, 'time range')}."})
 
     @dg.job(name=JOB, executor_def=executor, config={"loggers": {"console": {"config": {"log_level": "WARNING"}}}})
     def job() -> None:

@@ -18,7 +18,8 @@ from lifecycle_pipeline.model.worker_settings import BROKER, worker_settings
 from lifecycle_pipeline.orchestration.runs import RunContext
 
 if TYPE_CHECKING:
-    from lifecycle_pipeline.engine.summarising import Summariser, Summary, Task
+    from lifecycle_pipeline.engine.summarising import Summariser, Summary
+    from lifecycle_pipeline.engine.time_ranges import Task
 
 # Time for a dead worker's slice to be noticed and done again, and for Dagster to start the run.
 _PATIENCE_IN_SLICES, _START_SECONDS = 2, 30
@@ -39,7 +40,7 @@ def _summarise(context: RunContext, given: Iterable[Task]) -> Iterator[Summary]:
 
 def _is_for_workers(context: RunContext, tasks: list[Task]) -> bool:
     try:
-        if sum(task.segment.live_rows for task in tasks) < worker_settings().least_rows:
+        if sum(task.rows for task in tasks) < worker_settings().least_rows:
             return False
         if context.instance.is_ephemeral or isinstance(context.instance.event_log_storage, SqliteEventLogStorage):
             raise RefusedError("Workers cannot reach Dagster's storage.", "Give it PostgreSQL in dagster.yaml.")
@@ -56,18 +57,18 @@ def _on_workers(context: RunContext, tasks: list[Task]) -> Iterator[Summary]:
     from lifecycle_pipeline.engine.partials import handing_over
     from lifecycle_pipeline.orchestration.slice_job import JOB, running_slices
 
-    segments = counted(len(tasks), "segment")
+    ranges = counted(len(tasks), "time range")
     with handing_over(tasks) as handover, running_slices(context.run, context.instance, handover) as process:
-        context.log.info(f"Sending {segments} to workers, as {counted(len(handover.slices), 'step')} of '{JOB}'.")
+        context.log.info(f"Sending {ranges} to workers, as {counted(len(handover.slices), 'step')} of '{JOB}'.")
         yield from handover.summaries(partial(_wait_for, process))
         process.join(_START_SECONDS)
     if handover.done_here:
         context.log.warning(
-            f"Workers did not deliver {len(handover.done_here):,} of {segments}, so this machine summarised them. "
+            f"Workers did not deliver {len(handover.done_here):,} of {ranges}, so this machine summarised them. "
             f"The run of '{JOB}' shows how far they came."
         )
     else:
-        context.log.info(f"Workers summarised {segments}.")
+        context.log.info(f"Workers summarised {ranges}.")
 
 
 def _wait_for(process: BaseProcess, file: Path) -> None:

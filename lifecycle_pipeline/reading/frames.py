@@ -60,10 +60,11 @@ def frame_hash(frame: pl.DataFrame) -> str:
     digest = xxhash.xxh3_128(repr(frame.columns).encode())
     for part in frame.iter_slices(CELLS_PER_CHUNK // max(1, frame.width)):
         for values in (column.alias("cell") for column in part.iter_columns()):
-            digest.update(values.is_null().to_numpy().tobytes())
-            present = values.drop_nulls()
+            # Each call into Polars costs a small frame more than its rows do.
+            digest.update(values.is_null().to_numpy().tobytes() if values.has_nulls() else bytes(len(values)))
+            present = values.drop_nulls() if values.has_nulls() else values
             if values.dtype.is_float() or values.dtype.is_temporal() or values.dtype == pl.Int64:
-                digest.update(present.to_physical().to_numpy().tobytes())
+                digest.update((present.to_physical() if values.dtype.is_temporal() else present).to_numpy().tobytes())
             else:
                 text = as_text(present)
                 digest.update(text.str.len_bytes().to_numpy().tobytes() + text.str.join("").item().encode())

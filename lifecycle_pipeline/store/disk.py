@@ -59,6 +59,11 @@ def keep_reserve(home: Path) -> None:
             sync_folder(home)
 
 
+def has_room(home: Path, size: int) -> bool:
+    """For work that can wait: it must not be what fills the disk."""
+    return shutil.disk_usage(home).free > 2 * size + 20 * _RESERVE_BYTES
+
+
 def release_reserve(home: Path) -> None:
     (home / _RESERVE).unlink(missing_ok=True)
 

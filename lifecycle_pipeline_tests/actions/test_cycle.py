@@ -6,7 +6,7 @@ import pytest
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.ageing.clean_up import clean_up
 from lifecycle_pipeline.actions.watching.status import due_rules
-from lifecycle_pipeline.engine import summarising
+from lifecycle_pipeline.engine import summarising, time_ranges
 from lifecycle_pipeline.store.maintenance.clean_up import needs_clean_up
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, definitions, select
 
@@ -55,7 +55,7 @@ def test_delete_takes_whole_weeks(store):
 
 def test_backlog_moves_in_slices_and_a_field_may_arrive_meanwhile(store, monkeypatch):
     monkeypatch.setattr(summarising, "SLICE_BYTES", 1)
-    monkeypatch.setattr(summarising, "_BUNDLE_SEGMENTS", 1)
+    monkeypatch.setattr(time_ranges, "_SEGMENTS_IN_A_BUNDLE", 1)
     define(store)
     for value in (1, 2, 4):
         add(store, [("01-01 10:00", value), (f"01-0{value} 11:00", value)])
@@ -76,9 +76,8 @@ def test_backlog_moves_in_slices_and_a_field_may_arrive_meanwhile(store, monkeyp
 
 def test_scattered_rows_are_merged_before_they_are_stored(store, monkeypatch):
     hours = [at("01-01") + timedelta(hours=hour) for hour in range(100)]
-    # Their states take 4,000 bytes, which is more than half a slice.
-    monkeypatch.setattr(summarising, "SLICE_BYTES", 7000)
-    monkeypatch.setattr(summarising, "_BUNDLE_SEGMENTS", 2)
+    monkeypatch.setattr(summarising, "SLICE_BYTES", 1)
+    monkeypatch.setattr(time_ranges, "_MOST_ROWS", 200)
     define(store, ["1 day: 1 hour"], {"v": {"type": "float", "operations": ["COUNT"]}})
     for value in range(6):
         add(store, [{"t": hour, "v": value} for hour in hours])

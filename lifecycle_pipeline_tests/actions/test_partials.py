@@ -2,7 +2,7 @@ import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.ageing.cycle import run_rules
-from lifecycle_pipeline.engine import partials, summarising
+from lifecycle_pipeline.engine import partials, summarising, time_ranges
 from lifecycle_pipeline.engine.partials import handing_over, summarise_slice
 from lifecycle_pipeline.model.errors import NotFoundError
 from lifecycle_pipeline_tests import oracle
@@ -19,10 +19,10 @@ FAULTS = {
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_rest_of_a_slice_is_done_here_after_a_bad_partial_state(store, monkeypatch, fault):
-    # Two slices of three partial states each.
+    # Two slices of several partial states each.
     monkeypatch.setattr(partials, "_FEWEST_SLICES", 2)
     monkeypatch.setattr(summarising, "SLICE_BYTES", 1)
-    monkeypatch.setattr(summarising, "_BUNDLE_SEGMENTS", 1)
+    monkeypatch.setattr(time_ranges, "_MOST_ROWS", 20)
     define(store, ["1 day: 1 day"], FIELDS, weight_field="n")
     rows, handovers = some_rows(1), []
     for start in range(6):
@@ -41,7 +41,7 @@ def test_the_rest_of_a_slice_is_done_here_after_a_bad_partial_state(store, monke
         lp.sql(store, "d", "FROM rule_1"), oracle.aggregate(rows, "1 day", RESULTS, KEYS, weight="n"), KEYS
     )
     assert_law(store)
-    assert len(handovers[0].done_here) == (0 if fault == "none" else 2)
+    assert len(handovers[0].done_here) == (0 if fault == "none" else len(handovers[0].slices[0]) - 1)
     with pytest.raises(NotFoundError, match="This worker cannot find"):
         summarise_slice(handovers[0].folder, 0)
     assert not list(store.folder_of("d").glob("partials/*"))

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.engine import merging
+from lifecycle_pipeline.engine import merging, range_rows, time_ranges
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.drawing import FIELDS, KEYS, RESULTS, ZONES, cycle_times, rule_chains, seeds, some_rows
 from lifecycle_pipeline_tests.support import Clock, add, at, define
@@ -159,7 +159,8 @@ def test_rows_that_overlap_in_time_are_not_all_held_at_once(store, monkeypatch, 
         add(store, [{"t": at(f"01-{day:02} 10:00"), "host": host, "core": 0, "v": day} for day in range(1, 13)])
         lp.run(store, "d", as_of=at("01-11"))
     monkeypatch.setattr(merging, "_PIECE_BYTES", 0)
-    monkeypatch.setattr(merging, "_MOST_HELD_BYTES", 400)
+    monkeypatch.setattr(time_ranges, "_MOST_ROWS", 6)
+    monkeypatch.setattr(range_rows, "HELD_BYTES", 100)
     pieces = list(lp.query_batches(store, "d", by))
     assert max(map(len, pieces)) < 27  # the rows of collected
     expected = [(day, host, day, 1) for day in range(1, 13) for host in ("a", "b", None)]

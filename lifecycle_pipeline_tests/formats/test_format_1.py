@@ -14,8 +14,10 @@ from pathlib import Path
 import pytest
 
 import lifecycle_pipeline as lp
+from lifecycle_pipeline.actions.ageing.clean_up import clean_up
 from lifecycle_pipeline.actions.users import check_password
 from lifecycle_pipeline.store import catalog, migrations
+from lifecycle_pipeline.store.disk import bytes_of_datasets
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.formats.samples import FIELDS, NOW, RICH_BATCHES, ZONE, answers, fill_plant, records
 from lifecycle_pipeline_tests.soak import LONG, tally
@@ -47,6 +49,15 @@ def test_it_gives_the_same_answers_before_and_after_taking_work_back(folder):
     lp.rollback_view(store, "nightly")
     assert answers(store) == expected(folder, "taken back")
     lp.verify(store)
+
+
+def test_its_next_clean_up_packs_it(folder):
+    store = opened(folder / "store")
+    before = bytes_of_datasets(store.home)
+    for each in lp.status(store):
+        clean_up(store, each.dataset.name)
+    assert bytes_of_datasets(store.home) < before / 2
+    assert answers(store) == expected(folder, "store")
 
 
 def test_its_backup_is_restored_and_left_as_it_was(folder):
@@ -203,7 +214,7 @@ for number in map(int, sys.argv[2:]):
 
 @pytest.mark.server
 def test_a_migration_that_is_killed_happens_whole_the_next_time(folder):
-    numbers = range(0, 90, 1 if LONG else 11)
+    numbers = range(0, 131, 1 if LONG else 26)
     for number in numbers:
         shutil.copytree(folder / "store", folder / str(number))
     arguments = [sys.executable, "-c", _KILLED_AT_A_STATEMENT, folder, *map(str, numbers)]
@@ -214,6 +225,16 @@ def test_a_migration_that_is_killed_happens_whole_the_next_time(folder):
         assert answers(store) == expected(folder, "store")
         lp.verify(store)
     tally("migrations", kills=endings.count("9"))
+
+
+def test_a_kill_while_a_database_is_migrated_leaves_nothing_to_repair(folder):
+    store = opened(folder / "store")
+    (store.folder_of("rich") / "unfinished.duckdb").write_bytes(b"cut short")
+    assert answers(store) == expected(folder, "store")
+    # As if each new file had taken its name, and the catalog had not heard of it.
+    store.execute("UPDATE datasets SET tables_format = 1")
+    assert answers(opened(store.home)) == expected(folder, "store")
+    assert not list(store.home.rglob("unfinished*"))
 
 
 def test_many_may_open_it_at_once(folder):

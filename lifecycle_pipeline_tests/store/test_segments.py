@@ -49,7 +49,8 @@ def fields_of(values, operations):
     return keys | {name: {"type": kind, "operations": operations} for name, (kind, _) in values.items()}
 
 
-def test_every_value_comes_back_to_both_engines(store):
+@pytest.mark.parametrize("is_cleaned_up", [False, True])
+def test_every_value_comes_back_to_both_engines(store, is_cleaned_up):
     values = VALUES | OTHERS
     define(store, fields=fields_of(values, ["MAX"]) | {"note": {"type": "text", "operations": []}})
     rows = pl.DataFrame(drawn(values, 3000)).cast({"absent": pl.Float64, "unsaid": pl.String})
@@ -58,6 +59,8 @@ def test_every_value_comes_back_to_both_engines(store):
         note=pl.format("é {}", pl.int_range(pl.len())),
     )
     lp.collect(store, "d", rows)
+    if is_cleaned_up:
+        lp.free_space(store, yes=True)
     assert_frame_equal(lp.sql(store, "d", "FROM collected ORDER BY t"), rows, check_dtypes=False, check_exact=True)
     # Erasing reads the segment and writes it again.
     lp.erase(store, "d", where="k = 'a'", yes=True)

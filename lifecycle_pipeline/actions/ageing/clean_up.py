@@ -9,4 +9,4 @@ from lifecycle_pipeline.store.session import changing
 def clean_up(store: Store, name: str) -> None:
     remove_undefined_datasets(store)
     with changing(store, name, "clean-up") as session:
-        cleaning.clean_up(session)
+        cleaning.clean_up(session, is_idle=True)

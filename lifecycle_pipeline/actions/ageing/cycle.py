@@ -76,12 +76,12 @@ def run_rules(
             if only is None or number in only:
                 session.describe(Activity(f"a cycle, at rule {number}", rule=number))
                 yield cycle.run_rule(number)
-        _after_cycle(session)
+        _after_cycle(session, is_idle=not cycle.id)
 
 
-def _after_cycle(session: Changing) -> None:
+def _after_cycle(session: Changing, *, is_idle: bool) -> None:
     try:
-        clean_up(session)
+        clean_up(session, is_idle=is_idle)
         if place := session.dataset.definition.publish:
             from lifecycle_pipeline.engine.publishing import publish_after_cycle
 

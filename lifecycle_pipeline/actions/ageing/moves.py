@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from lifecycle_pipeline.engine.summarising import Summariser, Task, in_slices, summarise_here
+import polars as pl
+
+from lifecycle_pipeline.engine.summarising import SLICE_BYTES, Summariser, in_slices, summarise_here
+from lifecycle_pipeline.engine.time_ranges import tasks_for
 from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.layout import ROWS, Table
 from lifecycle_pipeline.model.plan import Step
-from lifecycle_pipeline.rollup.summaries import adapt, merge
+from lifecycle_pipeline.rollup.summaries import adapt, combine, merge
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.deletions import Removal
 from lifecycle_pipeline.store.catalog.segments import Live, Segment
@@ -41,12 +44,14 @@ class Move:
 
     def _aggregate_collected(self, due: list[Segment]) -> Iterator[Moved]:
         child = self.session.dataset.children[0]
-        tasks = (Task(each, child.layout, end=self.step.cutoff) for each in due)
-        for summarised, states in in_slices((self.summariser or summarise_here)(tasks), child.layout):
-            staying = self._remainders(summarised)
+        current, tasks = {each.id: each for each in due}, tasks_for(due, child.layout, end=self.step.cutoff)
+        for done, states in in_slices((self.summariser or summarise_here)(tasks), child.layout):
+            ends = {current[each.id]: task.end for task in done for each in task.segments}
+            summarised, staying = list(ends), self._remainders(ends)
             with self.session.commit("move", cycle=self.cycle, takes_rows_before=self.step.cutoff) as commit:
                 commit.merge(child, states)
                 rows = sum(map(commit.retire_in_segment, summarised, staying))
+            current |= {each.id: each.with_live(live) for each, live in zip(summarised, staying, strict=True)}
             moved = Moved(rows, states.height, rows)
             del states
             yield moved
@@ -59,14 +64,14 @@ class Move:
             due,
         )
         until = max(latest, default=EARLIEST) + 1
-        staying = self._remainders(due)
+        staying = self._remainders(dict.fromkeys(due, cutoff))
         with self.session.commit("move", cycle=self.cycle, takes_rows_before=self.step.cutoff) as commit:
             self._count_deleted(commit, rows := sum(map(commit.retire_in_segment, due, staying)), until)
         yield Moved(rows, 0, rows)
 
-    def _remainders(self, segments: list[Segment]) -> list[Live]:
+    def _remainders(self, ends: dict[Segment, int]) -> list[Live]:
         """From the ledger and the time column alone, so that the commit can check the states against them."""
-        return list(in_parallel(lambda each: remainder(each, self.session.dataset.time, self.step.cutoff), segments))
+        return list(in_parallel(lambda each: remainder(each, self.session.dataset.time, ends[each]), ends))
 
     def _aggregate_child(self) -> Iterator[Moved]:
         source, child = self.session.dataset.children[self.step.number - 2 : self.step.number]
@@ -74,7 +79,7 @@ class Move:
         while slices is None or slices:
             with self.session.commit("move", cycle=self.cycle) as commit:
                 slices = slices or commit.database.slices(source, Rows(end=self.step.cutoff))
-                moved = _pass_on(commit, source, child, slices.pop(0)) if slices else Moved(0, 0, 0)
+                moved = _pass_on(commit, source, child, slices) if slices else Moved(0, 0, 0)
             yield moved
 
     def _delete_child(self) -> Iterator[Moved]:
@@ -90,10 +95,17 @@ class Move:
         commit.count_deleted(rows, f"rule {self.step.number}: {self.step.rule}", Removal("rule", until))
 
 
-def _pass_on(commit: Commit, source: Table, child: Table, rows: Rows) -> Moved:
-    states = commit.database.read(source, rows)
-    rows_in, raw_rows = states.height, int(states[ROWS].sum())
-    states = merge(adapt(states, source.layout, child.layout), child.layout)
-    commit.merge(child, states)
-    commit.retire(source, rows)
-    return Moved(rows_in, states.height, raw_rows)
+def _pass_on(commit: Commit, source: Table, child: Table, slices: list[Rows]) -> Moved:
+    """Takes the first slices from the list: up to the end of a bucket of the child, so that it is written only once."""
+    first, parts, rows_in = slices[0], list[pl.DataFrame](), 0
+    while True:
+        states = commit.database.read(source, last := slices.pop(0))
+        rows_in += states.height
+        parts = [combine([*parts, merge(adapt(states, source.layout, child.layout), child.layout)], child.layout)]
+        del states
+        goes_on = slices and child.calendar.start(slices[0].start) < last.end
+        if not goes_on or parts[0].estimated_size() > SLICE_BYTES:
+            break
+    commit.merge(child, parts[0])
+    commit.retire(source, first.between(first.start, last.end))
+    return Moved(rows_in, parts[0].height, int(parts[0][ROWS].sum()))

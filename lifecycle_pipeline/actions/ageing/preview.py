@@ -76,13 +76,17 @@ def plan(store: Store, dataset: str, *, as_of: datetime | str | None = None) -> 
             dropped = () if step.rule.delete else tuple(name for name in had if name not in kept)
             planned.append(PlannedRule(step, rows, dropped, any(rule <= step.number for rule in errors)))
         running = [each.step for each in planned if not each.blocked]
-        tiers = forecast(snapshot, running, leaving=planned[0].rows if running else 0)
+        tiers = tuple(forecast(snapshot, running, leaving=planned[0].rows if running else 0))
         return CyclePlan(
             dataset,
             now,
             tuple(planned),
-            tuple(tiers),
-            (*key_warnings(snapshot), *_yet_to_come(store, resolved, steps[0], now)),
+            tiers,
+            (
+                *(tier.warning for tier in tiers if tier.warning),
+                *key_warnings(snapshot),
+                *_yet_to_come(store, resolved, steps[0], now),
+            ),
         )
 
 

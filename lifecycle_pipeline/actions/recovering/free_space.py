@@ -46,7 +46,7 @@ def free_space(store: Store, dataset: str | None = None, *, yes: Answer = False)
     remove_undefined_datasets(store)
     for name in names:
         with changing(store, name, _ACTIVITY) as session:
-            clean_up(session, now)
+            clean_up(session, now, is_idle=True)
             catalog.log.add(store, session.dataset.id, "Closed the undo window, to free space.")
     return Freed(max(0, before - bytes_of_datasets(store.home)))
 

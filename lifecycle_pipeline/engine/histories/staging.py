@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from dataclasses import dataclass, field
 from typing import IO, TypeVar
 
 import polars as pl
@@ -13,19 +12,15 @@ from lifecycle_pipeline.engine.summarising import (
     SLICE_BYTES,
     Summariser,
     Summary,
-    Task,
     in_slices,
-    read_task,
     summarise_here,
 )
-from lifecycle_pipeline.model.batch_ranges import BatchTimeRange, Ranges, intersect
+from lifecycle_pipeline.engine.time_ranges import tasks_for
+from lifecycle_pipeline.model.batch_ranges import Ranges
 from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.layout import ROWS, Layout, Table
-from lifecycle_pipeline.rollup.summaries import summarise
 from lifecycle_pipeline.store.catalog.segments import Segment
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.parallel import in_parallel
-from lifecycle_pipeline.store.segments.files import BATCH
 from lifecycle_pipeline.store.tables.row_filter import RowFilter
 
 # Tables of one view, finest first, each with the range of its buckets that it takes.
@@ -37,22 +32,8 @@ def summarise_ranges(
     segments: Sequence[Segment], ranges: Ranges, layout: Layout, summariser: Summariser | None = None
 ) -> Iterator[Summary]:
     """The segments' live rows that lie in the ranges."""
-
-    def of_batches(part: tuple[Task, int, int]) -> Summary:
-        task, first, last = part
-        rows = read_task(task)
-        chosen = replace(rows, frame=rows.frame.filter(pl.col(BATCH).is_between(first, last)))
-        return Summary([task.segment], summarise(chosen, layout))
-
-    whole, mixed = [], []
-    for segment in sorted(segments, key=lambda each: each.live_from):
-        held = BatchTimeRange(segment.first_batch, segment.last_batch, segment.live_from, segment.latest + 1)
-        for first, last, start, end in intersect(ranges, held) if segment.live_rows else ():
-            if (first, last) == (segment.first_batch, segment.last_batch):
-                whole.append(Task(segment, layout, start, end))
-            else:
-                mixed.append((Task(segment, layout, start, end), first, last))
-    return chain((summariser or summarise_here)(whole) if whole else (), in_parallel(of_batches, mixed))
+    tasks = tasks_for(segments, layout, chosen=ranges)
+    return (summariser or summarise_here)(tasks) if tasks else iter(())
 
 
 @dataclass

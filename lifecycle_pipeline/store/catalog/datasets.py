@@ -22,12 +22,17 @@ class DatasetState(NamedTuple):
     purged_commit: int
     last_rewrite: int
     tables_format: int
+    packed_at: int
+    packed_bytes: int
+    packed_cells: int
 
 
 def state(store: Store, dataset: Dataset) -> DatasetState:
     """One that has been removed is at commit -1, which no file matches."""
     found = store.rows(f"SELECT {', '.join(DatasetState._fields)} FROM datasets WHERE id = ?", dataset.id)
-    return DatasetState(*found[0]) if found else DatasetState("", None, 0, 0, -1, False, 0, 0, 0, FORMAT_VERSION)
+    return (
+        DatasetState(*found[0]) if found else DatasetState("", None, 0, 0, -1, False, 0, 0, 0, FORMAT_VERSION, 0, 0, 0)
+    )
 
 
 def update(writer: Writer, dataset_id: int, **values: int | str | None) -> None:
@@ -56,7 +61,7 @@ def save_ids(store: Store, dataset: Dataset) -> int:
         folder.rename(folder.with_name(f"{dataset.name}.before-{store.now()}"))
         sync_folder(folder.parent)
     dataset_id = dataset.id or insert(
-        store, "datasets", name=dataset.name, author=store.who, tables_format=FORMAT_VERSION
+        store, "datasets", name=dataset.name, author=store.who, tables_format=FORMAT_VERSION, packed_at=store.now()
     )
     update(store, dataset_id, field_numbers=json.dumps(dict(dataset.field_numbers)), newest_field=dataset.newest_field)
     return dataset_id

@@ -24,6 +24,7 @@ class SegmentFile:
     indexed: str  # JSON: the ids that rows are clustered by, each with its values if it is text and they are few
     earliest: int
     latest: int
+    is_packed: bool  # it has the smallest form, which clean-up gives it
 
     @property
     def index(self) -> dict[str, list[str | None] | None]:
@@ -63,7 +64,9 @@ class Segment(SegmentFile):
 _COLUMNS = ", ".join(field.name for field in fields(Segment)[:-1])
 _OWN = "segment IN (SELECT id FROM segments WHERE dataset = ?)"
 # One that a commit has cut stays as it is: undo finds its retired rows by its id.
-_SMALL = "rows < ? AND bytes < ? AND live_rows = rows AND id NOT IN (SELECT segment FROM segment_undo)"
+_SMALL = (
+    "rows < ? AND bytes < ? AND live_rows = rows AND NOT is_packed AND id NOT IN (SELECT segment FROM segment_undo)"
+)
 
 
 def _where(store: Store, dataset: Dataset, condition: str, *parameters: int | str) -> list[Segment]:

@@ -2,17 +2,22 @@
 
 from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.model.instants import LATEST
+from lifecycle_pipeline.model.periods import HOUR
 from lifecycle_pipeline.model.plan import delete_cutoff
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.segments import Segment
-from lifecycle_pipeline.store.disk import drawing_on_reserve, keep_reserve
+from lifecycle_pipeline.store.disk import drawing_on_reserve, has_room, keep_reserve
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.maintenance import compaction, file_gc
 from lifecycle_pipeline.store.maintenance.pruning import prune_catalog
+from lifecycle_pipeline.store.maintenance.segment_packing import loose_segments, pack_segments
+from lifecycle_pipeline.store.paths import database_path
 from lifecycle_pipeline.store.session import Changing
 
-_NOT_WORTH_SHRINKING = 1_000_000
+_MANY_PURGED = 0.15
+_BETWEEN_PACKINGS = HOUR
+_SLACK, _GROWTH = 1.15, 1.5
 
 
 def needs_clean_up(store: Store, dataset: Dataset) -> bool:
@@ -26,7 +31,42 @@ def needs_clean_up(store: Store, dataset: Dataset) -> bool:
         or catalog.segments.with_removed_fields(store, dataset)
         or file_gc.has_unlisted_files(store, dataset)
         or _has_old_rejects(store, dataset)
+        or (has_rested(store, dataset) and (loose_segments(store, dataset) or _has_loose_tables(store, dataset)))
     )
+
+
+def has_rested(store: Store, dataset: Dataset) -> bool:
+    """Packing after every batch or cycle would write the same rows again and again."""
+    rest = min(_BETWEEN_PACKINGS, dataset.definition.undo_window.length)
+    return abs(store.now() - catalog.datasets.state(store, dataset).packed_at) >= rest
+
+
+def pack(session: Changing) -> None:
+    """Gives segments and tables their smallest form, where the disk has room to write it."""
+    store, dataset = session.store, session.refresh()
+    loose = loose_segments(store, dataset)
+    if has_tables := _has_loose_tables(store, dataset):
+        from lifecycle_pipeline.store.maintenance.table_packing import pack_tables
+
+        pack_tables(store, dataset)
+    if loose and has_room(store.home, sum(each.bytes for each in loose)):
+        pack_segments(store, dataset)
+        file_gc.remove_unlisted_files(store, dataset)
+    if loose or has_tables:
+        catalog.datasets.update(store, dataset.id, packed_at=store.now())
+
+
+def _has_loose_tables(store: Store, dataset: Dataset) -> bool:
+    """Whether data.duckdb is clearly larger than its rows were when they were last packed."""
+    if not (path := database_path(store, dataset.name)).exists():
+        return False
+    state, cells, size = (
+        catalog.datasets.state(store, dataset),
+        catalog.tables.cells(store, dataset),
+        path.stat().st_size,
+    )
+    expected = state.packed_bytes * (cells / state.packed_cells if state.packed_cells else 1)
+    return (size > _SLACK * expected or cells > _GROWTH * state.packed_cells) and has_room(store.home, size)
 
 
 def give_space_back(session: Changing, window_start: int) -> None:
@@ -100,24 +140,20 @@ def _expired_commit(store: Store, dataset: Dataset, window_start: int) -> int:
 
 
 def _purge_tables(session: Changing, expired: int) -> None:
-    from lifecycle_pipeline.store.maintenance.erased_text import rewrite_database
     from lifecycle_pipeline.store.tables.connections import table_sql
-    from lifecycle_pipeline.store.tables.database import open_for_reading
 
     store, dataset = session.store, session.dataset
     through = min(expired, file_gc.oldest_commit_read(store, dataset))
     if through <= catalog.datasets.state(store, dataset).purged_commit:
         return
     with session.commit("clean-up", as_stored=True) as commit:
-        for table in catalog.tables.stored(store, dataset).values():
-            commit.database.connection.execute(f"DELETE FROM {table_sql(table)} WHERE _died <= {through}")
+        tables, held = catalog.tables.stored(store, dataset).values(), commit.held_before
+        purged = sum(
+            commit.database.row(f"DELETE FROM {table_sql(table)} WHERE _died <= {through}")[0] for table in tables
+        )
         catalog.datasets.update(commit.ledger, dataset.id, purged_commit=through)
-    # DuckDB reuses freed blocks but keeps them. After a large backlog has passed through, they may never be needed.
-    with open_for_reading(store, dataset) as database:
-        sizes = "SELECT free_blocks * block_size, used_blocks * block_size FROM pragma_database_size()"
-        free, used = database.row(f"{sizes} WHERE database_name = 'data'")
-    if free > max(used, _NOT_WORTH_SHRINKING):
-        rewrite_database(store, dataset)
+        if purged > _MANY_PURGED * sum(held[table.name].rows for table in tables):
+            catalog.datasets.update(commit.ledger, dataset.id, packed_bytes=0)
 
 
 def _spent_segments(store: Store, dataset: Dataset, window_start: int) -> dict[Segment, Segment]:

@@ -30,11 +30,13 @@ def compact(store: Store, dataset: Dataset) -> None:
     while segments := crowded(store, dataset):
         from lifecycle_pipeline.store.segments.rewrite import rewrite
 
-        for merged in rewrite(store, dataset.name, [each for each in _groups(segments, *_limits(dataset)) if each[1:]]):
+        for merged in rewrite(
+            store, dataset.name, [each for each in in_groups(segments, *_limits(dataset)) if each[1:]]
+        ):
             merged.save(store)
 
 
-def _groups(segments: list[Segment], most_rows: int, most_bytes: int) -> Iterator[list[Segment]]:
+def in_groups(segments: list[Segment], most_rows: int, most_bytes: int) -> Iterator[list[Segment]]:
     group: list[Segment] = []
     rows = size = 0
     for segment in segments:

@@ -17,6 +17,7 @@ from lifecycle_pipeline.store.rejected import read_rejected
 from lifecycle_pipeline.store.segments.files import checked_content, read_segment
 from lifecycle_pipeline.store.tables.connections import table_sql
 from lifecycle_pipeline.store.tables.database import Database, open_for_reading
+from lifecycle_pipeline.store.tables.encoding import encoding_of
 from lifecycle_pipeline.store.tables.rows import Rows
 
 
@@ -74,7 +75,8 @@ def _in_table(database: Database, table: Table, held: Holding) -> Iterator[str]:
         )
     for rows in database.slices(table, Rows()):
         with rows.in_table(database, table) as condition:
-            groups = f"SELECT DISTINCT {', '.join(table.layout.group_ids)} FROM {table_sql(table)} WHERE {condition}"
+            columns = encoding_of(table.layout).select(table.layout.group_ids)
+            groups = f"SELECT DISTINCT {columns} FROM {table_sql(table)} WHERE {condition}"
             distinct += database.row(f"SELECT count(*) FROM ({groups})")[0]
     if distinct != found.rows:
         yield f"{table.name} has {found.rows - distinct:,} rows that repeat another's bucket and keys."

@@ -55,6 +55,10 @@ INSERT INTO rule_work SELECT dataset, at - at % 3600000000, rule, sum(rows_in), 
 CREATE TRIGGER rule_ran AFTER INSERT ON rule_runs BEGIN
     INSERT INTO rule_work VALUES (new.dataset, new.at - new.at % 3600000000, new.rule, new.rows_in, new.seconds)
     ON CONFLICT DO UPDATE SET rows = rows + excluded.rows, seconds = seconds + excluded.seconds; END;
+ALTER TABLE datasets ADD packed_at INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE datasets ADD packed_bytes INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE datasets ADD packed_cells INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE segments ADD is_packed INTEGER NOT NULL DEFAULT 0;
 DROP VIEW holds;
 ALTER TABLE histories DROP created;
 ALTER TABLE histories RENAME COLUMN pending TO state;

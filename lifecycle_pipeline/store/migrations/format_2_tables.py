@@ -23,12 +23,12 @@ from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.paths import database_path
 from lifecycle_pipeline.store.tables.connections import connect, table_sql, to_frame
 from lifecycle_pipeline.store.tables.database import (
-    BLOCK_BYTES,
     NO_COMMIT_YET,
     READ_ONLY,
     Database,
     attach,
-    row_groups,
+    first_block_bytes,
+    row_group_rows,
     unfinished_beside,
 )
 
@@ -80,7 +80,11 @@ def _copied(store: Store, dataset: Dataset, path: Path, fresh: Path, options: st
         if options != READ_ONLY:
             # Its log must not be replayed into the new file.
             connection.execute("CHECKPOINT old")
-        attach(connection, fresh, f"(BLOCK_SIZE {BLOCK_BYTES}, {row_groups(dataset)})")
+        attach(
+            connection,
+            fresh,
+            f"(BLOCK_SIZE {first_block_bytes(store, dataset)}, ROW_GROUP_SIZE {row_group_rows(dataset)})",
+        )
         connection.execute(f"{NO_COMMIT_YET}; UPDATE data.last_commit SET id = (SELECT id FROM old.last_commit)")
         database, newest = Database(store, dataset, connection), catalog.field_sets.newest_of_format_1(store, dataset)
         for table in catalog.tables.stored(store, dataset).values():

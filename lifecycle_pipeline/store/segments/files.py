@@ -2,8 +2,10 @@
 
 import io
 import json
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 import polars as pl
 import xxhash
@@ -13,9 +15,10 @@ from lifecycle_pipeline.model.dtypes import dtype_of, instants, time_span
 from lifecycle_pipeline.model.errors import DamageError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.layout import Column
-from lifecycle_pipeline.model.raw_rows import RawRows
+from lifecycle_pipeline.model.raw_rows import Places, RawRows
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.catalog.segments import Live, Segment, SegmentFile
+from lifecycle_pipeline.store.disk import if_writable
 from lifecycle_pipeline.store.files import unique_name, write_synced
 
 BATCH = "_batch"
@@ -33,23 +36,41 @@ def partials_folder(segment: Segment) -> Path:
     return segment.folder.with_name("partials")
 
 
-def write_segment(folder: Path, dataset: Dataset, rows: pl.DataFrame) -> SegmentFile:
-    """Writes at least one row. The file counts for nothing until its folder is synced and the ledger lists it."""
-    name, indexed = unique_name(), indexed_ids(dataset)
+def scratch_file_beside(segment: Segment) -> IO[bytes]:
+    """The system's own folder for such files may be in memory, but a reader's disk may take no write."""
+    with if_writable():
+        return tempfile.TemporaryFile(dir=segment.folder)
+    return tempfile.TemporaryFile()
+
+
+def segment_content(
+    dataset: Dataset, rows: pl.DataFrame, *, tightly: bool
+) -> tuple[memoryview, Places, Mapping[str, object]]:
+    """The file's bytes, the decimals of its packed floats, and its index."""
+    indexed = indexed_ids(dataset)
     if rows.height < SMALL_SEGMENT:
         buffer = io.BytesIO()
-        rows.write_parquet(buffer, compression="zstd", compression_level=1, statistics=False)
-        content, places, index = buffer.getbuffer(), {}, dict.fromkeys(indexed)
-    else:
-        from lifecycle_pipeline.store.segments.packing import pack
+        rows.write_parquet(buffer, compression="zstd", compression_level=9 if tightly else 1, statistics=False)
+        return buffer.getbuffer(), {}, dict.fromkeys(indexed)
+    from lifecycle_pipeline.store.segments.packing import pack
+    from lifecycle_pipeline.store.segments.tight_packing import pack_tightly
 
-        packed = pack(rows, indexed)
-        content, places, index = packed.parquet(), packed.places, {name: packed.listed(name) for name in indexed}
+    if tightly:
+        series = dict.fromkeys(column.id for column in (*dataset.identity, *dataset.layout("all").keys))
+        packed, content = pack_tightly(rows, sorted(series, key=lambda name: name not in indexed), dataset.time.id)
+    else:
+        content = (packed := pack(rows, indexed)).parquet()
+    return content, packed.places, {name: packed.listed(name) for name in indexed}
+
+
+def write_segment(folder: Path, dataset: Dataset, rows: pl.DataFrame, *, tightly: bool = False) -> SegmentFile:
+    """Writes at least one row. The file counts for nothing until its folder is synced and the ledger lists it."""
+    name, (content, places, index) = unique_name(), segment_content(dataset, rows, tightly=tightly)
     write_synced(folder / name, content)
     earliest, latest = time_span(rows, dataset.time)
     columns = json.dumps({name: places.get(name) for name in rows.columns}, sort_keys=True)
     checksum = xxhash.xxh3_64_hexdigest(content)
-    return SegmentFile(name, rows.height, len(content), checksum, columns, json.dumps(index), earliest, latest)
+    return SegmentFile(name, rows.height, len(content), checksum, columns, json.dumps(index), earliest, latest, tightly)
 
 
 def checked_content(segment: Segment) -> bytes:
@@ -81,7 +102,9 @@ def read_segment(
     """
     stored, content = segment.stored_columns, checked_content(segment)
     names = [name for name in dict.fromkeys([time.id, *(column.id for column in columns), BATCH]) if name in stored]
-    if look_up or segment.rows * len(names) < _FEW_CELLS:
+    if segment.is_packed and segment.rows >= SMALL_SEGMENT:
+        frame = _unpacked(content, names).lazy()
+    elif look_up or segment.rows * len(names) < _FEW_CELLS:
         frame = pl.scan_parquet(content).select(names)
     else:
         frame = _decoded(content, names).lazy()
@@ -100,6 +123,14 @@ def read_segment(
     return RawRows(frame, earliest, max(earliest, min(end - 1, segment.latest)), places)
 
 
+def _unpacked(content: bytes, names: list[str]) -> pl.DataFrame:
+    import pyarrow.parquet
+
+    from lifecycle_pipeline.store.segments.tight_packing import unpack
+
+    return unpack(pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content), pre_buffer=False), names)
+
+
 def _decoded(content: bytes, names: list[str]) -> pl.DataFrame:
     """Arrow decodes packed numbers seven times as fast as Polars."""
     import pyarrow.parquet
@@ -115,5 +146,7 @@ def remainder(segment: Segment, time: Column, cutoff: int) -> Live:
     """The earliest time and the number of the rows that stay live when those before the cutoff leave."""
     if segment.latest < cutoff:
         return Live(segment.latest + 1, 0)
+    if cutoff <= segment.live_from:
+        return Live(segment.live_from, segment.live_rows)
     staying = read_segment(segment, time, [], cutoff).frame
     return Live(*staying.select(instants(time).min(), pl.len()).collect(engine="in-memory").row(0))

@@ -59,7 +59,7 @@ class Packed:
 
 
 def pack(rows: pl.DataFrame, indexed: list[str]) -> Packed:
-    rows = rows.with_columns(each.cast(pl.Categorical) for each in rows if each.dtype == pl.String and _repeats(each))
+    rows = rows.with_columns(each.cast(pl.Categorical) for each in rows if each.dtype == pl.String and repeats(each))
     # Text that hardly repeats would only scatter the rows.
     keys = [rows[name] for name in indexed if rows.schema.get(name, pl.String) != pl.String]
     order = _clustering(keys, _STRETCH_WITH_TEXT if pl.String in rows.dtypes else rows.height)
@@ -72,7 +72,7 @@ def pack(rows: pl.DataFrame, indexed: list[str]) -> Packed:
         if values.dtype == pl.Float64 and (scaled := _as_whole_numbers(values)):
             stored, packed.places[values.name] = in_order(scaled[0]), scaled[1]
         elif values.dtype == pl.Categorical:
-            stored = _as_dictionary(in_order(values.to_physical().to_arrow()), values.dtype)
+            stored = as_dictionary(in_order(values.to_physical().to_arrow()), values.dtype)
         else:
             stored = in_order((_narrowed(values) if values.dtype == pl.Int64 else values).to_arrow())
         packed.columns[values.name] = stored
@@ -98,15 +98,15 @@ def _clustering(keys: list[pl.Series], stretch: int) -> pa.Array | None:
     for start in range(0, len(order), stretch):
         within = np.argsort(clusters[start : start + stretch], kind="stable")
         np.add(within, start, out=order[start : start + stretch], casting="unsafe")
-    return _as_arrow(order)
+    return as_arrow(order)
 
 
-def _repeats(values: pl.Series) -> bool:
+def repeats(values: pl.Series) -> bool:
     sample = values.sample(_SAMPLE_ROWS, seed=0)
     return sample.n_unique() < 0.97 * len(sample)
 
 
-def _as_dictionary(codes: pa.Array, dtype: pl.DataType) -> pa.Array:
+def as_dictionary(codes: pa.Array, dtype: pl.DataType) -> pa.Array:
     """Of these values only: Polars shares its categories between all frames, those of other datasets too."""
     runs = pc.run_end_encode(codes)
     encoded = pc.dictionary_encode(runs.values)
@@ -117,7 +117,7 @@ def _as_dictionary(codes: pa.Array, dtype: pl.DataType) -> pa.Array:
     return pa.DictionaryArray.from_arrays(indices, texts.to_arrow(), safe=False)
 
 
-def _as_arrow(numbers: NDArray[np.integer], missing: pl.Series | None = None) -> pa.Array:
+def as_arrow(numbers: NDArray[np.generic], missing: pl.Series | None = None) -> pa.Array:
     """By way of Polars, as Arrow would import pandas for it."""
     values = pl.Series(numbers)
     return (values if missing is None else values.set(missing, None)).to_arrow()
@@ -139,7 +139,7 @@ def _as_whole_numbers(values: pl.Series) -> tuple[pa.Array, int] | None:
     for places in np.flatnonzero(possible).tolist():
         for dtype in ("int16", "int32"):
             if (whole := _scaled(blocks, places, dtype)) is not None:
-                return _as_arrow(whole, values.is_null() if values.has_nulls() else None), places
+                return as_arrow(whole, values.is_null() if values.has_nulls() else None), places
     return None
 
 

@@ -85,6 +85,8 @@ def rewrite(
     groups: Sequence[Sequence[Segment]],
     edit: Edit = lambda rows, segment: rows,
     converted_to: Dataset | None = None,
+    *,
+    tightly: bool = False,
 ) -> Iterator[Rewritten]:
     """In a changing session: writes one synced file for each group. Those that are merged or converted are all live."""
     # Loaded after the segments were listed, so it has every field that they have, however new.
@@ -97,7 +99,11 @@ def rewrite(
             return None
         rows = rows.with_columns(pl.col(BATCH) - first) if last > first else rows.drop(BATCH)
         rows = rows.drop(NANOSECONDS.id) if NANOSECONDS.id in rows and not rows[NANOSECONDS.id].count() else rows
-        file = write_segment(segment.folder, dataset, rows.rechunk()) if rows.height else None
+        file = (
+            write_segment(segment.folder, dataset, rows.rechunk(), tightly=tightly or segment.is_packed)
+            if rows.height
+            else None
+        )
         sync_folder(segment.folder)
         if file and (converted_to or len(group) > 1):
             return Rewritten(

@@ -12,18 +12,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import duckdb
 import polars as pl
 
-from lifecycle_pipeline.model.dtypes import sql_type
 from lifecycle_pipeline.model.errors import DamageError
 from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import ROWS, SPAN_END, Layout, Table
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.rollup.operations import state_schema, states_of, table_schema
+from lifecycle_pipeline.rollup.operations import state_schema, states_of
 from lifecycle_pipeline.rollup.states import Count
 from lifecycle_pipeline.rollup.summaries import with_results
 from lifecycle_pipeline.store import catalog
@@ -33,19 +32,27 @@ from lifecycle_pipeline.store.home import FORMAT_VERSION, Store
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.paths import database_path
 from lifecycle_pipeline.store.tables.connections import borrowed, connect, literal, registered, table_sql, to_frame
+from lifecycle_pipeline.store.tables.encoding import NARROW_DIGITS, encoding_of
 from lifecycle_pipeline.store.tables.rows import Rows, live_at
 
 READ_ONLY = "(READ_ONLY)"
 NO_COMMIT_YET = f"CREATE TABLE data.last_commit AS SELECT 0 AS id, '[]' AS statements, {FORMAT_VERSION} AS format"
 # With DuckDB's usual 256 kB, a small dataset would take more room aged than raw.
-BLOCK_BYTES = 65_536
+BLOCK_BYTES = (16_384, 32_768, 65_536)
+_FEW_CELLS = 200_000
 _MANY_RESULTS = 150
 
 
-def row_groups(dataset: Dataset) -> str:
+def row_group_rows(dataset: Dataset, *, is_packed: bool = False) -> int:
     """Smaller than usual: a commit rewrites less, and a large one spreads over the cores and bypasses the log."""
     is_wide = any(len(table.layout.results) >= _MANY_RESULTS for table in dataset.tables)
-    return f"ROW_GROUP_SIZE {4096 if is_wide else 32768}"
+    return (4096 if is_wide else 30720) * (4 if is_packed else 1)
+
+
+def first_block_bytes(store: Store, dataset: Dataset) -> int:
+    """Clean-up chooses again."""
+    is_small = catalog.datasets.state(store, dataset).accepted * len(dataset.columns) < _FEW_CELLS
+    return BLOCK_BYTES[0 if is_small else -1]
 
 
 @dataclass
@@ -63,35 +70,47 @@ class Database:
 
     def read(self, table: Table, rows: Rows, columns: Iterable[str] = (), *, distinct: bool = False) -> pl.DataFrame:
         """By default, the keys and states."""
-        chosen = "DISTINCT " * distinct + ", ".join(columns or state_schema(table.layout))
+        chosen = "DISTINCT " * distinct + encoding_of(table.layout).select(list(columns or state_schema(table.layout)))
         with rows.in_table(self, table) as condition:
             return self.frame(f"SELECT {chosen} FROM {table_sql(table)} WHERE {condition}")
 
     def create(self, table: Table) -> None:
-        columns = ", ".join(f"{name} {sql_type(dtype)}" for name, dtype in table_schema(table.layout).items())
+        columns = ", ".join(f"{name} {each.sql_type}" for name, each in encoding_of(table.layout).stored.items())
         self.connection.execute(f"CREATE TABLE {table_sql(table)} ({columns}, _born INTEGER, _died INTEGER)")
 
     def insert(self, table: Table, states: pl.DataFrame, commit: int | None = None) -> None:
         """Without a commit, the states have the columns `_born` and `_died`."""
         born = "" if commit is None else f", {commit} AS _born"
-        with registered(self.connection, "incoming", with_results(states, table.layout)):
+        states, encoding = with_results(states, table.layout), encoding_of(table.layout)
+        self._widen_for(table, states)
+        encoded = [name if each.encoded is None else each.encoded.alias(name) for name, each in encoding.stored.items()]
+        with registered(self.connection, "incoming", states.select(*encoded, *["_born", "_died"] * (commit is None))):
             self.connection.execute(f"INSERT INTO {table_sql(table)} BY NAME SELECT *{born} FROM incoming")
+
+    def _widen_for(self, table: Table, states: pl.DataFrame) -> None:
+        for name, scale in encoding_of(table.layout).decimals.items():
+            digits = states[name].to_physical()
+            if max(abs(cast(int, end or 0)) for end in (digits.min(), digits.max())) >= 10**NARROW_DIGITS:
+                [kind] = self.row(f"SELECT column_type FROM (DESCRIBE {table_sql(table)}) WHERE column_name = '{name}'")
+                if kind != (wide := f"DECIMAL(38,{scale})"):
+                    self.connection.execute(f"ALTER TABLE {table_sql(table)} ALTER {name} TYPE {wide}")
 
     def count(self, table: Table, rows: Rows) -> Holding:
         with rows.in_table(self, table) as condition:
             return self.count_where(table, condition)
 
     def count_where(self, table: Table, condition: str) -> Holding:
-        time = table.layout.time.id
+        time = encoding_of(table.layout).instant
         rows, raw_rows, earliest, latest = self.row(
-            f"SELECT count(*), coalesce(sum({ROWS}), 0), epoch_us(min({time})), epoch_us(max({time})) "
+            f"SELECT count(*), coalesce(sum({ROWS}), 0), min({time}), max({time}) "
             f"FROM {table_sql(table)} WHERE {condition}"
         )
         return Holding(rows, raw_rows, 0, earliest, latest)
 
     def newest_row(self, table: Table, rows: Rows) -> int:
         """The latest raw time that these summaries stand for."""
-        newest = f"coalesce(max(epoch_us({table.layout.time.id}) + {SPAN_END}), {EARLIEST})"
+        encoding = encoding_of(table.layout)
+        newest = f"coalesce(max({encoding.instant} + {encoding.decoded[SPAN_END]}), {EARLIEST})"
         with rows.in_table(self, table) as condition:
             return int(self.row(f"SELECT {newest} FROM {table_sql(table)} WHERE {condition}")[0])
 
@@ -101,7 +120,7 @@ class Database:
         sketches = [f" + coalesce(sum(len({name})), 0)" for name, kind, *_ in described if kind.endswith("[]")]
         size = f"count(*) * {len(described)}{''.join(sketches)}"
         with rows.in_table(self, table) as condition:
-            buckets = f"SELECT epoch_us({table.layout.time.id}) AS bucket, {size} AS size FROM {table_sql(table)}"
+            buckets = f"SELECT {encoding_of(table.layout).instant} AS bucket, {size} AS size FROM {table_sql(table)}"
             buckets += f" WHERE {condition} GROUP BY ALL"
             numbered = f"SELECT bucket, sum(size) OVER (ORDER BY bucket) // {cells} AS slice FROM ({buckets})"
             bounds = f"SELECT min(bucket), max(bucket) + 1 FROM ({numbered}) GROUP BY slice ORDER BY 1"
@@ -109,10 +128,9 @@ class Database:
 
     def buckets(self, table: Table) -> pl.DataFrame:
         """Each with its `rows`, and a `version` that rises whenever one of them is written."""
+        time = encoding_of(table.layout).select([table.layout.time.id])
         figures = f"sum({ROWS})::BIGINT AS rows, max(_born) AS version"
-        return self.frame(
-            f"SELECT {table.layout.time.id}, {figures} FROM {table_sql(table)} WHERE {live_at(self.as_of)} GROUP BY ALL"
-        )
+        return self.frame(f"SELECT {time}, {figures} FROM {table_sql(table)} WHERE {live_at(self.as_of)} GROUP BY ALL")
 
     def lacking_states(self, table: Table, wanted: Layout) -> Holding:
         """The rows that aged while the table dropped a field that it keeps now."""
@@ -166,7 +184,7 @@ def _open(store: Store, dataset: Dataset, connection: duckdb.DuckDBPyConnection,
     else:
         make_folder(path.parent)
         # DuckDB cannot open a file whose creation was cut short, so it gets its name only when it is whole.
-        attach(connection, unfinished := unfinished_beside(path), f"(BLOCK_SIZE {BLOCK_BYTES})")
+        attach(connection, unfinished := unfinished_beside(path), f"(BLOCK_SIZE {first_block_bytes(store, dataset)})")
         connection.execute(f"{NO_COMMIT_YET}; CHECKPOINT data; DETACH data")
         unfinished.rename(path)
         sync_folder(path.parent)
@@ -192,10 +210,10 @@ def open_for_writing(store: Store, dataset: Dataset) -> Iterator[Database]:
     _migrate_file(store, dataset, only_to_read=False)
     with Lock(store, dataset.name, "database").exclusive("a commit"), connect() as connection:
         spill = literal(f"{database_path(store, dataset.name)}.tmp")
-        # In order, DuckDB would insert on one core. Trying run lengths costs a tenth of the time and saves nothing.
-        connection.execute("SET preserve_insertion_order = false; SET disabled_compression_methods = 'rle'")
+        # In order, DuckDB would insert on one core. Trying these methods is left to clean-up.
+        connection.execute("SET preserve_insertion_order = false; SET disabled_compression_methods = 'rle,alprd'")
         connection.execute(f"SET temp_directory = {spill}")
-        database = _open(store, dataset, connection, f"({row_groups(dataset)})")
+        database = _open(store, dataset, connection, f"(ROW_GROUP_SIZE {row_group_rows(dataset)})")
         if catalog.datasets.state(store, dataset).commit_pending:
             database.replay_last_commit()
         database.check_in_step(database.row("SELECT id FROM data.last_commit")[0])

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Literal
 import polars as pl
 
 from lifecycle_pipeline.model.dtypes import instants
-from lifecycle_pipeline.model.instants import EARLIEST, LATEST, to_datetime
+from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.layout import Column, Table
-from lifecycle_pipeline.model.periods import DAY
 from lifecycle_pipeline.model.raw_rows import RawRows
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.tables.connections import registered, table_sql
+from lifecycle_pipeline.store.tables.encoding import Encoding, encoding_of
 from lifecycle_pipeline.store.tables.row_filter import RowFilter
 
 if TYPE_CHECKING:
@@ -48,17 +48,17 @@ class Rows:
     @contextmanager
     def in_table(self, database: Database, table: Table) -> Iterator[str]:
         """The SQL condition."""
-        time = table.layout.time
-        condition = f"{self._version(database)} AND {between(time, self.start, self.end)}"
+        encoding = encoding_of(table.layout)
+        condition = f"{self._version(database)} AND {encoding.between(self.start, self.end)}"
         with ExitStack() as views:
             if self.groups is not None:
-                condition += f" AND {views.enter_context(_one_of(database, self.groups))}"
+                condition += f" AND {views.enter_context(_one_of(database, encoding, self.groups))}"
             if self.where:
                 ids = [key.id for key in self.where.keys]
                 for key in self.lost_keys.keys() & ids:
-                    condition += f" AND NOT ({key} IS NULL AND {between(time, end=self.lost_keys[key])})"
+                    condition += f" AND NOT ({key} IS NULL AND {encoding.between(end=self.lost_keys[key])})"
                 present = database.frame(f"SELECT DISTINCT {', '.join(ids)} FROM {table_sql(table)} WHERE {condition}")
-                condition += f" AND {views.enter_context(_one_of(database, self.where.matching(present)))}"
+                condition += f" AND {views.enter_context(_one_of(database, encoding, self.where.matching(present)))}"
             yield condition
 
     def _version(self, database: Database) -> str:
@@ -72,19 +72,11 @@ def live_at(commit: int | None) -> str:
     return LIVE if commit is None else f"_born <= {commit} AND ({LIVE} OR _died > {commit})"
 
 
-def between(time: Column, start: int = EARLIEST, end: int = LATEST) -> str:
-    def bound(instant: int) -> str:
-        moment = to_datetime(instant)
-        return f"DATE '{moment.date()}'" if time.type == "date" else f"TIMESTAMPTZ '{moment}'"
-
-    # A date stands for its midnight, so a bound within a day takes effect on the next.
-    within_day = DAY - 1 if time.type == "date" else 0
-    return f"{time.id} >= {bound(start + within_day)} AND {time.id} < {bound(end + within_day)}"
-
-
 @contextmanager
-def _one_of(database: Database, wanted: pl.DataFrame) -> Iterator[str]:
+def _one_of(database: Database, encoding: Encoding, wanted: pl.DataFrame) -> Iterator[str]:
     """A missing value equals another."""
-    same = " AND ".join(f"wanted_{name} IS NOT DISTINCT FROM {name}" for name in wanted.columns)
+    same = " AND ".join(
+        f"wanted_{name} IS NOT DISTINCT FROM {encoding.decoded.get(name, name)}" for name in wanted.columns
+    )
     with registered(database.connection, view := f"wanted_{id(wanted)}", wanted.rename(lambda name: f"wanted_{name}")):
         yield f"EXISTS (FROM {view} WHERE {same})"

@@ -1,20 +1,24 @@
 """The tables that users' SQL sees, as views under their own names."""
 
 import glob
-from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
+import polars as pl
+
 from lifecycle_pipeline.model.dtypes import dtype_of, sql_type
-from lifecycle_pipeline.model.layout import Column, Table
+from lifecycle_pipeline.model.layout import Table
 from lifecycle_pipeline.model.resolved import ARCHIVE, COLLECTED, Dataset, child_name
 from lifecycle_pipeline.rollup.operations import shown_columns, table_schema
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.segments import Segment
 from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.parallel import in_parallel
 from lifecycle_pipeline.store.paths import rejected_folder
+from lifecycle_pipeline.store.segments.files import read_segment
 from lifecycle_pipeline.store.tables.connections import literal, quoted, table_sql
-from lifecycle_pipeline.store.tables.rows import between
+from lifecycle_pipeline.store.tables.encoding import encoding_of
+from lifecycle_pipeline.store.tables.streams import Stream
 
 
 def table_views(dataset: Dataset, created: Collection[str], live: str) -> dict[str, str]:
@@ -39,39 +43,24 @@ def _select(table: Table, created: Collection[str], live: str) -> str:
     columns = ", ".join(
         f"{stored} AS {quoted(name)}" for name, stored in shown_columns(table.layout, in_sql=True).items()
     )
+    encoding, schema = encoding_of(table.layout), table_schema(table.layout)
     if table.name in created:
-        return f"SELECT {columns} FROM {table_sql(table)} WHERE {live}"
+        return f"SELECT {columns} FROM (SELECT {encoding.select(list(schema))} FROM {table_sql(table)} WHERE {live})"
     # Creating it would need a disk that can be written.
-    typed = ", ".join(f"NULL::{sql_type(dtype)} AS {name}" for name, dtype in table_schema(table.layout).items())
+    typed = ", ".join(f"NULL::{sql_type(dtype)} AS {name}" for name, dtype in schema.items())
     return f"SELECT {columns} FROM (SELECT {typed}) WHERE false"
 
 
-def collected_view(dataset: Dataset, segments: list[Segment]) -> str:
-    """One scan for each way in which segments are stored, and one for each that has lost its older rows."""
-    alike: dict[tuple[str, int | None], list[Segment]] = defaultdict(list)
-    for segment in segments:
-        alike[segment.columns, segment.live_from if segment.live_rows < segment.rows else None].append(segment)
+def collected_rows(dataset: Dataset, segments: list[Segment]) -> tuple[Stream, dict[str, str]]:
+    """Under the fields' ids, and with the name of each."""
+    columns = {column.id: column for column in (dataset.time, *dataset.columns.values())}
 
-    def select(stored: dict[str, int | None]) -> str:
-        return "SELECT " + ", ".join(f"{_value(c, stored)} AS {quoted(c.name)}" for c in dataset.columns.values())
+    def frames(names: list[str]) -> Iterator[pl.DataFrame]:
+        wanted = [columns[name] for name in names]
+        return in_parallel(lambda each: read_segment(each, dataset.time, wanted).plain(wanted).collect(), segments)
 
-    selects = [
-        f"{select(group[0].stored_columns)} FROM {_scan([segment.folder / segment.file for segment in group])}"
-        + ("" if live_from is None else f" WHERE {between(dataset.time, live_from)}")
-        for (_, live_from), group in alike.items()
-    ]
-    return _union(selects or [f"{select({})} WHERE false"])
-
-
-def _union(selects: list[str]) -> str:
-    """As a balanced tree, because a long chain passes DuckDB's limit on depth."""
-    half = len(selects) // 2
-    return f"({_union(selects[:half])}) UNION ALL ({_union(selects[half:])})" if half else selects[0]
-
-
-def _value(column: Column, stored: dict[str, int | None]) -> str:
-    value = f"CAST({column.id if column.id in stored else 'NULL'} AS {sql_type(dtype_of(column))})"
-    return f"{value} / {10**places}" if (places := stored.get(column.id)) else value
+    names = {column.id: name for name, column in dataset.columns.items()}
+    return Stream({name: dtype_of(column) for name, column in columns.items()}, frames), names
 
 
 def as_pattern(path: Path) -> str:

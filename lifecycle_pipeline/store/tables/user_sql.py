@@ -1,7 +1,8 @@
 """Users' own SQL: read-only, confined to one dataset, and limited in memory and time."""
 
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import chain
 
 import duckdb
@@ -15,7 +16,8 @@ from lifecycle_pipeline.store.tables.connections import literal, quoted, to_fram
 from lifecycle_pipeline.store.tables.database import Database
 from lifecycle_pipeline.store.tables.rows import live_at
 from lifecycle_pipeline.store.tables.sandbox import confine, first_lines, limited
-from lifecycle_pipeline.store.tables.sql_views import as_pattern, collected_view, rejected_view, table_views
+from lifecycle_pipeline.store.tables.sql_views import as_pattern, collected_rows, rejected_view, table_views
+from lifecycle_pipeline.store.tables.streams import Stream
 
 _ADVICE = "It must be one SELECT over collected, rule_1 ..., rejected or history_VIEW."
 _BATCH_ROWS = 250_000
@@ -34,8 +36,12 @@ _RANGES = {
 def select(snapshot: Snapshot, text: str, memory: str, timeout: float) -> Generator[pl.DataFrame]:
     """At least one piece. Commits wait until the last has been taken."""
     with snapshot.database(own_settings=True) as database:
-        _create_views_and_confine(snapshot, database, memory)
-        with limited(database.connection, timeout, memory, _ADVICE):
+        streams = {COLLECTED: collected_rows(snapshot.dataset, snapshot.segments)}
+        _create_views_and_confine(snapshot, database, streams, memory)
+        with (
+            _with_errors_of([stream for stream, _ in streams.values()]),
+            limited(database.connection, timeout, memory, _ADVICE),
+        ):
             # query() takes one SELECT and nothing else, however the text is dressed up.
             reader = _printable(database.connection.sql(f"FROM query({literal(text)})")).to_arrow_reader(_BATCH_ROWS)
             for piece in chain([next(reader, None) or reader.schema.empty_table()], reader):
@@ -60,6 +66,14 @@ def _check_is_in_calendar(values: pl.Series, name: str) -> None:
             raise InputError(problem, "Cast it to VARCHAR, or leave those rows out.")
 
 
+@contextmanager
+def _with_errors_of(streams: list[Stream]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise next((own for stream in streams for own in stream.errors), error) from None
+
+
 def _printable(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
     types = map(str, result.types)
     casts = ["TIMESTAMP" if kind == "TIMESTAMP_S" else "VARCHAR" * bool(_ONLY_AS_TEXT.search(kind)) for kind in types]
@@ -69,11 +83,16 @@ def _printable(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
     return result.select(", ".join(f"{name}::{cast} AS {name}" if cast else name for name, cast in columns))
 
 
-def _create_views_and_confine(snapshot: Snapshot, database: Database, memory: str) -> None:
+def _create_views_and_confine(
+    snapshot: Snapshot, database: Database, streams: Mapping[str, tuple[Stream, Mapping[str, str]]], memory: str
+) -> None:
     dataset, (rejected, paths) = snapshot.dataset, rejected_view(snapshot.store, snapshot.dataset)
-    views = {COLLECTED: collected_view(dataset, snapshot.segments), "rejected": rejected}
+    views = {"rejected": rejected}
+    for view, (stream, names) in streams.items():
+        database.connection.register(f"rows of {view}", stream)
+        columns = ", ".join(f"{quoted(stored)} AS {quoted(name)}" for stored, name in names.items())
+        views[view] = f"SELECT {columns} FROM {quoted(f'rows of {view}')}"
     views |= table_views(dataset, snapshot.held, live_at(database.as_of))
-    paths += [segment.folder / segment.file for segment in snapshot.segments]
     confine(database.connection, memory, {*map(str, paths), *map(as_pattern, paths)})
     try:
         for view, query in views.items():

@@ -28,7 +28,11 @@ CREATE TABLE datasets (
     -- The last commit after which earlier states of the tables cannot be read any more.
     last_rewrite INTEGER NOT NULL DEFAULT 0,
     -- That of data.duckdb, which is migrated when it is first opened.
-    tables_format INTEGER NOT NULL
+    tables_format INTEGER NOT NULL,
+    -- When clean-up last looked for something to pack, and data.duckdb's size and cells when that was last packed.
+    packed_at INTEGER NOT NULL DEFAULT 0,
+    packed_bytes INTEGER NOT NULL DEFAULT 0,
+    packed_cells INTEGER NOT NULL DEFAULT 0
 );
 
 -- A row with an error stops its rule. ran_at is when the rule last moved rows.
@@ -76,7 +80,8 @@ CREATE TABLE segments (
     last_batch INTEGER NOT NULL,
     live_from INTEGER NOT NULL,
     live_rows INTEGER NOT NULL,
-    trimmed_at INTEGER
+    trimmed_at INTEGER,
+    is_packed INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX segments_by_time ON segments (dataset, live_from);
 

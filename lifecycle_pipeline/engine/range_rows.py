@@ -1,0 +1,145 @@
+"""Each task's rows, from segments that are read once, however many tasks have rows in them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from io import SEEK_END
+from typing import IO
+
+import polars as pl
+
+from lifecycle_pipeline.engine.time_ranges import Task, held_in
+from lifecycle_pipeline.model.batch_ranges import intersect
+from lifecycle_pipeline.model.dtypes import instants
+from lifecycle_pipeline.model.raw_rows import Places, RawRows, values_of
+from lifecycle_pipeline.store.catalog.segments import Segment
+from lifecycle_pipeline.store.parallel import in_parallel
+from lifecycle_pipeline.store.segments.files import BATCH, read_segment, scratch_file_beside
+from lifecycle_pipeline.store.tables.row_filter import RowFilter
+
+HELD_BYTES = 300_000_000
+_TASK = "_task"
+_FILTERED_PARTS = 3
+
+# Rows in memory, or their place and size in the scratch file.
+_Part = tuple[pl.DataFrame | tuple[int, int], Places]
+
+
+def rows_of(tasks: Sequence[Task], row_filter: RowFilter | None = None) -> Iterator[tuple[Task, RawRows | None]]:
+    """All tasks have one layout. Rows that wait for a later one go to disk beyond a budget."""
+    wanted_by: dict[Segment, list[int]] = defaultdict(list)
+    for number, task in enumerate(tasks):
+        for segment in task.segments:
+            wanted_by[segment].append(number)
+
+    def read(group: list[Segment]) -> list[tuple[int, pl.DataFrame, Places]]:
+        return [
+            part for segment in group for part in _split(segment, {n: tasks[n] for n in wanted_by[segment]}, row_filter)
+        ]
+
+    groups = list(_in_groups(list(wanted_by)))
+    with _Waiting(tasks) as waiting:
+        done = 0
+        for number, parts in enumerate(in_parallel(read, groups), start=1):
+            ready = wanted_by[groups[number][0]][0] if number < len(groups) else len(tasks)
+            waiting.add(parts, ready)
+            del parts
+            yield from ((tasks[each], waiting.take(each)) for each in range(done, ready))
+            done = ready
+
+
+def _in_groups(segments: list[Segment]) -> Iterator[list[Segment]]:
+    """A small segment is not worth a thread's turn."""
+    group: list[Segment] = []
+    for segment in segments:
+        group.append(segment)
+        if sum(each.rows for each in group) > 20_000 or len(group) == 50:
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+def _split(
+    segment: Segment, tasks: dict[int, Task], row_filter: RowFilter | None
+) -> Iterator[tuple[int, pl.DataFrame, Places]]:
+    first, last = next(iter(tasks.values())), next(reversed(tasks.values()))
+    layout, time = first.layout, instants(first.layout.time)
+    columns = list(dict.fromkeys([*layout.inputs, *(row_filter.keys if row_filter else ())]))
+    read = partial(read_segment, segment, layout.time, columns, first.start, last.end)
+    if (rows := row_filter.narrowed(segment, partial(read, look_up=True)) if row_filter else read()) is None:
+        return
+    frame, held = rows.frame, held_in(segment)._replace(start=rows.earliest, end=rows.latest + 1)
+    if (chosen := intersect(first.chosen, held)) != (held,):
+        frame = frame.filter(
+            pl.any_horizontal(
+                False,
+                *(pl.col(BATCH).is_between(a, b) & time.is_between(start, end - 1) for a, b, start, end in chosen),
+            )
+        )
+    whole = frame.select(column.id for column in layout.inputs).collect(engine="in-memory")
+    if len(tasks) == 1:
+        parts = {next(iter(tasks)): whole}
+    elif len(tasks) <= _FILTERED_PARTS:
+        parts = {number: whole.filter(time.is_between(task.start, task.end - 1)) for number, task in tasks.items()}
+    else:
+        at = pl.Series([task.start for task in tasks.values()]).search_sorted(whole.select(time).to_series(), "right")
+        numbers, split = (
+            list(tasks),
+            whole.with_columns(at.alias(_TASK)).partition_by(_TASK, as_dict=True, include_key=False),
+        )
+        parts = {numbers[place - 1]: part for (place,), part in split.items()}
+    yield from ((number, part, rows.places) for number, part in parts.items() if part.height)
+
+
+class _Waiting(ExitStack):
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        super().__init__()
+        self._tasks, self._bytes = tasks, 0
+        self._parts: dict[int, list[_Part]] = defaultdict(list)
+        self._file: IO[bytes] | None = None
+
+    def add(self, parts: list[tuple[int, pl.DataFrame, Places]], ready: int) -> None:
+        for number, part, places in parts:
+            if number <= ready or self._bytes < HELD_BYTES:
+                self._bytes += int(part.estimated_size())
+                self._parts[number].append((part, places))
+            else:
+                self._file = self._file or self.enter_context(scratch_file_beside(self._tasks[0].segments[0]))
+                offset, content = self._file.seek(0, SEEK_END), part.write_ipc(None, compression="lz4")
+                self._parts[number].append(((offset, self._file.write(content.getbuffer())), places))
+
+    def take(self, number: int) -> RawRows | None:
+        task, parts = (
+            self._tasks[number],
+            [(self._loaded(part), places) for part, places in self._parts.pop(number, ())],
+        )
+        if not parts:
+            return None
+        shared = dict(set.intersection(*(set(places.items()) for _, places in parts)))
+        # A column that some segments hold in another way is taken plain from all.
+        differing = [
+            each
+            for each in task.layout.inputs
+            if each.id not in shared and any(each.id in places for _, places in parts)
+        ]
+        frames = [
+            part.with_columns(values_of(each, places) for each in differing) if differing else part
+            for part, places in parts
+        ]
+        categories = {name for frame in frames for name, dtype in frame.schema.items() if dtype == pl.Categorical}
+        texts = [[name for name in categories if frame.schema[name] != pl.Categorical] for frame in frames]
+        frames = [
+            frame.with_columns(pl.col(own).cast(pl.Categorical)) if own else frame
+            for frame, own in zip(frames, texts, strict=True)
+        ]
+        return RawRows(pl.concat(frames, how="vertical_relaxed").lazy(), task.start, task.end - 1, shared)
+
+    def _loaded(self, part: pl.DataFrame | tuple[int, int]) -> pl.DataFrame:
+        if isinstance(part, pl.DataFrame):
+            self._bytes -= int(part.estimated_size())
+            return part
+        assert self._file
+        self._file.seek(part[0])
+        return pl.read_ipc(self._file.read(part[1]))
