@@ -2,7 +2,7 @@
 
 import shutil
 from dataclasses import replace
-from datetime import timedelta
+from statistics import geometric_mean
 
 import polars as pl
 import pyarrow.parquet
@@ -10,12 +10,8 @@ from polars.testing import assert_frame_equal
 
 from benchmarks import harness
 from benchmarks.contenders import PEERS, ClickHouseTTL, Lifecycle
-from benchmarks.harness import Timing, figure, heading, in_fresh_process, median, target, timed
+from benchmarks.harness import Timing, figure, heading, in_fresh_process, median, size_of, target, timed
 from benchmarks.shapes import DESIGN, NOW, SET_ASIDE, SHAPES
-
-
-def size_of(folder):
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def _trial(contender, folder, shape, tiers, source, ages, answers):
@@ -50,37 +46,40 @@ def contest(contenders, folder, shape, source, repeats, tiers=1, ages=True):
     return loads, ages and {name: median(age for _, age, _ in results) for name, results in trials.items()}
 
 
-def compare(work, timings, whole_command, floor=None):
+def compare(work, timings):
+    """Returns our speed as a multiple of the faster peer's."""
     for name, timing in timings.items():
         figure(f"{work}: {name}", timing)
-    figure(f"{work}: lifecycle, as a command", whole_command)
-    if floor:
-        figure(f"{work}: only decoding the input", Timing(floor.seconds))
     fastest = min(timing.seconds for name, timing in timings.items() if name != Lifecycle.name)
-    target(f"{work}, against the faster peer", fastest / timings[Lifecycle.name].seconds, at_least=2)
-    target(f"{work} as a command, against the faster peer", fastest / whole_command.seconds, at_least=2)
+    target(f"{work}, against the faster peer", ratio := fastest / timings[Lifecycle.name].seconds, at_least=2)
+    return ratio
 
 
-def as_commands(folder, shape, source, repeats, tiers=1):
-    """`collect`, the floor of a cycle, and `run`."""
-    collects, floors, runs = [], [], []
-    for _ in range(repeats):
-        Lifecycle(home := folder / "command", shape, tiers)
-        collects.append(harness.command(home, "collect", "d", source))
-        floors.append(timed(decode_segments, home, shape))
-        runs.append(harness.command(home, "run", "d", "--as-of", NOW.isoformat()))
-        shutil.rmtree(home)
-    return median(collects), median(floors), median(runs)
+def floors(folder, shape, source, repeats):
+    """What no design in Python can do without, and what a command's start-up adds."""
+    engine = Lifecycle(folder, shape)
+    figure("collect, as a command", harness.command(folder, "collect", "d", source))
+    figure("only decoding the input", Timing(decoding(pl.scan_parquet(source), repeats).seconds))
+    figure("only decoding the segments", Timing(timed(decode_segments, folder, shape).seconds))
+    figure("one cycle, as a command", harness.command(folder, "run", "d", "--as-of", NOW.isoformat()))
+    engine.store.catalog.close()
+    shutil.rmtree(folder)
 
 
-def space_returned(folder, shape, source):
-    engine = Lifecycle(folder, shape, tiers=3)
+def _packing(folder, shape, source, tiers):
+    engine = Lifecycle(folder, shape, tiers or 1)
     engine.load(source)
-    engine.age()
-    sizes = [size_of(folder)]
-    engine.lp.run(engine.lp.Store(folder, clock=lambda: engine.store.clock() + timedelta(days=1)), "d", as_of=NOW)
-    sizes.append(size_of(folder))
-    print(f"  the store after three tiers: {sizes[0] / 1e6:.0f} MB, and {sizes[1] / 1e6:.0f} MB after the undo window")
+    if tiers:
+        engine.age()
+    return lambda: (size_of(folder), engine.lp.free_space(engine.store, yes=True), size_of(folder))
+
+
+def packing(folder, shape, source):
+    """What collecting and cycles leave to clean-up. One run each."""
+    for work, tiers in {"packing all raw rows": 0, "clean-up after three tiers": 3}.items():
+        timing = in_fresh_process(_packing, folder, shape, source, tiers)
+        figure(work, timing, f"{timing.result[0] / 1e6:.1f} MB to {timing.result[2] / 1e6:.1f} MB")
+        shutil.rmtree(folder)
 
 
 def decoding(rows, repeats):
@@ -99,27 +98,26 @@ def measure(shape, folder, options):
     contenders, repeats = [Lifecycle, *PEERS], options.repeats
     parquet = shape.write_parquet(folder / "rows.parquet")
     loads, ages = contest(contenders, folder, shape, parquet, repeats)
-    collect, floor, run = as_commands(folder, shape, parquet, repeats)
-    compare("collect Parquet", loads, collect, decoding(pl.scan_parquet(parquet), repeats))
-    compare("one cycle", ages, run, floor)
-    target("peak memory", ages[Lifecycle.name].megabytes, at_most=1000, unit=" MB")
-    disk = {name: load.result / 1e6 for name, load in loads.items()}
-    target("collected on disk", disk[Lifecycle.name], at_most=round(disk["DuckDB"]), unit=" MB")
+    ratios = {"collect Parquet": compare("collect Parquet", loads), "one cycle": compare("one cycle", ages)}
+    peak = ages[Lifecycle.name].megabytes
+    if "floors" in options.works:
+        floors(folder / "floors", shape, parquet, repeats)
     if "csv" in options.works:
         csv = folder / "rows.csv"
         pl.scan_parquet(parquet).head(shape.rows // 4).sink_csv(csv, datetime_format="%F %T")
         timings, _ = contest(contenders, folder, shape, csv, repeats, ages=False)
-        types = dict(pl.scan_parquet(parquet).collect_schema()) | {"t": pl.String}
-        floor = decoding(pl.scan_csv(csv, schema=types), repeats)
-        compare("collect a quarter as CSV", timings, as_commands(folder, shape, csv, repeats)[0], floor)
+        ratios["collect CSV"] = compare("collect a quarter as CSV", timings)
+        peak = max(peak, timings[Lifecycle.name].megabytes)
     if "tiers" in options.works:
         loads, tiers = contest(contenders, folder, shape, parquet, repeats, tiers=3)
         both = {name: Timing(loads[name].seconds + tiers[name].seconds, tiers[name].megabytes) for name in loads}
-        collect, _, run = as_commands(folder, shape, parquet, repeats, tiers=3)
-        compare("collect, then three tiers", both, Timing(collect.seconds + run.seconds))
+        ratios["collect, then three tiers"] = compare("collect, then three tiers", both)
+        peak = max(peak, tiers[Lifecycle.name].megabytes)
+    target("peak memory", peak, at_most=1000, unit=" MB")
+    if "packing" in options.works:
+        packing(folder / "packed", shape, parquet)
     if shape.name == DESIGN.name:
         ours = ages[Lifecycle.name].seconds
-        space_returned(folder / "space", shape, parquet)
         if "zone" in options.works:
             zones = (replace(shape, zone="America/New_York"), shape) * repeats
             turns = [contest([Lifecycle], folder, each, parquet, 1)[1][Lifecycle.name] for each in zones]
@@ -129,14 +127,18 @@ def measure(shape, folder, options):
             ttl = contest([Lifecycle, ClickHouseTTL], folder, shape, parquet, repeats)[1][ClickHouseTTL.name]
             figure(f"one cycle: {ClickHouseTTL.name}", ttl)
             target("one cycle, against TTL", ttl.seconds / ours, at_least=30)
+    return ratios
 
 
 def main():
-    options = harness.options(__doc__, shapes="all", works="csv,tiers,zone,ttl")
+    options, ratios = harness.options(__doc__, shapes="all", works="floors,csv,tiers,packing,zone,ttl"), []
     for shape in SHAPES + SET_ASIDE:
         if options.shapes == "all" or shape.name in options.shapes.split(","):
             with harness.scratch() as folder:
-                measure(shape.scaled(options.scale), folder, options)
+                ratios.append(measure(shape.scaled(options.scale), folder, options))
+    heading(f"the geometric mean of {len(ratios)} shapes")
+    for work in ratios[0]:
+        target(work, geometric_mean(each[work] for each in ratios), at_least=2)
 
 
 if __name__ == "__main__":

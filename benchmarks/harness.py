@@ -29,6 +29,10 @@ def scratch():
         yield Path(folder)
 
 
+def size_of(folder, pattern="*"):
+    return sum(path.stat().st_size for path in folder.rglob(pattern) if path.is_file())
+
+
 @dataclass
 class Timing:
     seconds: float

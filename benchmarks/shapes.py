@@ -30,6 +30,7 @@ class Shape:
     texts: tuple[str, ...] = ()  # kept in collected only
     shuffled: bool = False
     noisy: bool = False  # floats with all their digits, and a tenth of them missing
+    monitored: bool = False  # as an agent reports them: long labels, and counters and constants among the metrics
     operations: tuple[str, ...] = ("AVG", "MIN", "MAX")
     zone: str = "UTC"
     extra: dict = field(default_factory=dict)
@@ -75,7 +76,19 @@ class Shape:
                     .alias(name)
                     for name in self.metric_names
                 )
-            yield frame
+            yield self._as_monitored(frame, start) if self.monitored else frame
+
+    def _as_monitored(self, frame, start):
+        series = pl.Series(frame[list(self.keys)].hash_rows() % 5000 + 1).cast(pl.Float64)
+        seconds = (pl.col("t") - start).dt.total_seconds()
+        kinds = [
+            lambda name: seconds * series + (pl.col(name) * 100).round() % series,
+            lambda name: series * 2**20,
+            pl.col,
+        ]
+        labels = (pl.format(f'{key}="{{}}.prod.example.org:9100"', key).alias(key) for key in self.keys)
+        values = (kinds[number % 3](name).alias(name) for number, name in enumerate(self.metric_names))
+        return frame.with_columns(*labels, *values)
 
     def write_parquet(self, path):
         frames = self.frames()
@@ -114,9 +127,24 @@ SHAPES = [
     ),
     Shape("noisy-sensors", 50, 30, 70 * DAY, ("sensor", "site"), 6, noisy=True),
     Shape("integer-meters", 3000, 900, 70 * DAY, ("meter", "tariff"), 2, metric_type="integer", grains=(DAY, DAY, DAY)),
+    Shape("late-fleet", 2000, 1200, 70 * DAY, ("truck", "depot"), 4, shuffled=True, grains=(6 * HOUR, DAY, DAY)),
+    Shape("request-log", 20, 12, 70 * DAY, ("route", "method"), 3, metric_type="integer", texts=("message",)),
 ]
 # Nothing was tuned on these.
 SET_ASIDE = [
-    Shape("late-fleet", 2000, 1200, 70 * DAY, ("truck", "depot"), 4, shuffled=True, grains=(6 * HOUR, DAY, DAY)),
-    Shape("request-log", 20, 12, 70 * DAY, ("route", "method"), 3, metric_type="integer", texts=("message",)),
+    Shape(
+        "host-counters",
+        *(175, 15, 10 * DAY, ("instance", "device"), 6),
+        ages=(DAY, 4 * DAY, 7 * DAY),
+        partition=DAY,
+        monitored=True,
+    ),
+    Shape(
+        "many-labels",
+        *(20_000, 60, 10 * HOUR, ("pod", "container", "namespace"), 2),
+        ages=(HOUR, 4 * HOUR, 8 * HOUR),
+        grains=(HOUR, 2 * HOUR, 4 * HOUR),
+        partition=HOUR,
+        monitored=True,
+    ),
 ]
