@@ -11,7 +11,7 @@ from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.layout import ROWS, Table
 from lifecycle_pipeline.model.plan import Step
-from lifecycle_pipeline.rollup.summaries import adapt, combine, merge
+from lifecycle_pipeline.rollup.summaries import adapt, merge
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.deletions import Removal
 from lifecycle_pipeline.store.catalog.segments import Live, Segment
@@ -97,15 +97,12 @@ class Move:
 
 def _pass_on(commit: Commit, source: Table, child: Table, slices: list[Rows]) -> Moved:
     """Takes the first slices from the list: up to the end of a bucket of the child, so that it is written only once."""
-    first, parts, rows_in = slices[0], list[pl.DataFrame](), 0
-    while True:
-        states = commit.database.read(source, last := slices.pop(0))
-        rows_in += states.height
-        parts = [combine([*parts, merge(adapt(states, source.layout, child.layout), child.layout)], child.layout)]
-        del states
-        goes_on = slices and child.calendar.start(slices[0].start) < last.end
-        if not goes_on or parts[0].estimated_size() > SLICE_BYTES:
-            break
-    commit.merge(child, parts[0])
+    first = last = slices.pop(0)
+    states = commit.database.read(source, first)
+    while slices and child.calendar.start(slices[0].start) < last.end and states.estimated_size() < SLICE_BYTES:
+        states = pl.concat([states, commit.database.read(source, last := slices.pop(0))])
+    rows_in, raw_rows = states.height, int(states[ROWS].sum())
+    states = merge(adapt(states, source.layout, child.layout), child.layout)
+    commit.merge(child, states)
     commit.retire(source, first.between(first.start, last.end))
-    return Moved(rows_in, parts[0].height, int(parts[0][ROWS].sum()))
+    return Moved(rows_in, states.height, raw_rows)
