@@ -7,6 +7,7 @@ from functools import partial
 from io import SEEK_END
 from typing import IO
 
+import numpy as np
 import polars as pl
 
 from lifecycle_pipeline.engine.time_ranges import Task, held_in
@@ -19,7 +20,6 @@ from lifecycle_pipeline.store.segments.files import BATCH, read_segment, scratch
 from lifecycle_pipeline.store.tables.row_filter import RowFilter
 
 HELD_BYTES = 300_000_000
-_TASK = "_task"
 _FILTERED_PARTS = 3
 
 # Rows in memory, or their place and size in the scratch file.
@@ -84,13 +84,18 @@ def _split(
     elif len(tasks) <= _FILTERED_PARTS:
         parts = {number: whole.filter(time.is_between(task.start, task.end - 1)) for number, task in tasks.items()}
     else:
-        at = pl.Series([task.start for task in tasks.values()]).search_sorted(whole.select(time).to_series(), "right")
-        numbers, split = (
-            list(tasks),
-            whole.with_columns(at.alias(_TASK)).partition_by(_TASK, as_dict=True, include_key=False),
+        parts = dict(
+            zip(tasks, _between(whole.rechunk(), whole.select(time).to_series(), list(tasks.values())), strict=True)
         )
-        parts = {numbers[place - 1]: part for (place,), part in split.items()}
     yield from ((number, part, rows.places) for number, part in parts.items() if part.height)
+
+
+def _between(rows: pl.DataFrame, times: pl.Series, tasks: list[Task]) -> Iterator[pl.DataFrame]:
+    """Each task's rows. Small numbers sort in linear time."""
+    later_starts = pl.Series([task.start for task in tasks[1:]])
+    places = later_starts.search_sorted(times, "right").to_numpy().astype(np.min_scalar_type(len(tasks)))
+    order = np.argsort(places, kind="stable").astype(np.uint32)
+    return (rows[pl.Series(own)] for own in np.split(order, np.bincount(places, minlength=len(tasks)).cumsum()[:-1]))
 
 
 class _Waiting(ExitStack):

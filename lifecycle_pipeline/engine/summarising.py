@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import polars as pl
+import polars.selectors as cs
 
 from lifecycle_pipeline.engine.range_rows import rows_of
 from lifecycle_pipeline.engine.time_ranges import Task
@@ -36,7 +37,7 @@ def _summary(work: tuple[Task, RawRows | None]) -> Summary:
 
 def _room(states: pl.DataFrame) -> int:
     """While they are inserted, lists take several times their size."""
-    return sum(int(values.estimated_size()) * (3 if values.dtype == pl.List else 1) for values in states)
+    return int(states.estimated_size() + 2 * states.select(cs.list()).estimated_size())
 
 
 def in_slices(summaries: Iterable[Summary], layout: Layout) -> Iterator[Summary]:

@@ -16,18 +16,35 @@ _WORTH_ARRANGING = 50_000
 
 def group(frame: pl.DataFrame, layout: Layout, aggregates: list[pl.Expr]) -> pl.DataFrame:
     """By the layout's keys and the column BUCKET, which holds each bucket's start."""
-    keys = [BUCKET, *layout.group_ids[1:]]
-    arranges = layout.keys and layout.grain != "raw" and frame.height >= _WORTH_ARRANGING
-    if (numbering := _as_one_number(frame, keys) if arranges else None) is None:
-        return frame.lazy().group_by(keys).agg(aggregates).collect(engine="streaming")
+    if (numbering := _as_one_number(frame, layout)) is None:
+        return frame.lazy().group_by(BUCKET, *layout.group_ids[1:]).agg(aggregates).collect(engine="streaming")
     number, keys_again = numbering
     grouped = frame.lazy().group_by(number.alias(_GROUP)).agg(aggregates).collect(engine="streaming")
     return grouped.with_columns(keys_again).drop(_GROUP)
 
 
-def _as_one_number(frame: pl.DataFrame, keys: list[str]) -> tuple[pl.Expr, list[pl.Expr]] | None:
+def in_order_of_groups(frame: pl.DataFrame, layout: Layout, fewest_rows_in_a_group: int) -> pl.DataFrame | None:
+    """None where groups are smaller, or their number and the row's do not fit one word, which sorts fastest."""
+    if (numbering := _as_one_number(frame, layout)) is None:
+        return None
+    numbers, row_bits = frame.select(numbering[0]).to_series(), frame.height.bit_length()
+    if (
+        cast(int, numbers.max()) >> 63 - row_bits
+        or cast(int, numbers.approx_n_unique()) * fewest_rows_in_a_group > frame.height
+    ):
+        return None
+    import numpy as np
+
+    words = numbers.to_numpy() << row_bits | np.arange(frame.height)
+    words.sort()
+    return frame.rechunk()[pl.Series((words & (1 << row_bits) - 1).astype(np.uint32))]
+
+
+def _as_one_number(frame: pl.DataFrame, layout: Layout) -> tuple[pl.Expr, list[pl.Expr]] | None:
     """All keys as the digits of one number, if it fits, and the way back. Polars groups by that four times faster."""
-    bucket, *texts = keys
+    bucket, texts = BUCKET, layout.group_ids[1:]
+    if not texts or layout.grain == "raw" or frame.height < _WORTH_ARRANGING:
+        return None
     if any(frame.schema[name] != pl.Categorical for name in texts):
         return None
     least, greatest = frame.select(least=pl.min(bucket), greatest=pl.max(bucket)).row(0)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from lifecycle_pipeline.model.layout import ROWS
+from lifecycle_pipeline.model.layout import ROWS, Layout
 from lifecycle_pipeline.model.raw_rows import Places
+from lifecycle_pipeline.rollup.grouping import in_order_of_groups
 from lifecycle_pipeline.rollup.states import Count, Folded, Span, State, folded
 
 _SAMPLE_ROWS = 10_000
@@ -41,12 +42,17 @@ def folding(states: Sequence[State], places: Places, with_nulls: Collection[str]
     return Folding(list(values.values()), over_runs, over_groups)
 
 
-def fold_runs(frame: pl.DataFrame, keys: list[str], how: Folding) -> pl.DataFrame | None:
-    """One row for each run of equal keys, or None where that would not pay."""
+def in_runs(frame: pl.DataFrame, layout: Layout, keys: list[str]) -> pl.DataFrame | None:
+    """The rows, sorted if they are scattered. None where folding them would not pay."""
     if frame.height < 2 * _SAMPLE_ROWS or pl.Int128 in frame.dtypes:
         return None
     if len(_edges(frame.slice(frame.height // 2, _SAMPLE_ROWS), keys)) * _SHORTEST_MEAN_RUN > _SAMPLE_ROWS:
-        return None
+        return in_order_of_groups(frame, layout, _SHORTEST_MEAN_RUN)
+    return frame
+
+
+def fold_runs(frame: pl.DataFrame, keys: list[str], how: Folding) -> pl.DataFrame:
+    """One row for each run of equal keys."""
     import pyarrow as pa
 
     frame = frame.rechunk()

@@ -1,6 +1,7 @@
 """The three steps that rules, load views, archives and queries share: from rows, merge, finish."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import cast
 
 import polars as pl
@@ -18,7 +19,7 @@ from lifecycle_pipeline.rollup.operations import (
     states_of,
     stored_results,
 )
-from lifecycle_pipeline.rollup.runs import fold_runs
+from lifecycle_pipeline.rollup.runs import fold_runs, in_runs
 from lifecycle_pipeline.rollup.states import Count, Gathered, Sum
 from lifecycle_pipeline.rollup.steps import Steps, from_rows_steps, merge_steps
 
@@ -33,13 +34,17 @@ def summarise(rows: RawRows, layout: Layout) -> pl.DataFrame:
     inputs = rows.frame.select(column.id for column in layout.inputs).with_columns(bucket, *keys.values())
     frame = inputs.cast({pl.Int32: pl.Int64}).collect(engine="in-memory")
     places = frozenset((name, count) for name, count in rows.places.items() if name not in keys)
-    steps = from_rows_steps(layout, places, frozenset(values.name for values in frame if values.has_nulls()))
+    steps = from_rows_steps(layout, places, _with_nulls(frame))
     gathered = [state for state in states_of(layout) if isinstance(state, Gathered)]
-    grouped = _aggregated(_wide_enough(frame, layout), layout, steps, with_members=bool(gathered))
+    frame, grouped = _aggregated(frame, layout, steps, with_members=bool(gathered))
     for state in gathered:
         values, packed = frame[state.column.id], dict(places).get(state.column.id)
         grouped = grouped.with_columns(state.from_groups(values, packed, grouped[_MEMBERS]).alias(state.name))
     return _selected(grouped, steps)
+
+
+def _with_nulls(frame: pl.DataFrame) -> frozenset[str]:
+    return frozenset(compress(frame.columns, frame.null_count().row(0)))
 
 
 def _wide_enough(frame: pl.DataFrame, layout: Layout) -> pl.DataFrame:
@@ -52,19 +57,22 @@ def _wide_enough(frame: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     return frame
 
 
-def _aggregated(frame: pl.DataFrame, layout: Layout, steps: Steps, *, with_members: bool) -> pl.DataFrame:
-    """One row for each group. Its members are the numbers of its rows."""
-    keys = [BUCKET, *layout.group_ids[1:]]
-    if steps.folding and (runs := fold_runs(frame, keys, steps.folding)) is not None:
+def _aggregated(
+    frame: pl.DataFrame, layout: Layout, steps: Steps, *, with_members: bool
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows, perhaps in another order, and one row for each group. Its members are the numbers of its rows."""
+    keys, wide = [BUCKET, *layout.group_ids[1:]], _wide_enough(frame, layout)
+    if steps.folding and (ordered := in_runs(wide, layout, keys)) is not None:
+        runs = fold_runs(ordered, keys, steps.folding)
         if runs[keys].hash_rows().n_unique() == runs.height:
             ends = pl.col(ROWS).cum_sum()
             members = pl.int_ranges(ends - pl.col(ROWS), ends, dtype=pl.get_index_type()).alias(_MEMBERS)
-            return runs.with_columns(members) if with_members else runs
+            return ordered, runs.with_columns(members) if with_members else runs
         if not with_members:
-            return group(runs, layout, steps.folding.over_groups)
+            return frame, group(runs, layout, steps.folding.over_groups)
     if with_members:
-        return group(frame.with_row_index(_MEMBERS), layout, [*steps.aggregates, pl.col(_MEMBERS)])
-    return group(frame, layout, steps.aggregates)
+        return frame, group(wide.with_row_index(_MEMBERS), layout, [*steps.aggregates, pl.col(_MEMBERS)])
+    return frame, group(wide, layout, steps.aggregates)
 
 
 def merge(states: pl.DataFrame, layout: Layout) -> pl.DataFrame:
@@ -72,7 +80,7 @@ def merge(states: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     if states.is_empty():
         return empty(layout)
     bucket = bucket_starts(instants(layout.time), layout, *time_span(states, layout.time)).alias(BUCKET)
-    steps = merge_steps(layout, frozenset(values.name for values in states if values.has_nulls()))
+    steps = merge_steps(layout, _with_nulls(states))
     return _selected(group(states.with_columns(bucket), layout, steps.aggregates), steps)
 
 

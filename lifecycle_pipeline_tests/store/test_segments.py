@@ -9,6 +9,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import lifecycle_pipeline as lp
+from lifecycle_pipeline.engine import range_rows, time_ranges
+from lifecycle_pipeline.rollup import grouping, runs
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.support import at, define
 
@@ -89,6 +91,24 @@ def test_sketches_of_runs_keep_to_their_own_rows(store):
     lp.collect(store, "d", pl.DataFrame(rows))
     lp.run(store, "d")
     expected = oracle.aggregate(rows, "1 hour", {f"v_{name}": ("v", name) for name in ("MEDIAN", "DISTINCT")}, ["k"])
+    oracle.assert_rows(lp.sql(store, "d", "FROM rule_1"), expected, ["k"])
+
+
+def test_scattered_rows_are_sorted_into_their_groups(store, monkeypatch):
+    monkeypatch.setattr(grouping, "_WORTH_ARRANGING", 0)
+    monkeypatch.setattr(runs, "_SAMPLE_ROWS", 100)
+    monkeypatch.setattr(time_ranges, "_MOST_ROWS", 1000)
+    monkeypatch.setattr(range_rows, "HELD_BYTES", 20_000)
+    operations, chance = ["SUM", "MIN", "MEDIAN"], random.Random(2)
+    define(store, fields={"k": {"type": "text"}, "v": {"type": "float", "operations": operations}})
+    rows = [
+        {"t": at("01-01") + timedelta(seconds=second), "k": chance.choice(["a", "b", None]), "v": float(second % 97)}
+        for second in chance.sample(range(200_000), 6000)
+    ]
+    for part in (rows[:3000], rows[3000:]):
+        lp.collect(store, "d", pl.DataFrame(part))
+    lp.run(store, "d")
+    expected = oracle.aggregate(rows, "1 hour", {f"v_{name}": ("v", name) for name in operations}, ["k"])
     oracle.assert_rows(lp.sql(store, "d", "FROM rule_1"), expected, ["k"])
 
 
