@@ -62,6 +62,7 @@ def floors(folder, shape, source, repeats):
     figure("only decoding the input", Timing(decoding(pl.scan_parquet(source), repeats).seconds))
     figure("only decoding the segments", Timing(timed(decode_segments, folder, shape).seconds))
     figure("one cycle, as a command", harness.command(folder, "run", "d", "--as-of", NOW.isoformat()))
+    figure("only inserting its summaries", Timing(inserting(folder).seconds))
     engine.store.catalog.close()
     shutil.rmtree(folder)
 
@@ -91,6 +92,17 @@ def decode_segments(home, shape):
     for path in (home / "datasets/d/collected").iterdir():
         file = pyarrow.parquet.ParquetFile(path)
         file.read(file.schema_arrow.names[: 1 + len(shape.keys) + shape.metrics])
+
+
+def inserting(home):
+    """The stored columns of rule_1, from memory into a new file."""
+    import duckdb
+
+    with duckdb.connect(home / "copy.duckdb") as db:
+        db.execute(f"ATTACH '{home}/datasets/d/data.duckdb' AS data (READ_ONLY); SET preserve_insertion_order = false")
+        db.register("summaries", db.sql("FROM data.rule_1").to_arrow_table())
+        db.execute(f"ATTACH '{home}/new.duckdb' AS new (BLOCK_SIZE 65536, ROW_GROUP_SIZE 30720)")
+        return timed(db.execute, "CREATE TABLE new.rule_1 AS FROM summaries; CHECKPOINT new")
 
 
 def measure(shape, folder, options):

@@ -1,6 +1,8 @@
 """The processor time of a day with a batch each minute and a cycle each hour, beside the peers doing the same."""
 
+import io
 import shutil
+import sqlite3
 import time
 from dataclasses import replace
 from datetime import timedelta
@@ -14,6 +16,7 @@ from benchmarks.contenders import DuckDB, Lifecycle, UnsortedClickHouse
 from benchmarks.harness import Timing, figure, heading, in_fresh_process, median, target
 from benchmarks.shapes import DAY, DESIGN, HOUR, NOW
 from lifecycle_pipeline.actions.ageing.clean_up import clean_up
+from lifecycle_pipeline.store.files import sync_folder, write_synced
 from lifecycle_pipeline.store.maintenance.clean_up import needs_clean_up
 from lifecycle_pipeline_tests.support import Clock
 
@@ -90,6 +93,18 @@ def clickhouse(folder, shape, batches):
     return engine, work
 
 
+def only_storing(folder, batches):
+    """The floor of our design: each batch as a synced Parquet file and a row in SQLite, unchecked and never aged."""
+    started, ledger = time.process_time(), sqlite3.connect(folder / "ledger", isolation_level=None)
+    ledger.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE files (name)")
+    for number, (_, batch) in enumerate(batches):
+        batch.write_parquet(buffer := io.BytesIO(), compression_level=1, statistics=False)
+        write_synced(folder / str(number), buffer.getbuffer())
+        sync_folder(folder)
+        ledger.execute("INSERT INTO files VALUES (?)", [number])
+    return Timing(time.process_time() - started)
+
+
 def _day(contender, folder, shape):
     engine, work = contender(folder, shape, by_minute(pl.concat(shape.frames())))
 
@@ -111,6 +126,9 @@ def main():
             days[contender].append(Timing(seconds, result=answer))
             assert_frame_equal(answer, days[ours][0].result, check_dtypes=False, rel_tol=1e-9)
             shutil.rmtree(folder / "trial")
+        figure(
+            "only storing the batches", only_storing(folder, by_minute(pl.concat(shape.frames()))), "of processor time"
+        )
     for contender, timings in days.items():
         figure(contender.__name__, median(timings), "of processor time")
     own, *peers = (median(timings).seconds for timings in days.values())

@@ -42,7 +42,7 @@ class Parts:
     """Of one cycle. Times are in seconds."""
 
     rows: float
-    segments: float
+    ranges: float
     local: float  # all of it, without workers
     shared: float  # the workers' part
     shared_cpu: float
@@ -85,8 +85,8 @@ def measure_parts(folder, as_of, repeats):
     for _ in range(repeats):
         turn = in_fresh_process(_in_turn, fresh_copy(folder), as_of)
         local = in_fresh_process(_local, fresh_copy(folder), as_of)
-        segments, shared, cpu = turn.result
-        trials.append((local.result, segments, local.seconds, shared, cpu, turn.seconds - shared))
+        ranges, shared, cpu = turn.result
+        trials.append((local.result, ranges, local.seconds, shared, cpu, turn.seconds - shared))
     return Parts(*map(statistics.median, zip(*trials, strict=True)))
 
 
@@ -115,7 +115,7 @@ def project(parts, start, per_slice):
     heading(f"Projection, not measured: {parts.rows:,.0f} rows on machines like this one")
     print(f"  the share of the work that stays serial: {serial_share(parts):.1%}")
     figure("without workers", Timing(parts.local))
-    slices = slice_count(round(parts.segments))
+    slices = slice_count(round(parts.ranges))
     for workers in (10, 100):
         seconds = start + parts.serial + math.ceil(slices / workers) * (parts.shared / slices + per_slice)
         figure(f"{workers} workers", Timing(seconds), f"{parts.local / seconds:.2f}× as fast")
@@ -136,10 +136,10 @@ def main():
 
         first_bucket_due = NOW + timedelta(seconds=shape.ages[0] + shape.grains[0] - shape.span)
         smallest, parts = (measure_parts(folder, as_of, options.repeats) for as_of in (first_bucket_due, NOW))
-        expected, slices = answer(folder / "store", shape), slice_count(round(parts.segments))
+        expected, slices = answer(folder / "store", shape), slice_count(round(parts.ranges))
         figure("one cycle without workers", Timing(parts.local))
-        figure(f"the workers' part: {parts.segments:.0f} segments in {slices} slices", Timing(parts.shared))
-        figure("the serial part: planning, merging and committing", Timing(parts.serial))
+        figure(f"the workers' part: {parts.ranges:.0f} ranges of time in {slices} slices", Timing(parts.shared))
+        figure("the serial part: planning and committing", Timing(parts.serial))
         figure("  the same for only the first bucket", Timing(smallest.serial))
         print(f"  the share of the work that stays serial: {serial_share(parts):.1%}")
 
