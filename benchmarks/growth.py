@@ -56,7 +56,7 @@ def longer_history(shape, folder, repeats):
             hourly.append(timed(lp.run, engine.store, "d", as_of=NOW + timedelta(hours=hours)))
             assert hourly[-1].result[0].rows_in == 60 * shape.series
         for seed in range(3 * repeats):
-            lp.collect(engine.store, "d", late.sample(min(1000, late.height), seed=seed))
+            lp.collect(engine.store, "d", late.sample(min(1000, late.height), seed=seed), overlap="keep")
             merges.append(timed(lp.run, engine.store, "d", as_of=NOW))
         timings[name] = {"an hourly cycle": median(hourly), "1,000 late rows": median(merges)}
         for work, timing in timings[name].items():
