@@ -13,8 +13,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 import lifecycle_pipeline as lp
+from lifecycle_pipeline.actions.ageing.clean_up import clean_up
 from lifecycle_pipeline.actions.load_views.control import view_log
+from lifecycle_pipeline.engine import time_ranges
 from lifecycle_pipeline.model.errors import RefusedError, RuleError
+from lifecycle_pipeline.store.segments import files, packing
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.soak import LONG, SEED, tally
 from lifecycle_pipeline_tests.soak.model import DELETED, GRAINS, KEEP_HOURS, SCOPES, Model, Row, View
@@ -31,6 +34,7 @@ STEPS = {
     "correct": 2,
     "cut_line": 0.7,
     "cycle": 4,
+    "clean_up": 1.5,
     "change": 2,
     "undo": 2,
     "archive": 0.3,
@@ -43,6 +47,14 @@ STEPS = {
     "erase": 2,
 }
 done = Counter()
+
+
+@pytest.fixture(autouse=True)
+def small_limits(monkeypatch):
+    """So that a few rows are packed, and cut into several ranges of time."""
+    monkeypatch.setattr(files, "SMALL_SEGMENT", 6)
+    monkeypatch.setattr(packing, "_SAMPLE_ROWS", 6)
+    monkeypatch.setattr(time_ranges, "_MOST_ROWS", 12)
 
 
 class Life:
@@ -181,6 +193,9 @@ class Life:
         self.latest_now = max(self.latest_now, self.clock.now)
         assert [each.raw_rows for each in lp.run(self.store, "d")] == self.model.cycle(self.clock.now)
         return True
+
+    def clean_up(self):
+        clean_up(self.store, "d")
 
     def change(self):
         if self.model.ages:
