@@ -2,12 +2,14 @@ import io
 import json
 from decimal import Decimal
 
+import duckdb
 import polars as pl
 import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.querying.sql import sql_batches
 from lifecycle_pipeline.engine.output import encode
+from lifecycle_pipeline.store.tables.streams import Stream
 from lifecycle_pipeline_tests.support import Clock, add, at, define, select
 
 ODD_NAMES = ['say "hi"', "^.*$", "größe %", "*"]
@@ -99,3 +101,21 @@ def test_json_has_exact_numbers_and_utc_times(filled):
 def test_csv_text_never_runs_as_a_formula():
     frame = pl.DataFrame({"=name": ["=1+1", "@x", "-2", "plain", "", None], "n": [-1] * 6})
     assert b"".join(encode([frame], "csv")) == b"'=name,n\n'=1+1,-1\n'@x,-1\n'-2,-1\nplain,-1\n\"\",-1\n,-1\n"
+
+
+def test_reading_ends_with_a_query_that_stops_early():
+    """A thread that still read rows as Python exits would hang or abort it."""
+    taken = []
+
+    def frames(names):
+        try:
+            for number in range(1000):
+                taken.append(number)
+                yield pl.select(n=pl.int_range(2048))
+        finally:
+            taken.append("closed")
+
+    with duckdb.connect(config={"threads": 1}) as connection:
+        connection.register("rows", Stream({"n": pl.Int64}, frames))
+        assert connection.sql("FROM rows WHERE n > 5 LIMIT 1").fetchall() == [(6,)]
+    assert taken == [0, "closed"]

@@ -1,6 +1,7 @@
 """Rows that Polars makes, as a table for DuckDB to scan. They are made anew for each scan, with only its columns."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -8,6 +9,17 @@ import pyarrow as pa
 import pyarrow.dataset
 
 from lifecycle_pipeline.model.errors import LifecycleError
+
+
+@dataclass(frozen=True)
+class _Scan:
+    """Arrow's own scanner reads ahead on threads that outlive the query, and that hang or abort Python as it exits."""
+
+    schema: pa.Schema
+    batches: Iterator[pa.RecordBatch]
+
+    def to_reader(self) -> pa.RecordBatchReader:
+        return pa.RecordBatchReader.from_batches(self.schema, self.batches)
 
 
 class Stream(pyarrow.dataset.Dataset):  # type: ignore[misc]
@@ -24,19 +36,16 @@ class Stream(pyarrow.dataset.Dataset):  # type: ignore[misc]
     def schema(self) -> pa.Schema:
         return self._empty.to_arrow().schema
 
-    def scanner(self, columns: list[str] | None = None, filter: Any = None) -> Any:
-        # The filter names its columns only in its text. A frame without any would have no rows.
-        names = [name for name in self._empty.columns if columns is None or name in columns or name in str(filter)]
-        names = names or self._empty.columns[:1]
-        schema = self._empty[names].to_arrow().schema
-        return pyarrow.dataset.Scanner.from_batches(
-            self._batches(names), schema=schema, columns=columns, filter=filter, batch_readahead=1
-        )
+    def scanner(self, columns: list[str] | None = None, filter: Any = None) -> _Scan:
+        # The filter names its columns only in its text.
+        columns = columns or self._empty.columns
+        names = [name for name in self._empty.columns if name in columns or name in str(filter)]
+        return _Scan(self._empty[columns].to_arrow().schema, self._batches(names, columns, filter))
 
-    def _batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+    def _batches(self, names: list[str], columns: list[str], filter: Any) -> Iterator[pa.RecordBatch]:
         try:
-            for frame in self._frames(names):
-                yield from frame.to_arrow().to_batches()
+            for rows in map(pl.DataFrame.to_arrow, self._frames(names)):
+                yield from (rows if filter is None else rows.filter(filter)).select(columns).to_batches()
         except LifecycleError as error:
             self.errors.append(error)
             raise
