@@ -14,6 +14,7 @@ from polars.testing import assert_frame_equal
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.ageing.clean_up import clean_up
+from lifecycle_pipeline.engine import packed_sample
 from lifecycle_pipeline.store.maintenance.clean_up import needs_clean_up
 from lifecycle_pipeline.store.segments.tight_packing import pack_tightly, unpack
 from lifecycle_pipeline_tests import oracle
@@ -125,6 +126,21 @@ def test_small_whole_numbers_take_ten_bytes_and_the_plan_knows_it(store):
     lp.free_space(store, yes=True)
     assert size(store) <= 10 * planned.rows_after
     assert planned.bytes_after == pytest.approx(size(store), rel=0.25)
+
+
+@pytest.mark.parametrize("cells", [2_000_000, 60_000], ids=["whole", "sampled"])
+def test_the_plan_knows_the_size_of_several_children_that_hold_rows(store, monkeypatch, cells):
+    monkeypatch.setattr(packed_sample, "_CELLS", cells)
+    random, fields = np.random.default_rng(0), {"k": TEXT, "v": {"type": "float", "operations": ["MIN", "MAX"]}}
+    define(store, ["1 hour: 5 minutes", "20 days: 1 hour", "21 days: 1 day"], fields)
+    # The newest rows pack far better than the others.
+    values = {f"k{each}": np.append(random.random(24_000), np.zeros(9_000)) for each in range(4)}
+    lp.collect(store, "d", series(33_000, **values))
+    lp.run(store, "d", as_of=at("01-22"))
+    planned = lp.plan(store, "d", as_of=at("01-24")).tiers
+    lp.run(store, "d", as_of=at("01-24"))
+    lp.free_space(store, yes=True)
+    assert sum(tier.bytes_after for tier in planned) == pytest.approx(size(store), rel=0.25)
 
 
 @needs_real_data

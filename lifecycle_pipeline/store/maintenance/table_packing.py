@@ -5,13 +5,13 @@ file, with their text.
 """
 
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from lifecycle_pipeline.model.layout import Table
+from lifecycle_pipeline.model.layout import ROWS, Table
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.files import sync_folder
@@ -28,6 +28,7 @@ from lifecycle_pipeline.store.tables.database import (
     unfinished_beside,
 )
 from lifecycle_pipeline.store.tables.encoding import UNITS, encoding_of
+from lifecycle_pipeline.store.tables.rows import Rows
 
 # Small blocks waste less at the end of each column, and rule out some compression. Below this size all are tried.
 _SMALL_FILE = 1_500_000
@@ -54,13 +55,22 @@ def pack_tables(store: Store, dataset: Dataset) -> None:
         catalog.datasets.update(store, dataset.id, **packed)
 
 
-def packed_bytes(store: Store, dataset: Dataset, table: Table, states: pl.DataFrame) -> int:
+def packed_bytes(store: Store, dataset: Dataset, states: Mapping[Table, pl.DataFrame]) -> int:
     """How large a data.duckdb with only these rows would be after clean-up."""
     with TemporaryDirectory(prefix="lifecycle-") as folder, connect() as connection:
         connection.execute(f"ATTACH ':memory:' AS data; {NO_COMMIT_YET}")
-        (database := Database(store, dataset, connection)).create(table)
-        database.insert(table, states, commit=1)
-        return _smallest_copy(database, [table], Path(folder, "sample.duckdb")).stat().st_size
+        database = Database(store, dataset, connection)
+        for table, own in states.items():
+            database.create(table)
+            database.insert(table, own, commit=1)
+        return _smallest_copy(database, states, Path(folder, "sample.duckdb")).stat().st_size
+
+
+def bucket_sizes(database: Database, table: Table, rows: Rows) -> pl.DataFrame:
+    """The `start` of each, with its `rows` and `raw_rows`."""
+    sizes = f"{encoding_of(table.layout).instant} AS start, count(*) AS rows, sum({ROWS})::BIGINT AS raw_rows"
+    with rows.in_table(database, table) as condition:
+        return database.frame(f"SELECT {sizes} FROM {table_sql(table)} WHERE {condition} GROUP BY ALL")
 
 
 def _smallest_copy(database: Database, tables: Collection[Table], path: Path) -> Path:
