@@ -12,7 +12,6 @@ from lifecycle_pipeline.model.instants import LATEST
 from lifecycle_pipeline.model.layout import ROWS, Layout, Table
 from lifecycle_pipeline.model.sizes import LEAST_TABLE_BYTES
 from lifecycle_pipeline.rollup.operations import state_schema
-from lifecycle_pipeline.store.disk import if_writable
 from lifecycle_pipeline.store.maintenance.table_packing import bucket_sizes, packed_bytes
 from lifecycle_pipeline.store.snapshot import Snapshot
 from lifecycle_pipeline.store.tables.rows import Rows
@@ -96,13 +95,13 @@ class FutureChild:
 def packed_file_bytes(snapshot: Snapshot, children: Sequence[FutureChild]) -> int | None:
     """Of data.duckdb after clean-up. None if the disk has no room for a sample."""
     store, dataset, whole, beyond = snapshot.store, snapshot.dataset, {}, 0.0
-    with if_writable():
-        for child in (each for each in children if each.rows):
-            if (sample := child.sample()).height == child.rows:
-                whole[child.table] = sample
-            else:
-                size = packed_bytes(store, dataset, {child.table: sample})
-                beyond += (size - LEAST_TABLE_BYTES) * child.rows / max(1, sample.height)
-        # Small tables share their blocks, so they are packed together.
-        return round(beyond + (packed_bytes(store, dataset, whole) if whole else LEAST_TABLE_BYTES))
-    return None
+    for child in (each for each in children if each.rows):
+        if (sample := child.sample()).height == child.rows:
+            whole[child.table] = sample
+        elif size := packed_bytes(store, dataset, {child.table: sample}):
+            beyond += max(0, size - LEAST_TABLE_BYTES) * child.rows / max(1, sample.height)
+        else:
+            return None
+    # Small tables share their blocks, so they are packed together.
+    size = packed_bytes(store, dataset, whole) if whole else LEAST_TABLE_BYTES
+    return size and round(size + beyond)

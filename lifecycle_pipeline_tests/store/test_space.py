@@ -1,5 +1,6 @@
 """Clean-up gives segments and tables their smallest form, and changes no answer."""
 
+import resource
 from datetime import timedelta
 from decimal import Decimal
 
@@ -141,6 +142,18 @@ def test_the_plan_knows_the_size_of_several_children_that_hold_rows(store, monke
     lp.run(store, "d", as_of=at("01-24"))
     lp.free_space(store, yes=True)
     assert sum(tier.bytes_after for tier in planned) == pytest.approx(size(store), rel=0.25)
+
+
+def test_a_plan_needs_no_room_for_its_sample(store):
+    define(store)
+    add(store, [("01-01", 1)])
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        planned = lp.plan(store, "d").tiers[1]
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert planned.rows_after == 1 and 0 < planned.bytes_after < 100_000
 
 
 @needs_real_data

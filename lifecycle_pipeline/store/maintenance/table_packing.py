@@ -6,11 +6,14 @@ file, with their text.
 
 import shutil
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import duckdb
 import polars as pl
 
+from lifecycle_pipeline.model.errors import DamageError
 from lifecycle_pipeline.model.layout import ROWS, Table
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store import catalog
@@ -34,6 +37,8 @@ from lifecycle_pipeline.store.tables.rows import Rows
 _SMALL_FILE = 1_500_000
 _BUCKETS_IN_A_PERIOD = 256
 _CELLS_IN_A_PERIOD = 24_000_000
+# What making a new file raises on a disk that is full or read-only.
+_NO_ROOM = (OSError, DamageError, duckdb.IOException, duckdb.TransactionException, duckdb.FatalException)
 
 
 def pack_tables(store: Store, dataset: Dataset) -> None:
@@ -55,15 +60,16 @@ def pack_tables(store: Store, dataset: Dataset) -> None:
         catalog.datasets.update(store, dataset.id, **packed)
 
 
-def packed_bytes(store: Store, dataset: Dataset, states: Mapping[Table, pl.DataFrame]) -> int:
-    """How large a data.duckdb with only these rows would be after clean-up."""
-    with TemporaryDirectory(prefix="lifecycle-") as folder, connect() as connection:
+def packed_bytes(store: Store, dataset: Dataset, states: Mapping[Table, pl.DataFrame]) -> int | None:
+    """How large a data.duckdb with only these rows would be after clean-up. None if no disk has room to find out."""
+    with suppress(*_NO_ROOM), TemporaryDirectory(prefix="lifecycle-") as folder, connect() as connection:
         connection.execute(f"ATTACH ':memory:' AS data; {NO_COMMIT_YET}")
         database = Database(store, dataset, connection)
         for table, own in states.items():
             database.create(table)
             database.insert(table, own, commit=1)
         return _smallest_copy(database, states, Path(folder, "sample.duckdb")).stat().st_size
+    return None
 
 
 def bucket_sizes(database: Database, table: Table, rows: Rows) -> pl.DataFrame:
