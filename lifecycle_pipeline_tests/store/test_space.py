@@ -156,6 +156,15 @@ def test_a_plan_needs_no_room_for_its_sample(store):
     assert planned.rows_after == 1 and 0 < planned.bytes_after < 100_000
 
 
+def test_the_copy_of_a_killed_packing_goes_though_nothing_is_packed(store):
+    define(store)
+    add(store, [("01-01", 1)])
+    lp.run(store, "d")
+    lp.free_space(store, yes=True)
+    (store.folder_of("d") / "unfinished.duckdb-32768").write_bytes(bytes(5000))
+    assert lp.free_space(store).bytes == 5000
+
+
 @needs_real_data
 def test_real_metrics_take_less_than_in_victoria_metrics_and_a_rule_that_would_grow_them_is_named(store):
     fields = {"metric": TEXT, "labels": TEXT, "value": {"type": "float", "operations": ["AVG", "MIN", "MAX", "LAST"]}}

@@ -110,6 +110,7 @@ def remove_spent_files(session: Changing, window_start: int) -> None:
         if _has_old_rejects(store, dataset):
             catalog.rejected_files.remove_before(store, dataset, before(store.now(), dataset.definition.keep_rejected))
 
+    file_gc.remove_unfinished_tables(store, dataset)
     drawing_on_reserve(store.home, unlist)
     file_gc.remove_unlisted_files(store, dataset)
 

@@ -57,6 +57,15 @@ def remove_unlisted_files(store: Store, dataset: Dataset, *, wait: bool = False)
         sync_folder(folder)
 
 
+def remove_unfinished_tables(store: Store, dataset: Dataset) -> None:
+    """A killed packing leaves a copy of data.duckdb, which may take the very room that the next one waits for."""
+    if any((path := database_path(store, dataset.name)).parent.glob("unfinished.duckdb*")):
+        from lifecycle_pipeline.store.tables.database import unfinished_beside
+
+        with Lock(store, dataset.name, "database").exclusive("clean-up"):
+            unfinished_beside(path)
+
+
 def _unused_files(store: Store, dataset: Dataset, wait: bool) -> set[Path]:
     files, no_writer = _unlisted_files(store, dataset)
     if not files or (no_writer and all(lock.is_free() for lock in _locks(store, dataset))):
