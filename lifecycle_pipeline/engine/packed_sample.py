@@ -10,7 +10,6 @@ from lifecycle_pipeline.engine.merging import Merging
 from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.instants import LATEST
 from lifecycle_pipeline.model.layout import ROWS, Layout, Table
-from lifecycle_pipeline.model.sizes import LEAST_TABLE_BYTES
 from lifecycle_pipeline.rollup.operations import state_schema
 from lifecycle_pipeline.store.maintenance.table_packing import bucket_sizes, packed_bytes
 from lifecycle_pipeline.store.snapshot import Snapshot
@@ -18,6 +17,8 @@ from lifecycle_pipeline.store.tables.rows import Rows
 
 _CELLS = 2_000_000
 _STRETCHES = 4
+# A file's header and its blocks that are partly empty, which do not grow with its rows.
+_PADDING = 130_000
 # A series that repeats itself less often compresses worse than the whole would.
 _FEWEST_BUCKETS = 48
 
@@ -99,9 +100,9 @@ def packed_file_bytes(snapshot: Snapshot, children: Sequence[FutureChild]) -> in
         if (sample := child.sample()).height == child.rows:
             whole[child.table] = sample
         elif size := packed_bytes(store, dataset, {child.table: sample}):
-            beyond += max(0, size - LEAST_TABLE_BYTES) * child.rows / max(1, sample.height)
+            beyond += (size - min(_PADDING, size / 2)) * child.rows / max(1, sample.height)
         else:
             return None
     # Small tables share their blocks, so they are packed together.
-    size = packed_bytes(store, dataset, whole) if whole else LEAST_TABLE_BYTES
+    size = packed_bytes(store, dataset, whole) if whole else _PADDING
     return size and round(size + beyond)

@@ -110,6 +110,7 @@ def test_a_sum_outgrows_its_narrow_column(store, kind, small, large):
 def test_a_small_dataset_takes_under_100_kb_and_is_then_left_alone(store, clock):
     define(store)
     add(store, [("01-01", 1)])
+    assert "ageing so few rows saves no space" in str(lp.plan(store, "d"))
     lp.run(store, "d")
     clock.now += timedelta(hours=25)
     clean_up(store, "d")
@@ -129,17 +130,23 @@ def test_small_whole_numbers_take_ten_bytes_and_the_plan_knows_it(store):
     assert planned.bytes_after == pytest.approx(size(store), rel=0.25)
 
 
-@pytest.mark.parametrize("cells", [2_000_000, 60_000], ids=["whole", "sampled"])
-def test_the_plan_knows_the_size_of_several_children_that_hold_rows(store, monkeypatch, cells):
-    monkeypatch.setattr(packed_sample, "_CELLS", cells)
-    random, fields = np.random.default_rng(0), {"k": TEXT, "v": {"type": "float", "operations": ["MIN", "MAX"]}}
-    define(store, ["1 hour: 5 minutes", "20 days: 1 hour", "21 days: 1 day"], fields)
-    # The newest rows pack far better than the others.
-    values = {f"k{each}": np.append(random.random(24_000), np.zeros(9_000)) for each in range(4)}
-    lp.collect(store, "d", series(33_000, **values))
-    lp.run(store, "d", as_of=at("01-22"))
-    planned = lp.plan(store, "d", as_of=at("01-24")).tiers
-    lp.run(store, "d", as_of=at("01-24"))
+@pytest.mark.parametrize(
+    ("rules", "count", "as_of"),
+    [
+        (["1 hour: 1 hour", "1 day: 6 hours", "2 days: 1 day"], 6000, "01-05"),
+        (["1 hour: 1 minute"], 24_000, "02-01"),
+    ],
+    ids=["several small children", "a child that is sampled"],
+)
+def test_the_plan_knows_the_size_of_children_that_hold_rows(store, monkeypatch, rules, count, as_of):
+    monkeypatch.setattr(packed_sample, "_CELLS", 200_000)
+    define(store, rules, {"k": TEXT, "v": {"type": "float", "operations": ["MIN", "MAX"]}})
+    # The newest rows pack far worse than the others.
+    values = np.random.default_rng(0).random((4, count)) * (np.arange(count) > 0.75 * count)
+    lp.collect(store, "d", series(count, **dict(zip("abcd", values, strict=True))))
+    lp.run(store, "d", as_of=at("01-04"))
+    planned = lp.plan(store, "d", as_of=at(as_of)).tiers
+    lp.run(store, "d", as_of=at(as_of))
     lp.free_space(store, yes=True)
     assert sum(tier.bytes_after for tier in planned) == pytest.approx(size(store), rel=0.25)
 

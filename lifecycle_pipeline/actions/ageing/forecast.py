@@ -23,10 +23,12 @@ class TierForecast:
     rows_after: int
     bytes_after: int
     warning: str = ""
+    has_too_few_rows: bool = False
 
     def __str__(self) -> str:
         sizes = f"{size_text(self.bytes)} → about {size_text(self.bytes_after)}"
-        return f"{self.name}: {self.rows:,} → {self.rows_after:,} rows, {sizes}"
+        note = " (mostly a fixed cost: ageing so few rows saves no space)" if self.has_too_few_rows else ""
+        return f"{self.name}: {self.rows:,} → {self.rows_after:,} rows, {sizes}{note}"
 
 
 def forecast(snapshot: Snapshot, steps: Sequence[Step], leaving: int) -> Iterator[TierForecast]:
@@ -36,14 +38,16 @@ def forecast(snapshot: Snapshot, steps: Sequence[Step], leaving: int) -> Iterato
     raw_row_bytes = packed_bytes_per_row(dataset, snapshot.segments)
     yield TierForecast(COLLECTED, held.rows, held.bytes, staying, round(staying * raw_row_bytes))
     children = [_future(snapshot, child, number, steps) for number, child in enumerate(dataset.children, start=1)]
-    sizes = _sizes(snapshot, children)
+    sizes, is_measured = _sizes(snapshot, children)
     for number, (child, size) in enumerate(zip(children, sizes, strict=True), start=1):
-        held, before, warning = snapshot.holding(child.table), raw_row_bytes, ""
+        held, before = snapshot.holding(child.table), raw_row_bytes
         raw_row_bytes = size / child.raw_rows if child.rows else before
-        has_grown = child.rows and child.first_arrival is not None and 0 < before <= raw_row_bytes
-        if has_grown and sum(sizes) > 2 * LEAST_TABLE_BYTES:
-            warning = _no_smaller(number, before, raw_row_bytes)
-        yield TierForecast(child.table.name, held.rows, held.bytes, child.rows, round(size), warning)
+        grows = is_measured and child.rows > 0 and child.first_arrival is not None and 0 < before <= raw_row_bytes
+        is_small = sum(sizes) <= 2 * LEAST_TABLE_BYTES
+        warning = _no_smaller(number, before, raw_row_bytes) if grows and not is_small else ""
+        yield TierForecast(
+            child.table.name, held.rows, held.bytes, child.rows, round(size), warning, grows and is_small
+        )
 
 
 def _future(snapshot: Snapshot, child: Table, number: int, steps: Sequence[Step]) -> FutureChild:
@@ -53,16 +57,17 @@ def _future(snapshot: Snapshot, child: Table, number: int, steps: Sequence[Step]
     return FutureChild(replace(snapshot, held=held | {child.name: snapshot.holding(child)}), child, start, end)
 
 
-def _sizes(snapshot: Snapshot, children: Sequence[FutureChild]) -> list[float]:
-    """Each child's share of data.duckdb by cells, as in the ledger."""
+def _sizes(snapshot: Snapshot, children: Sequence[FutureChild]) -> tuple[list[float], bool]:
+    """Each child's share of data.duckdb by cells, as in the ledger, and whether a sample was packed for it."""
     held = [snapshot.holding(child.table) for child in children]
     if all(child.first_arrival is None and child.rows == own.rows for child, own in zip(children, held, strict=True)):
-        return [own.bytes for own in held]
+        return [own.bytes for own in held], False
     cells = [child.rows * (len(child.table.layout.group_ids) + len(child.table.layout.results)) for child in children]
-    size = packed_file_bytes(snapshot, children) or LEAST_TABLE_BYTES + sum(
+    measured = packed_file_bytes(snapshot, children)
+    size = measured or LEAST_TABLE_BYTES + sum(
         child.rows * bytes_per_row(child.table.layout, own) for child, own in zip(children, held, strict=True)
     )
-    return [size * own / (sum(cells) or 1) for own in cells]
+    return [size * own / (sum(cells) or 1) for own in cells], bool(measured)
 
 
 def _no_smaller(rule: int, before: float, after: float) -> str:
