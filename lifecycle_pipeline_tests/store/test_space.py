@@ -4,6 +4,7 @@ import resource
 from datetime import timedelta
 from decimal import Decimal
 
+import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -16,6 +17,7 @@ from polars.testing import assert_frame_equal
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.ageing.clean_up import clean_up
 from lifecycle_pipeline.engine import packed_sample
+from lifecycle_pipeline.store.maintenance import table_packing
 from lifecycle_pipeline.store.maintenance.clean_up import needs_clean_up
 from lifecycle_pipeline.store.segments.tight_packing import pack_tightly, unpack
 from lifecycle_pipeline_tests import oracle
@@ -149,6 +151,20 @@ def test_the_plan_knows_the_size_of_children_that_hold_rows(store, monkeypatch, 
     lp.run(store, "d", as_of=at(as_of))
     lp.free_space(store, yes=True)
     assert sum(tier.bytes_after for tier in planned) == pytest.approx(size(store), rel=0.25)
+
+
+def test_a_table_of_many_periods_is_packed_without_free_blocks(store, monkeypatch):
+    # Each period then has a little more than one row group.
+    monkeypatch.setattr(table_packing, "row_group_rows", lambda dataset, is_packed: 30_720)
+    define(store, ["1 day: 1 minute"], {"k": TEXT, "v": {"type": "float"}})
+    lp.collect(
+        store, "d", series(35_000, **dict(zip("abcd", np.random.default_rng(0).random((4, 35_000)), strict=True)))
+    )
+    lp.run(store, "d")
+    clean_up(store, "d")
+    with duckdb.connect(store.folder_of("d") / "data.duckdb", read_only=True) as packed:
+        [(blocks, free)] = packed.sql("SELECT total_blocks, free_blocks FROM pragma_database_size()").fetchall()
+    assert free <= 0.1 * blocks
 
 
 def test_a_plan_needs_no_room_for_its_sample(store):

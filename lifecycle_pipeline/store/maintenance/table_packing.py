@@ -81,6 +81,8 @@ def bucket_sizes(database: Database, table: Table, rows: Rows) -> pl.DataFrame:
 
 def _smallest_copy(database: Database, tables: Collection[Table], path: Path) -> Path:
     database.connection.execute("SET preserve_insertion_order = true; RESET disabled_compression_methods")
+    # Merging each period's last row group with the next would write most rows twice, and leave the first copy's room.
+    database.connection.execute("SET max_vacuum_tasks = 0")
     smallest = _copy(database, tables, path, BLOCK_BYTES[-1])
     for block in reversed(BLOCK_BYTES[:-1]):
         if (size := smallest.stat().st_size) < _SMALL_FILE:
