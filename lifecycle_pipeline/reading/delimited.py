@@ -33,7 +33,7 @@ class DelimitedReader(Reader):
             return
         # Semicolons are what spreadsheets write where the comma is the decimal mark.
         self.may_group_by_points = found[0].dialect.delimiter == ";"
-        sections = Sections(self.source, columns, None if self.is_chosen else columns.options.table, *found)
+        sections = Sections(self.source, columns, self.is_chosen, *found)
         # The names come first, so that the decoder is told of that before it reads a number.
         if sections.is_read():
             names = pl.DataFrame(schema=dict.fromkeys(found[0].names, pl.String))

@@ -10,6 +10,7 @@ import polars as pl
 
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.header import (
+    DELIMITERS,
     W3C_HEADER,
     Header,
     header_cells,
@@ -32,13 +33,14 @@ class Sections:
 
     text: Text
     columns: Columns
-    chosen: int | None
+    is_one_table: bool
     first: Header
     start: int
     line: int
 
     def __post_init__(self) -> None:
-        self.header, self.tables = self.first, Tables(self.columns, self.chosen, self.first.cells)
+        chosen = None if self.is_one_table else self.columns.options.table
+        self.header, self.tables = self.first, Tables(self.columns, chosen, self.first.cells)
         self.expects_units = self.columns.options.unit_rows if self.first.text else 0
         self._checked: Header | None = None
 
@@ -68,8 +70,9 @@ class Sections:
         times = self.columns.match(names).fields.get(definition.time_field) if definition else None
         name = "|".join(map(pl.escape_regex, times or [*filter(names_a_time, names)][:20] or names[:1]))
         words = rf'[" ]*(?:[^0-9" \n{sign}][^\n{sign}]*)?'
+        signs = sign + DELIMITERS
         of_words = rf"(?:{words}(?:{sign}{words})+|(?:#|//|% )[^\n]*)"
-        return of_words, rf'(?:[^\n]*[#{sign}])?[" ]*(?i:{name})[" \r]*(?:{sign}[^\n]*)?', name
+        return of_words, rf'(?:[^\n]*[#{signs}])?[" ]*(?i:{name})[" \r]*(?:[{signs}][^\n]*)?', name
 
     def may_hold_header(self, block: Block) -> bool:
         if not any(map(is_number, self.first.cells)) and _all_start_with_digits(block.content):
@@ -94,7 +97,7 @@ class Sections:
         before = self.text.read(start := max(0, block.start - 10_000), block.start - start).decode(errors="replace")
         inside, start = self._inside_quotes(content), 0
         self._pass_units(lines, raw, 0)
-        for at in suspects.arg_true():
+        for at in () if self.is_one_table else suspects.arg_true():
             if at in inside or not raw[at] or not (header := self._header_at(lines, at)):
                 continue
             header, raw[at] = header.below([*before.split("\n")[-4:-1], *lines[max(0, at - 3) : at]][-3:]), b""
@@ -123,10 +126,10 @@ class Sections:
         header = Header(header_cells(line, dialect), dialect, line)
         if self.first.text.startswith(W3C_HEADER):
             return header if line.startswith(W3C_HEADER) else None
-        below = lines[at + 1 : at + 4 + self.columns.options.unit_rows]
+        below = lines[at + 1 : at + _MOST_TITLE_LINES + self.columns.options.unit_rows]
         rows = (dialect.cells_of(each) for each in below if each.strip() and not is_comment(each))
         following = next((row for row in rows if not (self.columns.options.unit_rows and is_unit_row(row))), [])
-        if is_comment(line) and all(map(self.tables.knows, names := relisted(header.cells, len(following)))):
+        if all(map(self.tables.knows, names := relisted(header.cells, len(following)))):
             header = replace(header, cells=names)
         after_gap = at > 0 and not lines[at - 1].strip(f"\r {dialect.delimiter}")
         is_header = self.tables.is_header(header.cells, following, is_comment=is_comment(line), after_gap=after_gap)

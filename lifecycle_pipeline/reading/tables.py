@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from lifecycle_pipeline.model.errors import InputError
-from lifecycle_pipeline.reading.cells import shown
+from lifecycle_pipeline.reading.cells import NO_VALUE, shown
 from lifecycle_pipeline.reading.columns import Columns, column_names, folded
 from lifecycle_pipeline.reading.header import Row, is_number
 from lifecycle_pipeline.reading.names import names_a_time, words_of
@@ -18,6 +18,14 @@ _MOST_LISTED = 50
 
 def _key(names: Row) -> _Key:
     return tuple(map(folded, column_names(names)))
+
+
+def _could_name(row: Row, following: Row) -> bool:
+    """A row that has lost its values says so in a phrase or the same word, or still has the keys of the next."""
+    names = set(map(folded, row))
+    times = [cell for cell, below in zip(row, following, strict=True) if has_time_cell([below])]
+    is_distinct = len(names) == len(row) and names.isdisjoint([*NO_VALUE, *map(folded, following)])
+    return is_distinct and bool(times) and len(words_of(times[0])) < 3
 
 
 def listed_tables(headers: Iterable[Row]) -> str:
@@ -48,7 +56,7 @@ class Tables:
         return self.columns.declares(name) or folded(name) in self._names_seen
 
     def is_header(self, row: Row, following: Row, *, is_comment: bool = False, after_gap: bool = False) -> bool:
-        """Words alone do not make one: they may be a note, or a row that has lost its values."""
+        """Known names make one, and so do short names in every place where the row below has a value."""
         filled = [cell for cell in row if cell.strip()]
         if len(filled) < 2 or has_time_cell(filled):
             return False
@@ -60,7 +68,9 @@ class Tables:
         # "Invalid Date" may also stand in a row, but then the row's numbers are there or missing.
         most_words = 2 if len(filled) == len(row) > 2 and sum(map(is_number, following)) > 1 else 1
         names_time = any(len(words_of(cell)) <= most_words and names_a_time(cell) for cell in filled)
-        return known > 1 or (not any(map(is_number, filled)) and (known > 0 or stands_out or names_time))
+        is_prose = is_comment and row[1].startswith(" ") and not following[1].startswith(" ")
+        has_names = known > 0 or stands_out or names_time or (not is_prose and _could_name(row, following))
+        return known > 1 or (has_names and not any(map(is_number, filled)))
 
     @property
     def is_wanted(self) -> bool:
@@ -73,7 +83,8 @@ class Tables:
         problem = f"It has {len(tables)} tables, each with a header of its own."
         if self.columns.definition:
             problem += f" Table {list(tables).index(_key(self.names)) + 1} does not fit the dataset's fields."
-        raise AmbiguousError(problem, listed_tables(tables.values()), ["input.table=NUMBER"])
+        listed = f"{listed_tables(tables.values())}\n  If one of these is only a note or a bad row, remove that line."
+        raise AmbiguousError(problem, listed, ["input.table=NUMBER"])
 
     def _belongs(self) -> bool:
         columns, first = self.columns, next(iter(self.seen.values()))

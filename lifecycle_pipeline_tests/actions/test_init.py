@@ -197,7 +197,7 @@ def test_real_exports_age_with_the_totals_of_an_independent_reading(
 
 
 def test_a_note_among_rows_is_not_taken_for_their_header(start, store):
-    content = "2024-01-01;a;1\n2024-01-02;b;2\nClosed;for;repairs\n2024-01-03;c;4\n"
+    content = "2024-01-01;a;1\n2024-01-02;b;2\nClosed for repairs;until;Friday\n2024-01-03;c;4\n"
     with pytest.raises(LifecycleError, match=r"(?s)line 1 is a row already.*input\.columns"):
         start(content)
     start(content, "input.columns=t,k,v")

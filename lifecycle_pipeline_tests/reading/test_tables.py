@@ -18,6 +18,8 @@ LATER = {
     "commented": f"# t,rh,temp\n{SECOND},81,21\n",
     "commented, with spaces": f"# t rh temp\n{SECOND},81,21\n",
     "quoted, in capitals": f'"T", "RH", "Temp"\n{SECOND},81,21\n',
+    "above many comments": "# t rh temp\n" + "# a note\n" * 6 + f"{SECOND},81,21\n",
+    "with another delimiter": f"t;rh;temp\n{SECOND},81,21\n",
     "time last": f"rh,temp,t\n81,21,{SECOND}\n",
     "after a mark and CRLF": f"\ufefft,rh,temp\r\n{SECOND},81,21\r\n",
     "below a title": f"\nSecond logger\nSite,roof\n\nt,rh,temp\n{SECOND},81,21\n",
@@ -178,3 +180,15 @@ def test_two_stray_quotes_swallow_no_rows(row):
 def test_a_cell_of_several_lines_keeps_every_character(cell):
     escaped = cell.replace('"', '""')
     assert read(f't,v\n2024-03-01 08:00,"{escaped}"', {"v": "text"}).rows[0][1] == cell
+
+
+@pytest.mark.parametrize("names", ["wann,feuchte,grad", "# wann,feuchte,grad", "x,ch2,ch1"])
+def test_words_that_could_be_names_never_leave_rows_under_the_old_header(names):
+    with pytest.raises(InputError, match=r"(?s)2 tables.*remove that line"):
+        read(f"{FIRST}{names}\n{SECOND},81,21\n", CLIMATE)
+
+
+@pytest.mark.parametrize("line", ["ERR,ERR,ERR", "never,NA,x", "not a time,x,y"])
+def test_a_row_that_has_lost_its_values_is_no_header(line):
+    found = read(f"{FIRST}{line}\n{SECOND},21,81\n", CLIMATE)
+    assert (found.rows, len(found.rejected)) == (BOTH, 1)
