@@ -37,10 +37,13 @@ class Years:
             readings = _moved(readings, yearless, pl.Series(list(passed.values())).gather(at) + year - STAND_IN_YEAR)
         if (short := readings.where(lacks_century)) is not None:
             years = short.cast(pl.Datetime("us")).dt.year()
+            latest = datetime.now(UTC).year + _MOST_YEARS_AHEAD
             if year is not None:
-                return _moved(readings, short, (year - years + 50) // 100 * 100)
-            ahead = years > datetime.now(UTC).year + _MOST_YEARS_AHEAD
-            if not self.definition.fields[name].format and ahead.any():
+                last = latest if latest - 100 < year <= latest else year + 50
+                return _moved(readings, short, (last - years) // 100 * 100)
+            # The format that `init` writes for the order of day and month says nothing of the century.
+            is_asked = name == self.definition.time_field or not self.definition.fields[name].format
+            if is_asked and (ahead := years > latest).any():
                 problem, late = f"The years in {name} are ambiguous: they have no century.", years.filter(ahead)[0]
                 choices = [f"input.year={late - 100}", f"input.year={late}"]
                 return _without(readings, cells.unsettled(name, ahead, problem, choices))
@@ -49,14 +52,17 @@ class Years:
     def _years_passed(self, name: str) -> dict[int, int]:
         if name not in self.context.years_passed:
             passed, last = {0: 0}, pl.DataFrame(schema={"line": pl.Int64, "time": pl.Int64})
+            has_turned = False
             for cells in self.survey():
                 if name in cells.of and (yearless := self.read(name, cells).where(lacks_year)) is not None:
                     rows = pl.concat([last, pl.DataFrame({"line": cells.lines, "time": yearless}).drop_nulls()])
-                    # A row that is a little late may lead back into December. A longer leap forward is a gap.
-                    step = rows["time"].diff()
-                    turn = (step < -183 * DAY).cast(pl.Int64) - (step >= 364 * DAY).cast(pl.Int64)
-                    turns = rows.select("line", turn.cum_sum() + passed[max(passed)]).filter(turn != 0)
-                    passed, last = passed | dict(turns.rows()), rows.tail(1)
+                    steps = rows.select("line", step=pl.col("time").diff())
+                    falls = (steps["step"].sign().sum() or 0) < 0
+                    for line, step in steps.filter(pl.col("step").abs() > 183 * DAY).rows():
+                        # Late rows, the next series and files that start with the newest lead back into December.
+                        is_back = step >= (335 if falls or has_turned else 364) * DAY
+                        passed[line], has_turned = next(reversed(passed.values())) + (step < 0) - is_back, step < 0
+                    last = rows.tail(1)
             self.context.years_passed[name] = passed
         return self.context.years_passed[name]
 

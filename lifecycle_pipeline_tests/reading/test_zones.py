@@ -148,3 +148,23 @@ def test_longer_intervals_go_by_the_calendar(stamp, interval, start):
 def test_a_rejected_stamp_at_the_leap_names_the_key_for_ends(clock, is_hinted):
     [(_, reason)] = read(f"t,v\n2024-03-10 01:00,1\n2024-03-10 {clock},2\n", timezone="America/Chicago").rejected
     assert ("input.time_marks" in reason) == is_hinted
+
+
+@pytest.mark.parametrize(
+    "days",
+    [
+        ["2023-12-28", "2024-01-05", "2023-12-28", "2024-01-05"],
+        ["2023-01-04", "2023-01-03", "2022-12-28", "2022-12-27"],
+    ],
+    ids=["series by series", "newest first"],
+)
+def test_rows_that_go_from_january_back_to_december_turn_the_year_back(days):
+    times = list(map(at, days))
+    assert column([f"{each:%b %d %T}" for each in times], "datetime", year=2023) == (times, [])
+
+
+def test_neither_a_format_nor_an_early_year_moves_rows_to_another_century():
+    fields = {"t": {"type": "date", "format": "%m/%d/%y"}}
+    with pytest.raises(InputError, match="century"):
+        read("t\n3/15/68\n", fields)
+    assert [row[0].year for row in read("t\n3/15/55\n3/15/85\n3/15/15\n", fields, year=1955).rows] == [1955, 1985, 2015]
