@@ -69,6 +69,9 @@ class LocalTimes:
         if not months and length <= HOUR:
             return stamps - length
         ends = readings_of(stamps, zone).cast(pl.Datetime("us"))
+        if months:
+            # A month that ends on 31 January includes that day.
+            ends = (after := ends.dt.offset_by("1d")).zip_with(after == after.dt.truncate("1mo"), ends)
         return instants_of(ends.dt.offset_by(f"-{months}mo{length}us").cast(pl.Int64), zone)[0]
 
     def _are_ends(self, name: str) -> bool:

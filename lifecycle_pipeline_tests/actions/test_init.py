@@ -475,3 +475,9 @@ def test_a_stamp_at_which_the_clocks_leap_shows_that_stamps_are_ends(start, stor
         start(content, "timezone=America/Chicago")
     assert start(content, "timezone=America/Chicago", "input.time_marks=end")["input"]["interval"] == "1 hour"
     assert select(store, "SELECT list(hour(t) ORDER BY t) FROM collected") == [([6, 7, 8, 9],)]
+
+
+@pytest.mark.parametrize("days", [1, 7])
+def test_a_date_that_ends_a_period_stays_as_it_is(start, store, days):
+    start(table("Period Ending,v", [[minute(1440 * days * n)[:10], 1] for n in range(3)]))
+    assert select(store, 'SELECT min("Period Ending")::TEXT FROM collected') == [("2024-03-01",)]

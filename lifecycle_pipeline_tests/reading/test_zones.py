@@ -137,6 +137,7 @@ def test_stamps_that_end_their_interval_by_either_clock(clock, minutes):
     [
         ("2024-03-11T00:00-05:00", "1 day", "03-10 06:00"),
         ("2024-04-01", "1 month", "03-01 06:00"),
+        ("2024-03-31", "1 month", "03-01 06:00"),
         ("2024-03-11T00:00Z", "10 seconds", "03-10 23:59:50"),
     ],
 )

@@ -212,7 +212,9 @@ class Proposer:
         return is_changed or bool(trial.conversion.orders.patterns)
 
     def _settle_time_marks(self, trial: Trial, time: Time, step: int | None) -> None:
-        are_ends = self._are_ends or any(names.mentions(source, "ending") for source in time.sources)
+        # The date on which a week ends is one of its days.
+        is_named = trial.dataset.time.type != "date" and any(names.mentions(each, "ending") for each in time.sources)
+        are_ends = self._are_ends or is_named
         unit = next((unit for unit in _UNITS if step and step % unit == 0 and step <= DAY), None)
         if are_ends and step and unit:
             self._options["time_marks"] = "end"
