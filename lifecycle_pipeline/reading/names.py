@@ -75,8 +75,9 @@ def names_a_time(name: str, *, surely: bool = False) -> bool:
     if not words:
         return False
     if words[-1] in _TIME.split() or re.search("(timestamp|datetime|(?<!up)date|datum|时间|日期)$", words[-1]):
-        # In "Bytes per day", or the name of a host, these are no names of the column.
-        return len(words) == 1 or words[-1] not in ("t", "day", "clock", "unix")
+        # In "Bytes per day", "Files created" or the name of a host, these are no names of the column.
+        counts = words[-1] in ("created", "updated", "modified") and "".join(words[-2:-1]).endswith("s")
+        return len(words) == 1 or not (counts or words[-1] in ("t", "day", "clock", "unix"))
     if words[-1].endswith("time"):
         kind = words[-1].removesuffix("time") or "".join(words[-2:-1])
         return kind in ("", *_POINTS.split()) or not (surely or kind in _DURATIONS.split() or "%" in name)

@@ -7,7 +7,7 @@ from typing import Literal
 import polars as pl
 
 from lifecycle_pipeline.reading.cells import tidy_values
-from lifecycle_pipeline.reading.names import names_a_time
+from lifecycle_pipeline.reading.names import names_a_time, names_an_id
 from lifecycle_pipeline.reading.settling import UNSETTLED
 from lifecycle_pipeline.reading.time_patterns import has_time_cell, lacks_year
 from lifecycle_pipeline.reading.times import epoch_unit, read_times
@@ -19,6 +19,7 @@ _CLOCK = (
 )
 _BARE_CLOCK = r"^([01][0-9]|2[0-4])([0-5][0-9]){1,2}$"
 _BARE_DATE = r"(19|20)[0-9]{6}([0-9]{4}|[0-9]{6})?"
+_WITH_A_MONTH_NAME = r"[0-3]?[0-9][-. /]+(de )?[^\W\d_]{3,12}[-. /]+(de )?(19|20)[0-9]{2}\b"
 # Versions, serial numbers and sort codes are written so too.
 _LIKE_A_CODE = r"(?![0-9]{2}\.[0-9]{2}\.[0-9]{4}$)([0-9 ._]*[0-9]|([0-9]{1,2}[-/]){2}[0-9]{2}|\w+[-/ ][0-9]{1,2})"
 
@@ -66,21 +67,21 @@ def time_form(name: str, text: pl.Series) -> TimeForm | None:
     if len(read) > max(len(digits), numbers.count()) / 2:
         has_clock = readings.where(lambda pattern: bool(re.search("%[HIs]", pattern))) is not None
         is_plain = not re.fullmatch(_LIKE_A_CODE, read[0]) and (has_clock or readings.where(lacks_year) is None)
+        is_plain &= has_clock or not names_an_id(name)
         return TimeForm("datetime" if has_clock else "date", None, len(read) / len(values), is_plain)
     if are_numbers:
         # A spreadsheet's days, or digits in some other order.
         is_time = names_a_time(name, surely=True) and _most(numbers.is_between(30_000, 60_000) | (numbers > 1e7))
     else:
-        looks = pl.Series(
-            [
-                has_time_cell([each]) and ":" in each and "day" not in each.split(":")[0][-8:] and len(each) < 45
-                for each in examples
-            ]
-        )
-        is_time = _most(looks) or (
+        is_time = _most(pl.Series(list(map(_resembles_a_time, examples)))) or (
             names_a_time(name, surely=True) and _most(digits.str.contains(r"[0-9]{2}\W.*[0-9]{2}"))
         )
     return TimeForm("unknown") if is_time else None
+
+
+def _resembles_a_time(cell: str) -> bool:
+    has_clock = has_time_cell([cell]) and ":" in cell and "day" not in cell.split(":")[0][-8:]
+    return len(cell) < 45 and (has_clock or bool(re.match(_WITH_A_MONTH_NAME, cell)))
 
 
 def _most(holds: pl.Series) -> bool:

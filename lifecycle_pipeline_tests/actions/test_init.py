@@ -112,7 +112,7 @@ def test_any_column_name_gives_a_definition_that_applies(start, store, tmp_path,
         "t,v\n2024-01-02-10.00.00.000001,3\n",
         "TIMESTAMP,RECORD,v\nTS,RN,Volts\n,,Min\n2024-01-02 00:00,0,3\n",
         "t,v\n2024-01-01 24:00,3\n",
-        "Stichtag,v\n20240102,3\n",
+        "Datum,v\n20240102,3\n",
         "Day,Time,v\n2024-01-02,0930,3\n",
         "Meters, all sites, by hour, draft\nWann,v\n2024-01-02,3\n",
         "Site,north,roof\nWann;v\n2024-01-02;3\n",
@@ -278,7 +278,7 @@ def test_numbers_and_codes_that_resemble_times_are_none(start):
     )
 
 
-@pytest.mark.parametrize("content", ["order,v\n20240315,1\n", "x,v\n1.2.10,1\n1.2.11,1\n", "t,made\nsoon,3\n"])
+@pytest.mark.parametrize("content", ["rx,v\n20240315,1\n", "x,v\n1.2.10,1\n1.2.11,1\n", "t,made\nsoon,3\n"])
 def test_a_file_without_times_gets_none(start, content):
     with pytest.raises(LifecycleError, match="No column holds times"):
         start(content)
@@ -481,3 +481,26 @@ def test_a_stamp_at_which_the_clocks_leap_shows_that_stamps_are_ends(start, stor
 def test_a_date_that_ends_a_period_stays_as_it_is(start, store, days):
     start(table("Period Ending,v", [[minute(1440 * days * n)[:10], 1] for n in range(3)]))
     assert select(store, 'SELECT min("Period Ending")::TEXT FROM collected') == [("2024-03-01",)]
+
+
+@pytest.mark.parametrize(
+    ("other", "cell"),
+    [
+        ("read_time", lambda t, s: 1_700_000_000 + 97 * t + s),
+        ("bytes_created", lambda t, s: 1_700_000_000 + 97 * t + s),
+        ("part_no", lambda t, s: f"1{s}.0{t + 1}.2021"),
+        ("last_boot", lambda t, s: minute(-999 * s)),
+        ("ingested_at", lambda t, s: minute(999 + t)),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_a_column_with_more_values_is_not_thereby_a_finer_time(start, other, cell):
+    rows = [[cell(t, s), minute(t), f"h{s}", 1.5] for t in range(3) for s in range(6)]
+    assert start(table(f"{other},time,host,v", rows))["time_field"] == "time"
+
+
+def test_a_time_with_a_gap_or_a_foreign_month_does_not_lose_to_that_of_the_export(start):
+    with pytest.raises(LifecycleError, match="'moment' looks like times"):
+        start("moment,exported,v\n3 févr. 2024 10h05,2024-05-01,1\n")
+    rows = [[minute(999), minute(t) * (t != 3), 1] for t in range(20)]
+    assert start(table("exported,measured,v", rows))["time_field"] == "measured"

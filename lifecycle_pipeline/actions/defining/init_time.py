@@ -16,7 +16,7 @@ from lifecycle_pipeline.reading.settling import AmbiguousError
 from lifecycle_pipeline.reading.time_forms import TimeForm, time_form
 
 _PARTS = {"year": "%Y", "month": "%m", "day": "%d", "hour": "%H", "minute": "%M", "second": "%S"}
-_ENDS = "end ending stop to until tot bis fin finish finished"
+_ENDS = "end ending stop to until tot bis fin finish finished ingested received loaded imported exported inserted"
 _NAMED_TIME = r'(?i)"(timestamp|time|date)":'
 Given = Mapping[str, Mapping[str, Any]]
 
@@ -52,10 +52,11 @@ def chosen_time(head: pl.DataFrame, stated: str | None, given: Given) -> tuple[T
     ]
     parts = _from_parts(head)
     _check_all_are_read(head, forms, [*plain, *parts])
-    # Digits such as 20240315 under any other name are the last resort.
-    if not (times := plain or parts or [each for each in times if _may_be_a_date(head, each.sources[0])]):
+    # Dates such as 2024.03.15 under any other name are the last resort. A number is none.
+    dotted = (each for each in times if not head[each.sources[0]].alias("cell").str.contains("^[0-9]+$").any())
+    if not (times := plain or parts or [each for each in dotted if _may_be_a_date(head, each.sources[0])]):
         raise _no_time("No column holds times that are known without a format.", head)
-    best = _finest(head, times)
+    best = _finest(head, _rivals(head, forms, times))
     return best, [each for each in times if each is not best]
 
 
@@ -123,11 +124,34 @@ def _check_all_are_read(head: pl.DataFrame, forms: Mapping[str, TimeForm], times
             raise InputError(problem, f"Add the date to its rows.{others}")
 
 
+def _filled(head: pl.DataFrame, sources: list[str]) -> pl.DataFrame:
+    cells = pl.DataFrame([head[name].alias(str(at)) for at, name in enumerate(sources)])
+    return cells.filter(pl.all_horizontal(pl.all().str.contains("[0-9]")))
+
+
+def _is_the_time(time: Time) -> bool:
+    return names.words_of(time.sources[0]) in {(word,) for word in ("time", "timestamp", "datetime", "ts", "date")}
+
+
+def _rivals(head: pl.DataFrame, forms: Mapping[str, TimeForm], times: list[Time]) -> list[Time]:
+    """A column such as `time` yields only to a sure time that parts its rows further, which `last_boot` does not."""
+    named = next((each for each in times if _is_the_time(each) and _filled(head, each.sources).n_unique() > 1), None)
+
+    def refines(time: Time, other: Time) -> bool:
+        form, both = forms.get(name := time.sources[0]), _filled(head, [*time.sources, *other.sources])
+        is_sure = not form or form.is_plain or bool(time.sources[1:]) or names.names_a_time(name, surely=True)
+        return is_sure and both.n_unique() <= 1.05 * both.n_unique(both.columns[: len(time.sources)])
+
+    return [each for each in times if not named or each is named or refines(each, named)]
+
+
 def _finest(head: pl.DataFrame, times: list[Time]) -> Time:
-    """Of those that the most rows have. Of nearly equal ones it is the first, and a start rather than an end."""
-    cells = [pl.DataFrame([head[name].alias(str(at)) for at, name in enumerate(each.sources)]) for each in times]
-    filled = [rows.filter(pl.all_horizontal(pl.all().str.contains("[0-9]"))) for rows in cells]
-    counts = [rows.n_unique() * (rows.height >= 0.99 * max(map(len, filled))) for rows in filled]
+    """One with gaps must be far finer. Of nearly equal ones it is the first, and a start rather than an end."""
+    filled = [_filled(head, each.sources) for each in times]
+    counts = [
+        rows.n_unique() / (1 if _is_the_time(each) or rows.height >= 0.99 * max(map(len, filled)) else 10)
+        for each, rows in zip(times, filled, strict=True)
+    ]
     near = [each for each, count in zip(times, counts, strict=True) if count >= 0.95 * max(counts)]
     return min(near, key=lambda each: (each.field["type"] == "date", names.mentions(each.sources[0], _ENDS)))
 
