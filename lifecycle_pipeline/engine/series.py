@@ -70,12 +70,13 @@ def telling_apart(
     return found
 
 
-def are_polled_in_turn(rows: pl.DataFrame, time: str, key: str) -> bool:
-    """Whether a column's values come round one after another, with a pause after each round."""
+def are_polled_in_turn(rows: pl.DataFrame, time: str, key: str, keys: Sequence[str]) -> bool:
+    """Whether a column's values come round one after another for the same `keys`, with a pause after each round."""
     if not 1 < (count := rows[key].n_unique()) <= rows.height / 3:
         return False
-    ordered = rows.select(time, key).sort(time)
+    ordered = rows.select(time, key, *keys).sort(*keys, time)
     steps, comes_again = pl.col(time).diff(), pl.col(key) == pl.col(key).shift(count)
+    comes_again &= pl.col(key) != pl.col(key).shift()
     has_pauses = steps.quantile(1 - 0.5 / count, "higher") > 5 * steps.quantile(0.25, "lower")
     return bool(ordered.select((comes_again.mean() > 0.9) & has_pauses & (steps.median() > 0)).item())
 

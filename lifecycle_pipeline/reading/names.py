@@ -24,6 +24,8 @@ _SERIES = (
     "sensor channel station device node host server rack slot room site machine probe instance shard partition "
     "meter inverter turbine logger gateway plant building"
 )
+# Codes also where they have a point, as 1.10 has.
+DOTTED = "version ver firmware fw revision id code"
 ROW_NUMBER = "# record row index idx seq sequence line"
 PROSE = "message msg comment comments description note notes text remark remarks reason error details body"
 CALENDAR = "year month day hour minute weekday week quarter"

@@ -140,9 +140,7 @@ class Profile:
             if is_unique or (form and form.kind == "clock"):
                 return text | {"operations": []}, Role.OF_ONE_ROW
             return text, Role.KEY
-        if self.counts["code"] or (
-            names.names_an_id(name) and (self.is_whole or names.ends_in(name, "version id code"))
-        ):
+        if self.counts["code"] or names.ends_in(name, names.DOTTED) or (self.is_whole and names.names_an_id(name)):
             code = self.number_type if all(dtype.is_integer() for dtype in self.dtypes) else text
             is_unique = is_unique and distinct > 1000
             return code | {"operations": [] if is_unique else [GROUPBY]}, Role.OF_ONE_ROW if is_unique else Role.ID

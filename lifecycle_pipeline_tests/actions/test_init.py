@@ -504,3 +504,9 @@ def test_a_time_with_a_gap_or_a_foreign_month_does_not_lose_to_that_of_the_expor
         start("moment,exported,v\n3 févr. 2024 10h05,2024-05-01,1\n")
     rows = [[minute(999), minute(t) * (t != 3), 1] for t in range(20)]
     assert start(table("exported,measured,v", rows))["time_field"] == "measured"
+
+
+@pytest.mark.parametrize(("name", "cell"), [("unit", "{}"), ("description", "Supply air in room {}"), ("fw", "1.{}0")])
+def test_series_that_take_turns_on_each_host_keep_their_key(start, name, cell):
+    rows = [[f"{minute(t)}:0{s}", host, cell.format(s), t / 7] for host in "ab" for t in range(20) for s in range(3)]
+    assert roles(start(table(f"t,host,{name},y", rows)))[name] == "key"

@@ -43,10 +43,12 @@ class Shape:
         others = {each: found for each, found in inferred.items() if found[1] in MAY_BE_KEYS}
         for each in telling_apart(self._trial.whole_times, [self._time, *self.keys], others):
             self._make_key(each, "tells rows of one time apart, so a key")
-        measures = {each: found[0] for each, found in others.items() if found[1] == Role.MEASURE}
-        for each, profile in measures.items() if len(measures) > 1 and not self.keys else ():
-            may_be_a_code = profile.is_whole and not names.mentions(profile.name, names.MEASURE)
-            if may_be_a_code and are_polled_in_turn(self._trial.head, self._time, each):
+        left = {each: found for each, found in others.items() if each not in self.keys}
+        measures = sum(role == Role.MEASURE for _, role in left.values())
+        for each, (profile, role) in left.items():
+            is_code = role == Role.MEASURE and profile.is_whole and not names.mentions(profile.name, names.MEASURE)
+            may_name_series = measures > is_code and (is_code or role == Role.PROSE)
+            if may_name_series and are_polled_in_turn(self._trial.head, self._time, each, self.keys):
                 self._make_key(each, "its values take turns, as series do, so a key")
                 return
 
