@@ -97,6 +97,16 @@ class Profile:
         return words.to_list() if len(words) <= 3 else []
 
     @property
+    def words_among_measurements(self) -> list[str]:
+        """Too many to reject, such as a historian's "I/O Timeout" or a laboratory's "<0.5"."""
+        is_measure = self.counts["whole"] < self.counts["number"] / 2 or names.ends_in(self.name, names.MEASURE)
+        if self.mostly("number") or self.counts["number"] < 0.75 * self.counts["value"] or not is_measure:
+            return []
+        values = tidy_values(self.distinct, ())
+        is_word = values.is_not_null() & plain_text(values, ".").is_null() & plain_text(values, ",").is_null()
+        return [] if names.ends_in(self.name, names.DOTTED) else self.distinct.filter(is_word).to_list()
+
+    @property
     def is_whole(self) -> bool:
         return self.mostly("number") and self.counts["whole"] == self.counts["number"]
 
@@ -120,7 +130,8 @@ class Profile:
         """A column is a key unless it is plainly something else."""
         name, distinct, text = self.name, len(self.distinct), {"type": "text"}
         if not self.counts["value"]:
-            return {"type": "float"} if names.ends_in(name, names.MEASURE) else text, Role.EMPTY
+            is_number = names.ends_in(name, names.MEASURE) or any("nan" in each.lower() for each in self.blanks)
+            return {"type": "float"} if is_number else text, Role.EMPTY
         form = time_form(name, self.distinct)
         if (
             form

@@ -510,3 +510,12 @@ def test_a_time_with_a_gap_or_a_foreign_month_does_not_lose_to_that_of_the_expor
 def test_series_that_take_turns_on_each_host_keep_their_key(start, name, cell):
     rows = [[f"{minute(t)}:0{s}", host, cell.format(s), t / 7] for host in "ab" for t in range(20) for s in range(3)]
     assert roles(start(table(f"t,host,{name},y", rows)))[name] == "key"
+
+
+def test_words_among_measurements_do_not_make_them_text_unasked(start):
+    cells = [*(n / 7 for n in range(40)), "I/O Timeout", "<0.5", "Bad"]
+    content = table("t,flow,rate1", [[minute(n), cell, "nan"] for n, cell in enumerate(cells)])
+    with pytest.raises(LifecycleError, match="words among its numbers") as asked:
+        start(content)
+    setting = asked.value.next_steps.split("'")[1]
+    assert roles(start(content, setting)) == {"t": "time", "flow": "measure", "rate1": "measure"}

@@ -1,6 +1,7 @@
 """From a file to a definition: its time, then its columns one by one, then what its rows show together."""
 
 import itertools
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -171,12 +172,21 @@ class Proposer:
         elif len(profile.distinct) or not is_unnamed(profile.name):
             stated = self._given["fields"].get(profile.name, {}).get("type")
             profile.is_text &= stated in (None, "text")
+            if not stated and (words := profile.words_among_measurements):
+                self._ask_about(profile.name, words)
             definition, role = profile.as_field()
             if stated not in (None, definition["type"]):
                 # What was inferred for another type does not hold for the one that is given.
                 self._draft.add(profile.name, {"type": stated})
             else:
                 self._draft.inferred[self._draft.add(profile.name, definition, _REMARKS.get(role, ""))] = profile, role
+
+    def _ask_about(self, column: str, words: list[str]) -> None:
+        """As text, the column's numbers would reach no summary."""
+        missing = json.dumps([*self._columns().options.missing, *words], ensure_ascii=False)
+        choices = [f"input.missing={missing}" if len(words) <= 20 else f"fields.{column}.type=float"]
+        problem = f"The column '{column}' has words among its numbers. As text, it gets no averages."
+        raise AmbiguousError(problem, shown(", ".join(words), 200), [*choices, f"fields.{column}.type=text"])
 
     def _written(self, changes: Mapping[str, Any] = {}) -> dict[str, Any]:
         drafted, given = self._draft.fields, self._given["fields"]
