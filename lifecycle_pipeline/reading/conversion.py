@@ -37,9 +37,9 @@ from lifecycle_pipeline.reading.years import Years
 
 
 class UnknownColumnsError(InputError):
-    """`cells` are those of the unknown columns or metrics, in the rows of `chunk`."""
+    """`cells` are those of the unknown columns or metrics, in the rows of `chunk`, which `reader` has read."""
 
-    def __init__(self, cells: pl.DataFrame, chunk: Chunk, declared: list[str]) -> None:
+    def __init__(self, cells: pl.DataFrame, chunk: Chunk, reader: Reader, declared: list[str]) -> None:
         names = ", ".join(f"'{shown(name)}'" for name in cells.columns[:20]) + ", …" * (cells.width > 20)
         hint = suggest(cells.columns[0], declared)
         super().__init__(
@@ -47,7 +47,7 @@ class UnknownColumnsError(InputError):
             + f" {hint}" * hint.startswith("Did"),
             "Add a field, list the column in input.skip, or set input.unknown_fields to ignore or add.",
         )
-        self.cells, self.chunk = cells, chunk
+        self.cells, self.chunk, self.reader = cells, chunk, reader
 
 
 class Conversion:
@@ -136,7 +136,7 @@ class Conversion:
         unknown = [each for each in unknown if not ((policy == "add" or is_unnamed(each.name)) and _is_blank(each))]
         if unknown and (policy == "add" or not self._tolerant):
             raise UnknownColumnsError(
-                pl.DataFrame(unknown), chunk, [f for f in self._columns.sources if f not in match.fields]
+                pl.DataFrame(unknown), chunk, self._reader, [f for f in self._columns.sources if f not in match.fields]
             )
         return [(shown(each.name), each, Fault(as_text(each).is_not_null(), "is not a field")) for each in unknown]
 

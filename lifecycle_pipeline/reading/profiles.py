@@ -15,6 +15,7 @@ from lifecycle_pipeline.reading.numbers import plain_text, without_unit
 from lifecycle_pipeline.reading.time_forms import time_form
 
 _MOST_DISTINCT = 20_000
+_SAMPLE = 2000
 _PLACEHOLDER = r"(?i)^(\W+|unavailable|unknown|undefined|missing|no ?data|err(or)?)$"
 
 
@@ -79,6 +80,19 @@ class Profile:
         }
         counts = tally.select(**{kind: pl.col("count").filter(rows).sum() for kind, rows in kinds.items()})
         self.counts.update(counts.row(0, named=True))
+
+    def telling(self, cells: pl.Series) -> pl.Series:
+        """A sample, and values that would change the column's type."""
+        present = cells.alias("cell").drop_nulls()
+        sample = present.gather_every(len(present) // _SAMPLE + 1)
+        if cells.dtype.is_numeric():
+            return pl.concat([sample, present.top_k(1)])
+        if cells.dtype != pl.String or not self.mostly("number"):
+            return sample
+        plain = present.cast(pl.Int64 if self.is_whole else pl.Float64, strict=False)
+        return pl.concat(
+            [sample, present.filter(plain.is_null() | present.str.contains(r"^0[0-9]")).unique().head(_SAMPLE)]
+        )
 
     def mostly(self, kind: str) -> bool:
         """All values but as many as a batch may have rejected."""

@@ -347,3 +347,10 @@ def test_rejected_rows_of_monitors_come_in_too(store, content, options):
     define(store, (), fields | {"value": {"type": "float"}}, input=options)
     collect_rejected(store, "d")
     assert select(store, "FROM collected ORDER BY t") == [(at("03-15"), "h", 1), (at("03-15 00:01"), "h", 7)]
+
+
+def test_a_new_field_is_typed_by_the_whole_file(store, monkeypatch):
+    monkeypatch.setattr("lifecycle_pipeline.reading.text._FIRST_BLOCK_BYTES", 100)
+    define(store, input={"unknown_fields": "add"})
+    collect_text(store, "t,v,w,k\n" + minutes(["1,2,7"] * 9 + ["1,2.5,007"]))
+    assert select(store, "SELECT DISTINCT w, k FROM collected ORDER BY w") == [(2, "7"), (2.5, "007")]

@@ -13,7 +13,7 @@ import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.defining import init_fields, init_trial
 from lifecycle_pipeline.actions.defining.init import init, parse_settings
 from lifecycle_pipeline.model.errors import LifecycleError
-from lifecycle_pipeline.reading import text
+from lifecycle_pipeline.reading import profiles, text
 from lifecycle_pipeline_tests.reading.support import workbook
 from lifecycle_pipeline_tests.support import REAL_DATA, at, needs_real_data, select
 
@@ -37,7 +37,7 @@ def start(store, tmp_path):
 def test_codes_are_keys_free_text_is_left_out_and_a_late_fraction_counts(start, tmp_path, monkeypatch):
     monkeypatch.setattr(init_fields, "_ROWS_IN_FULL", 100)
     monkeypatch.setattr(text, "_FIRST_BLOCK_BYTES", 15_000)
-    monkeypatch.setattr(init_fields, "_SAMPLE", 100)
+    monkeypatch.setattr(profiles, "_SAMPLE", 100)
     rows = [
         f"{n},2024-01-01 10:{n % 60:02},{200 + n % 2},0{n % 3}1,{n},disk {n} is nearly full,$5,{n % 2 == 0}"
         for n in range(500)

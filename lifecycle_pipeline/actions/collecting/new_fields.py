@@ -15,6 +15,7 @@ from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.conversion import UnknownColumnsError
+from lifecycle_pipeline.reading.formats import decoding
 from lifecycle_pipeline.reading.profiles import Profile
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
@@ -24,15 +25,13 @@ def with_fields_for(dataset: Dataset, unknown: UnknownColumnsError) -> Dataset:
     """By the rules of `init`. Only the operations are left at their defaults."""
     definition, delivered = dataset.definition, unknown.chunk.cells
     fields, others = {}, {}
-    for cells in unknown.cells.iter_columns():
-        is_metric = cells.name not in delivered.columns
-        profile = Profile(cells.name, is_text=not is_metric and unknown.chunk.is_text(cells))
-        profile.add(cells, definition.input.missing)
-        fields[cells.name], role = profile.as_field()
+    for name, profile in _profiles(definition, unknown).items():
+        is_metric = name not in delivered.columns
+        fields[name], role = profile.as_field()
         if is_metric and profile.mostly("number"):
-            fields[cells.name] = {"type": "float"}
+            fields[name] = {"type": "float"}
         elif not is_metric and role in MAY_BE_KEYS:
-            others[cells.name] = profile, role
+            others[name] = profile, role
     match = Columns(definition.input, definition).match(delivered.columns)
     known = [each for each in (dataset.time, *dataset.layout("all").keys) if each.name in match.fields]
     by = [*dict.fromkeys(source for each in known for source in match.fields[each.name]), *(match.vertical or ())[:1]]
@@ -44,6 +43,20 @@ def with_fields_for(dataset: Dataset, unknown: UnknownColumnsError) -> Dataset:
         profile = numbered[key][0]
         fields[profile.name] = profile.as_key(fields[profile.name])
     return _with_fields(dataset, fields)
+
+
+def _profiles(definition: DatasetDefinition, unknown: UnknownColumnsError) -> dict[str, Profile]:
+    """A fraction or a leading zero far down the file counts too."""
+    profiles, first, missing = dict[str, Profile](), unknown.chunk, definition.input.missing
+    for cells in unknown.cells.iter_columns():
+        profiles[cells.name] = Profile(cells.name, is_text=cells.name in first.cells.columns and first.is_text(cells))
+        profiles[cells.name].add(cells, missing)
+    with decoding():
+        for chunk in unknown.reader.completed(Columns(definition.input, definition)):
+            later = chunk.cells.filter(chunk.lines > first.lines[-1]) if chunk.cells.height else chunk.cells
+            for name in profiles.keys() & later.columns:
+                profiles[name].add(profiles[name].telling(later[name]), missing)
+    return profiles
 
 
 def _with_fields(dataset: Dataset, fields: Mapping[str, Any]) -> Dataset:

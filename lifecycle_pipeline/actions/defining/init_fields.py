@@ -19,7 +19,6 @@ from lifecycle_pipeline.reading.profiles import Profile, Role
 _MOST_KEYS_BELOW = 20
 _HEAD_ROWS = 20_000
 _ROWS_IN_FULL = 200_000
-_SAMPLE = 2000
 _NEVER_TEXT = {"\\N", "NULL", "null", "#N/A"}
 
 
@@ -67,7 +66,7 @@ def survey(reader: Reader, columns: Columns, time: str, irregular: set[str]) -> 
         for cells in _wanted(rows, columns, irregular):
             profile = profiles.setdefault(cells.name, Profile(cells.name))
             profile.is_text |= not profile.counts["digits"] and chunk.is_text(chunk.cells[cells.name])
-            profile.add(cells if count < _ROWS_IN_FULL else _telling(cells, profile), columns.options.missing)
+            profile.add(cells if count < _ROWS_IN_FULL else profile.telling(cells), columns.options.missing)
         count += rows.height
         check_columns(len(profiles))
     return {name: each for name, each in profiles.items() if name.partition(".")[0] not in irregular}
@@ -77,20 +76,6 @@ def _with_times(chunk: Chunk, time: str) -> pl.DataFrame:
     if time not in chunk.cells.columns or chunk.cells[time].dtype != pl.String:
         return chunk.cells
     return chunk.cells.filter(as_text(chunk.cells[time]).str.contains("[0-9]"))
-
-
-def _telling(cells: pl.Series, profile: Profile) -> pl.Series:
-    """A sample, and values that would change the column's type."""
-    present = cells.alias("cell").drop_nulls()
-    sample = present.gather_every(len(present) // _SAMPLE + 1)
-    if cells.dtype.is_numeric():
-        return pl.concat([sample, present.top_k(1)])
-    if cells.dtype != pl.String or not profile.mostly("number"):
-        return sample
-    plain = present.cast(pl.Int64 if profile.is_whole else pl.Float64, strict=False)
-    return pl.concat(
-        [sample, present.filter(plain.is_null() | present.str.contains(r"^0[0-9]")).unique().head(_SAMPLE)]
-    )
 
 
 def missing_words(profiles: Collection[Profile], *, untyped: bool) -> list[str]:
