@@ -138,10 +138,11 @@ class Columns:
 
     @cached_property
     def text_keys(self) -> set[str]:
-        """The JSON keys under which a text field may be read."""
+        """Patterns for the JSON keys under which a text field may be read, in any spacing."""
         fields = self.definition.fields if self.definition else {}
         sources = (source for name, field in fields.items() if field.type == "text" for source in self.sources[name])
-        return {key for source in sources for key in (source, source.rpartition(".")[2])}
+        keys = {re.sub("[ _-]", "", key) for source in sources for key in (source, source.rpartition(".")[2])}
+        return {"[ _-]*".join(["", *map(pl.escape_regex, key), ""]) for key in keys}
 
     def plain_keys(self, names: Iterable[str]) -> dict[str, str]:
         """The text keys that are stored as they come, with no look at their values, by their columns."""

@@ -149,7 +149,7 @@ def _checked(texts: pl.Series, invalid: pl.Series, columns: Columns) -> tuple[pl
 
 def _with_text_in_quotes(lines: pl.Series, columns: Columns) -> pl.Series:
     """In a text field, 1.10 is not 1.1."""
-    if not (keys := "|".join(map(pl.escape_regex, columns.text_keys))):
+    if not (keys := "|".join(columns.text_keys)):
         return lines
     return lines.str.replace_all(rf'([{{,]\s*"(?i:{keys})"\s*:\s*)(-?[0-9]+[.eE][-+0-9eE]+)', '$1"$2"')
 

@@ -115,3 +115,7 @@ def test_a_number_in_a_text_field_stays_as_it_was_written(end):
 def test_half_a_character_is_rejected(half):
     found = read("\n".join(f'{{"t": "2024-01-01", "k": "{each}"}}' for each in (r"\ud83d\ude00", half)), {"k": "text"})
     assert ([row[1] for row in found.rows], len(found.rejected)) == (["😀"], 1)
+
+
+def test_a_text_field_keeps_its_zeros_under_any_spelling_of_its_name():
+    assert read('{"t": "2024-01-01", "Fw Ver": 1.10}', {"fw_ver": "text"}).rows[0][1] == "1.10"
