@@ -41,7 +41,7 @@ _PACKED: dict[bytes, Callable[[IO[bytes]], Any]] = {
     rb"BZh[1-9]1AY": bz2.open,
     rb"\xfd7zXZ": lzma.open,
 }
-_NO_DATA = re.compile(r"/$|^__MACOSX/|(^|/)(\.|(readme|licen[cs]e)[^/]*$)", re.IGNORECASE)
+_NO_DATA = re.compile(r"/$|^__MACOSX/|(^|/)(\.[^./]|(readme|licen[cs]e)(\.(txt|md|rst|pdf|html))?$)", re.IGNORECASE)
 # Stored hashes depend on it.
 _SPAN = 1 << 23
 _Span = tuple[int, int]

@@ -162,3 +162,10 @@ def test_rows_need_not_end_with_a_delimiter_as_the_header_does():
 def test_a_block_that_was_decoded_ahead_heeds_the_mark_that_the_one_before_showed(monkeypatch):
     monkeypatch.setattr(text, "_FIRST_BLOCK_BYTES", 20)
     assert [row[1] for row in read("t\tv\n2024-01-01\t0,5\n2024-01-02\t1.234\n").rows] == [0.5, 1234]
+
+
+@pytest.mark.parametrize("name", ["license_usage.csv", "./rows.csv"])
+def test_no_data_file_in_a_zip_archive_is_passed_over(name):
+    assert read(zipped(**{name: CLEAN}), FIELDS).rows == ROWS
+    with pytest.raises(InputError, match="holds 2 files"):
+        read(zipped(**{name: CLEAN, "other.csv": CLEAN}), FIELDS)
