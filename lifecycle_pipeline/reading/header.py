@@ -21,6 +21,7 @@ DELIMITERS = "\t;|,"
 W3C_HEADER = "#Fields:"
 # The lines in which InfluxDB, Zeek and sysstat say something else, though they may be as wide as rows.
 ANNOTATION = '^("?#(group|datatype|default)"?[,;\t]|#types\t|[^;]*;-1;[^;]*;(LINUX-RESTART|COM ))'
+_DEFAULTS = r'(^|[,;\t] *)"?#default"?([,;\t]|\s*$)'
 ROWS_COMPARED = 10
 _COMMENT_SIGN = re.compile(r"\ufeff?(?:(?:#+|%+ |//) *(?:(?i:fields|columns|header)(?::\s*|\t)|(?=[^\s,;|]))(?!of ))?")
 _BEFORE_DIGITS = "[-+ ($€£¥₹]*"
@@ -42,10 +43,10 @@ class Header:
     @cached_property
     def defaults(self) -> dict[int, str]:
         cells = [cell.strip() for cell in self.dialect.cells_of(self.above)]
-        return {at: cell for at, cell in enumerate(cells[: len(self.cells)]) if at and cell}
+        return {at: cell for at, cell in enumerate(cells[: len(self.cells)]) if cell and cell != "#default"}
 
     def below(self, lines: Sequence[str]) -> "Header":
-        found = (line.removesuffix("\r") for line in lines if re.match('"?#default"?[,;\t]', line))
+        found = (line.removesuffix("\r") for line in lines if re.search(_DEFAULTS, line))
         return replace(self, above=next(found, ""))
 
 

@@ -192,3 +192,9 @@ def test_words_that_could_be_names_never_leave_rows_under_the_old_header(names):
 def test_a_row_that_has_lost_its_values_is_no_header(line):
     found = read(f"{FIRST}{line}\n{SECOND},21,81\n", CLIMATE)
     assert (found.rows, len(found.rejected)) == (BOTH, 1)
+
+
+def test_influxdb_defaults_hold_wherever_the_column_of_annotations_stands():
+    table = "long,string,#datatype,dateTime\n,{},#default,\nv,result,,t\n1,,,2024-03-01\n\n"
+    found = read(table.format("min") + table.format("max"), {"result": "text", "v": "float"})
+    assert ([row[1] for row in found.rows], found.rejected) == (["min", "max"], [])
