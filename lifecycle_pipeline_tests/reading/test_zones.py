@@ -81,6 +81,7 @@ def test_a_zones_own_names_settle_the_repeated_hour_too(pattern):
         ("2024-03-15 22:05 PST", "Asia/Manila"),
         ("Sat Mar 16 01:05:00 AEDT 2024", "Australia/Sydney"),
         ("3/15/2024 9:05 AM CDT", "America/Chicago"),
+        ("2024-03-15T09:05:00CDT", "America/Chicago"),
         ("2024-03-15 15:05 CET", "America/Chicago"),
         *((f"2024-03-15 {clock}", None) for clock in ("08:05:00 -0600 CST", "08:05-06:00 (CST)", "08:05 CST (-06:00)")),
         *((f"2024-03-15 {clock}", None) for clock in ("17:05:00 +0300 +03", "15:05 GMT+1", "15:05 Europe/Paris")),
