@@ -19,7 +19,9 @@ def collect(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be accepted.")] = False,
     rejected: Annotated[bool, typer.Option("--rejected", help="Read the rejected rows again.")] = False,
 ) -> None:
-    """Add rows from CSV, JSON, Parquet or xlsx files. What was collected before is not counted twice.
+    """Add rows from files. What was collected before is not counted twice.
+
+    It reads CSV, JSON, Parquet, xlsx, logs, and the reports of sar, vmstat, nmon and Prometheus, also compressed.
 
     Example: lifecycle collect weather exports/*.csv
     """

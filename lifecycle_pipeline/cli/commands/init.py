@@ -10,7 +10,7 @@ _SET_HELP = "A key of the dataset, such as timezone=Europe/Brussels, input.decim
 
 @app.command(rich_help_panel="Start")
 def init(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="CSV, JSON, Parquet or xlsx; - is standard input.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A table, log or monitor's report; - is standard input.")],
     name: Annotated[str | None, typer.Option("--name", help="The dataset's name. By default, the file's.")] = None,
     settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help=_SET_HELP)] = None,
 ) -> None:
