@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain, pairwise
 
 import numpy as np
@@ -36,8 +36,7 @@ class DelimitedReader(Reader):
         sections = Sections(self.source, columns, self.is_chosen, *found)
         # The names come first, so that the decoder is told of that before it reads a number.
         if sections.is_read():
-            names = pl.DataFrame(schema=dict.fromkeys(found[0].names, pl.String))
-            yield Chunk(names, numbered(1, 0), lambda rows: rows)
+            yield _names_only(*found[0].names)
         for line, chunk in _chunks(sections, columns, whole):
             yield self._under(sections.header, line, chunk)
         sections.tables.check_chosen_exists()
@@ -48,6 +47,12 @@ class DelimitedReader(Reader):
             noted[line] = text
         filled = [_or_default(chunk.cells.to_series(at), cell) for at, cell in header.defaults.items()]
         return replace(chunk, cells=chunk.cells.with_columns(filled)) if filled else chunk
+
+
+@lru_cache(maxsize=1)
+def _names_only(*names: str) -> Chunk:
+    """An empty frame takes Polars as long as a small file does, and the next file mostly has the same names."""
+    return Chunk(pl.DataFrame(schema=dict.fromkeys(names, pl.String)), numbered(1, 0), lambda rows: rows)
 
 
 def _or_default(cells: pl.Series, default: str) -> pl.Series:

@@ -78,9 +78,10 @@ def find_header(text: Text, columns: Columns) -> tuple[Header, int, int] | None:
     content = block.content.lstrip(b"\r\n")
     blank = block.content.count(b"\n", 0, len(block.content) - len(content))
     *raw, rest = content.split(b"\n", LINES_ABOVE + ROWS_COMPARED)
-    lines, options = [line.decode(errors="replace").removesuffix("\r") for line in raw], columns.options
-    signs = options.delimiter or [sign for sign in DELIMITERS if any(sign in line for line in lines)] or ","
-    if not options.delimiter and any(line.startswith(W3C_HEADER) for line in lines):
+    top = b"\n".join([b"", *raw, b""]).decode(errors="replace").replace("\r\n", "\n")
+    lines, options = top.split("\n")[1:-1], columns.options
+    signs = options.delimiter or [sign for sign in DELIMITERS if sign in top] or ","
+    if not options.delimiter and f"\n{W3C_HEADER}" in top:
         signs = "\t" if "\t" in signs else " "
     dialects = [Dialect(sign, options.quote) for sign in signs]
     if not (dialect := next((each for each in dialects if _starts_plainly(lines, each, columns)), None)):
