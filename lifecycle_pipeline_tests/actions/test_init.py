@@ -519,3 +519,9 @@ def test_words_among_measurements_do_not_make_them_text_unasked(start):
         start(content)
     setting = asked.value.next_steps.split("'")[1]
     assert roles(start(content, setting)) == {"t": "time", "flow": "measure", "rate1": "measure"}
+
+
+@pytest.mark.parametrize(("gaps", "chosen"), [(0, "reading_time"), (30, "date")])
+def test_a_date_yields_to_a_finer_time_that_its_rows_have(start, gaps, chosen):
+    rows = [[minute(40 * n)[:10], "" if n < gaps else 1_709_251_200 + 2400 * n, 1] for n in range(70)]
+    assert start(table("date,reading_time,v", rows))["time_field"] == chosen

@@ -140,17 +140,19 @@ def _rivals(head: pl.DataFrame, forms: Mapping[str, TimeForm], times: list[Time]
     def refines(time: Time, other: Time) -> bool:
         form, both = forms.get(name := time.sources[0]), _filled(head, [*time.sources, *other.sources])
         is_sure = not form or form.is_plain or bool(time.sources[1:]) or names.names_a_time(name, surely=True)
+        is_sure |= other.field["type"] == "date"
         return is_sure and both.n_unique() <= 1.05 * both.n_unique(both.columns[: len(time.sources)])
 
     return [each for each in times if not named or each is named or refines(each, named)]
 
 
 def _finest(head: pl.DataFrame, times: list[Time]) -> Time:
-    """One with gaps must be far finer. Of nearly equal ones it is the first, and a start rather than an end."""
+    """One with a few gaps must be far finer. Of nearly equal ones it is the first, and a start rather than an end."""
     filled = [_filled(head, each.sources) for each in times]
+    shares = [rows.height / max(1, *map(len, filled)) for rows in filled]
     counts = [
-        rows.n_unique() / (1 if _is_the_time(each) or rows.height >= 0.99 * max(map(len, filled)) else 10)
-        for each, rows in zip(times, filled, strict=True)
+        rows.n_unique() * (1 if share >= (0.5 if _is_the_time(each) else 0.99) else 0.1 if share >= 0.9 else 0)
+        for each, rows, share in zip(times, filled, shares, strict=True)
     ]
     near = [each for each, count in zip(times, counts, strict=True) if count >= 0.95 * max(counts)]
     return min(near, key=lambda each: (each.field["type"] == "date", names.mentions(each.sources[0], _ENDS)))
