@@ -525,3 +525,10 @@ def test_words_among_measurements_do_not_make_them_text_unasked(start):
 def test_a_date_yields_to_a_finer_time_that_its_rows_have(start, gaps, chosen):
     rows = [[minute(40 * n)[:10], "" if n < gaps else 1_709_251_200 + 2400 * n, 1] for n in range(70)]
     assert start(table("date,reading_time,v", rows))["time_field"] == chosen
+
+
+@pytest.mark.parametrize(("name", "rows_a_day"), [("sunrise", 1), ("runtime", 2)])
+def test_not_every_column_like_a_clock_is_joined_to_the_date(start, name, rows_a_day):
+    rows = [[minute(1440 * day)[:10], f"06:{day}{n}", 1] for day in range(4) for n in range(rows_a_day)]
+    written = start(table(f"date,{name},v", rows))
+    assert (written["time_field"], list(written["fields"])) == ("date", ["date", name, "v"])

@@ -75,12 +75,21 @@ def _candidates(head: pl.DataFrame, forms: Mapping[str, TimeForm]) -> Iterator[T
     place = {name: at for at, name in enumerate(head.columns)}
     clocks = [name for name, form in forms.items() if form.kind == "clock" and not names.mentions(name, names.MEASURE)]
     for name, form in forms.items():
-        if form.kind == "date" and clocks and (form.is_plain or names.names_a_time(name) or _may_be_a_date(head, name)):
-            yield Time(
-                [name, min(clocks, key=lambda clock: abs(place[clock] - place[name] - 0.25))], {"type": "datetime"}
-            )
+        own = [clock for clock in clocks if form.kind == "date" and _is_clock_of(head, name, clock)]
+        if own and (form.is_plain or names.names_a_time(name) or _may_be_a_date(head, name)):
+            nearest = min(own, key=lambda clock: abs(place[clock] - place[name] - 0.25))
+            yield Time([name, nearest], {"type": "datetime"})
         elif form.kind in TIME_TYPES:
             yield Time([name], form.field)
+
+
+def _is_clock_of(head: pl.DataFrame, date: str, clock: str) -> bool:
+    """A duration is not, and neither is the sunrise of each day."""
+    if names.names_a_time(clock, surely=True) or names.mentions(clock, "hour start"):
+        return True
+    is_duration = clock.lower().endswith("time") and not names.names_a_time(clock)
+    dates = head[date].alias("cell")
+    return not is_duration and (len(dates) < 3 or dates.n_unique() < len(dates))
 
 
 def _from_parts(head: pl.DataFrame) -> list[Time]:
