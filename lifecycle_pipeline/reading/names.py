@@ -41,7 +41,7 @@ EVENT = (
 )
 _ENDS_OF_IDS = re.compile(
     r"^id[._]|(user|host|item|session|device|customer|order|node|job|sensor)id$|(code|flg|konto|nummer)$"
-    r"|(account|card|meter|order|phone|reference|serial)[ _]?number$"
+    r"|(account|card|meter|order|phone|reference|serial|station|sensor|device|channel|unit|part)[ _]?num(ber)?$"
 )
 
 

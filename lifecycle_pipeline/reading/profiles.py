@@ -107,14 +107,19 @@ class Profile:
         ):
             return []
         words = self.distinct.filter(~self.distinct.str.contains("[0-9]") & ~self.distinct.is_in(list(self.blanks)))
-        words = words.filter(words.str.contains(_PLACEHOLDER)) if self.mostly("number") else words
+        # Among a few whole numbers, a word may name a series as they do, like the processor "all".
+        may_be_codes = not self._is_measured and len(self.distinct) <= max(20, self._counted / 4)
+        words = words.filter(words.str.contains(_PLACEHOLDER)) if self.mostly("number") or may_be_codes else words
         return words.to_list() if len(words) <= 3 else []
+
+    @property
+    def _is_measured(self) -> bool:
+        return self.counts["whole"] < self.counts["number"] / 2 or names.ends_in(self.name, names.MEASURE)
 
     @property
     def words_among_measurements(self) -> list[str]:
         """Too many to reject, such as a historian's "I/O Timeout" or a laboratory's "<0.5"."""
-        is_measure = self.counts["whole"] < self.counts["number"] / 2 or names.ends_in(self.name, names.MEASURE)
-        if self.mostly("number") or self.counts["number"] < 0.75 * self.counts["value"] or not is_measure:
+        if self.mostly("number") or self.counts["number"] < 0.75 * self.counts["value"] or not self._is_measured:
             return []
         values = tidy_values(self.distinct, ())
         is_word = values.is_not_null() & plain_text(values, ".").is_null() & plain_text(values, ",").is_null()
@@ -165,7 +170,8 @@ class Profile:
             if is_unique or (form and form.kind == "clock"):
                 return text | {"operations": []}, Role.OF_ONE_ROW
             return text, Role.KEY
-        if self.counts["code"] or names.ends_in(name, names.DOTTED) or (self.is_whole and names.names_an_id(name)):
+        is_id, is_dotted = names.names_an_id(name), names.ends_in(name, names.DOTTED)
+        if self.counts["code"] or (is_id and self.is_whole) or (is_dotted and (is_id or distinct <= self._counted / 2)):
             code = self.number_type if all(dtype.is_integer() for dtype in self.dtypes) else text
             is_unique = is_unique and distinct > 1000
             return code | {"operations": [] if is_unique else [GROUPBY]}, Role.OF_ONE_ROW if is_unique else Role.ID

@@ -532,3 +532,10 @@ def test_not_every_column_like_a_clock_is_joined_to_the_date(start, name, rows_a
     rows = [[minute(1440 * day)[:10], f"06:{day}{n}", 1] for day in range(4) for n in range(rows_a_day)]
     written = start(table(f"date,{name},v", rows))
     assert (written["time_field"], list(written["fields"])) == ("date", ["date", name, "v"])
+
+
+def test_a_word_that_names_a_series_is_kept_and_a_station_number_is_not_summed(start, store):
+    rows = [[minute(t), cpu, 100 + t % 3, 5 * t + n / 7] for t in range(9) for n, cpu in enumerate(["all", 0, 1, 2, 3])]
+    written = start(table("t,cpu,StationNumber,pump_fw", rows))
+    assert roles(written) == {"t": "time", "cpu": "key", "StationNumber": "key", "pump_fw": "measure"}
+    assert select(store, "SELECT count(*) FROM collected WHERE cpu = 'all'") == [(9,)]
