@@ -356,3 +356,14 @@ def test_vertical_metrics_that_no_child_keeps_are_series_too(store):
         assert offer(store, [{"t": at("01-01"), "OBJNM": metric, "VALUE": 1}])[0].rows == 1
     with pytest.raises(InputError, match="1 with the time and keys"):
         offer(store, [{"t": at("01-01"), "OBJNM": "x", "VALUE": 2}])
+
+
+def test_a_log_without_years_that_follows_december_is_asked_about(store, tmp_path):
+    define(store, (), input={"year": 2023})
+    for name, time in {"old": "Dec 31 23:59:58", "new": "Jan  1 00:00:03"}.items():
+        (tmp_path / name).write_text(f"t,v\n{time},1\n")
+    with pytest.raises(InputError, match=r"Set input\.year to 2024"):
+        lp.collect(store, "d", [tmp_path / "old", tmp_path / "new"])
+    define(store, (), input={"year": 2024})
+    lp.collect(store, "d", tmp_path / "new")
+    assert select(store, "SELECT year(t) FROM collected ORDER BY t") == [(2023,), (2024,)]

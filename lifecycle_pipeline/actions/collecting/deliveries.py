@@ -11,6 +11,7 @@ from lifecycle_pipeline.actions.collecting.changes import Changes
 from lifecycle_pipeline.actions.collecting.commits import Commits, Outcome
 from lifecycle_pipeline.actions.collecting.cut_line import CutLine
 from lifecycle_pipeline.actions.collecting.files import OpenFile
+from lifecycle_pipeline.actions.collecting.new_year import NewYear
 from lifecycle_pipeline.actions.collecting.overlap import OverlapFilter
 from lifecycle_pipeline.actions.collecting.receipts import Receipts, Standing, span_of_file
 from lifecycle_pipeline.actions.collecting.repeated_hour import RepeatedHour
@@ -201,6 +202,8 @@ class _Collector:
             )
         if options.repeated_hour == "in_order" and options.timezone and dataset.time.type == "datetime" and not is_tail:
             filters.append(RepeatedHour(stored, options.timezone, batch.tolerant, commits.has_waiting_batches))
+        if options.year and batch.was_judged and self._overlap != "keep" and not is_tail:
+            filters.append(NewYear(stored, reader, options.year, commits.has_waiting_batches))
         if self.records:
             filters.append(self.records.batch_filter(changes, columns, doubted))
         elif batch.was_judged and (choice != "keep" or doubted):
