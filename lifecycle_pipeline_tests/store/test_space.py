@@ -130,6 +130,9 @@ def test_small_whole_numbers_take_ten_bytes_and_the_plan_knows_it(store):
     lp.free_space(store, yes=True)
     assert size(store) <= 10 * planned.rows_after
     assert planned.bytes_after == pytest.approx(size(store), rel=0.25)
+    lp.deactivate(store, "d")
+    archive = store.folder_of(lp.unassign(store, "d", archive=True, yes=True).archive)
+    assert (archive / "data.duckdb").stat().st_size <= 10 * planned.rows_after
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,10 @@ def unassign(
             outcome = session.until_current(lambda: _archive(session, name))
         session.refresh()
         clean_up(session)
+    if outcome.archive:
+        # No cycle will ever come by to pack it.
+        with changing(store, outcome.archive, "clean-up") as session:
+            clean_up(session, is_idle=True)
     return outcome
 
 

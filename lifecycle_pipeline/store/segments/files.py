@@ -23,6 +23,7 @@ from lifecycle_pipeline.store.files import unique_name, write_synced
 
 BATCH = "_batch"
 # Below these, packing rows and decoding them with Arrow cost more than they save. Both are slow to import.
+# Part of the format: a smaller segment is plain Parquet, packed or not.
 SMALL_SEGMENT = 2000
 _FEW_CELLS = 200_000
 
