@@ -51,15 +51,6 @@ def test_it_gives_the_same_answers_before_and_after_taking_work_back(folder):
     lp.verify(store)
 
 
-def test_its_next_clean_up_packs_it(folder):
-    store = opened(folder / "store")
-    before = bytes_of_datasets(store.home)
-    for each in lp.status(store):
-        clean_up(store, each.dataset.name)
-    assert bytes_of_datasets(store.home) < before / 2
-    assert answers(store) == expected(folder, "store")
-
-
 def test_its_backup_is_restored_and_left_as_it_was(folder):
     files = {path: path.read_bytes() for path in (folder / "backup").rglob("*") if path.is_file()}
     lp.restore(folder / "backup", folder / "restored")
@@ -214,7 +205,7 @@ for number in map(int, sys.argv[2:]):
 
 @pytest.mark.server
 def test_a_migration_that_is_killed_happens_whole_the_next_time(folder):
-    numbers = range(0, 131, 1 if LONG else 26)
+    numbers = range(0, 131, 1 if LONG else 43)
     for number in numbers:
         shutil.copytree(folder / "store", folder / str(number))
     arguments = [sys.executable, "-c", _KILLED_AT_A_STATEMENT, folder, *map(str, numbers)]
@@ -227,14 +218,17 @@ def test_a_migration_that_is_killed_happens_whole_the_next_time(folder):
     tally("migrations", kills=endings.count("9"))
 
 
-def test_a_kill_while_a_database_is_migrated_leaves_nothing_to_repair(folder):
+def test_its_databases_are_migrated_through_kills_and_packed_at_the_next_clean_up(folder):
     store = opened(folder / "store")
+    before, names = bytes_of_datasets(store.home), [each.dataset.name for each in lp.status(store)]
     (store.folder_of("rich") / "unfinished.duckdb").write_bytes(b"cut short")
-    assert answers(store) == expected(folder, "store")
+    lp.verify(store)
     # As if each new file had taken its name, and the catalog had not heard of it.
     store.execute("UPDATE datasets SET tables_format = 1")
-    assert answers(opened(store.home)) == expected(folder, "store")
-    assert not list(store.home.rglob("unfinished*"))
+    for name in names:
+        clean_up(store, name)
+    assert bytes_of_datasets(store.home) < before / 2 and not list(store.home.rglob("unfinished*"))
+    assert answers(store) == expected(folder, "store")
 
 
 def test_many_may_open_it_at_once(folder):

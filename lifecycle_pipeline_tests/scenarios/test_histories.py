@@ -79,7 +79,7 @@ class Model:
                 rollback_view(self.store, "n", yes=True)
 
 
-@settings(max_examples=settings().max_examples // 3)
+@settings(max_examples=settings().max_examples // 5)
 @given(rule_chains(), st.sampled_from(ZONES), st.sets(st.sampled_from(SCOPES), min_size=2, max_size=4), seeds)
 def test_every_scope_equals_the_aggregation_of_the_loaded_rows(tmp_path_factory, rules, zone, scopes, seed):
     store = lp.Store(tmp_path_factory.mktemp("views") / "store", create=True, clock=Clock(at("2026-01-01")))

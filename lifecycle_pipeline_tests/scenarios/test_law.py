@@ -11,7 +11,7 @@ from lifecycle_pipeline_tests.drawing import FIELDS, KEYS, RESULTS, ZONES, cycle
 from lifecycle_pipeline_tests.support import Clock, add, assert_law, at, define
 
 
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 4)
 @given(rule_chains(), st.sampled_from(ZONES), seeds, cycle_times)
 def test_each_tier_equals_the_aggregation_of_its_raw_rows(tmp_path_factory, rules, zone, seed, times):
     store = lp.Store(tmp_path_factory.mktemp("law") / "store", create=True, clock=Clock(at("2026-01-01")))

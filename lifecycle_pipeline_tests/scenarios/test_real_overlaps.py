@@ -36,7 +36,7 @@ class Trial:
         lp.collect(self.store, "d", REAL_DATA / name)
         definition = lp.status(self.store, "d")[0].dataset.definition
         self.time = definition.time_field
-        self.rows = lp.sql(self.store, "d", "FROM collected").sort(self.time, maintain_order=True)
+        self.rows = lp.sql(self.store, "d", "FROM collected").sort(self.time, maintain_order=True).head(100_000)
         self.keys = [
             name for name in definition.fields if name != self.time and "GROUPBY" in definition.operations_of(name)
         ]

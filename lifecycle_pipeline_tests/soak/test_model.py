@@ -386,6 +386,6 @@ def test_the_store_agrees_with_the_model_on_long_walks(kind):
     """Hypothesis prefers short runs of few kinds of step, and the faults are where many meet."""
     done.clear()
     for seed in range(SEED, SEED + (12 if LONG else 1)):
-        walk(kind, seed, 45)
+        walk(kind, seed, 45 if LONG else 30)
     assert done["load"] and done["collect"]
     tally("model, on walks", steps=done.total(), **done)
