@@ -100,7 +100,7 @@ def rewrite(
         rows = rows.with_columns(pl.col(BATCH) - first) if last > first else rows.drop(BATCH)
         rows = rows.drop(NANOSECONDS.id) if NANOSECONDS.id in rows and not rows[NANOSECONDS.id].count() else rows
         file = (
-            write_segment(segment.folder, dataset, rows.rechunk(), tightly=tightly or segment.is_packed)
+            write_segment(segment.folder, dataset, rows.rechunk(), tightly=tightly or bool(segment.is_packed))
             if rows.height
             else None
         )
