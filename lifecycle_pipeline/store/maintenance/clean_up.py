@@ -49,7 +49,7 @@ def pack(session: Changing) -> None:
         from lifecycle_pipeline.store.maintenance.table_packing import pack_tables
 
         pack_tables(store, dataset)
-    if loose and has_room(store.home, sum(each.bytes for each in loose)):
+    if loose:
         pack_segments(store, dataset)
         file_gc.remove_unlisted_files(store, dataset)
     if loose or has_tables:

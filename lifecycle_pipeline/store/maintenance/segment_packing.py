@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.segments import Segment
+from lifecycle_pipeline.store.disk import has_room
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.maintenance.compaction import in_groups
 
@@ -18,7 +19,7 @@ def loose_segments(store: Store, dataset: Dataset) -> list[Segment]:
     live = [each for each in catalog.segments.live(store, dataset) if each.live_rows * 2 > each.rows]
     loose = [each for each in live if not each.is_packed]
     waiting, packed = (sum(each.bytes for each in live if each.is_packed == side) for side in (False, True))
-    return loose if waiting > min(_LOOSE_SHARE * packed, _MOST_BYTES) else []
+    return loose if waiting > min(_LOOSE_SHARE * packed, _MOST_BYTES) and has_room(store.home, waiting) else []
 
 
 def pack_segments(store: Store, dataset: Dataset) -> None:
