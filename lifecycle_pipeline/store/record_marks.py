@@ -12,6 +12,7 @@ from lifecycle_pipeline.rollup.distinct import value_hashes
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.resent_records import Resent
 from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.segments.files import BATCH
 
 
 def marks_of(dataset: Dataset, rows: pl.DataFrame, fields: Sequence[Column]) -> pl.DataFrame:
@@ -52,5 +53,7 @@ def were_resent(store: Store, dataset: Dataset, rows: pl.DataFrame, batch: int) 
     for sender, content in catalog.resent_records.overlapping(store, dataset, times.min(), times.max()):
         marks, sent = _resent_marks(dataset, rows) if marks is None else marks, pl.read_parquet(content)
         shared = [name for name in marks.columns if name in sent]
-        by[sender == batch].scatter(marks.with_row_index().join(sent, on=shared, how="semi")["index"].sort(), True)
+        # A row of a later batch only has the same time and keys.
+        earlier = marks.with_row_index().filter(rows[BATCH] <= sender)
+        by[sender == batch].scatter(earlier.join(sent, on=shared, how="semi")["index"].sort(), True)
     return by[True], by[False]

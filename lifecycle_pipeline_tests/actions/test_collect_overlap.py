@@ -13,7 +13,7 @@ from lifecycle_pipeline.actions.collecting.rejected import collect_rejected
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading import text
 from lifecycle_pipeline.store.locks import Lock
-from lifecycle_pipeline_tests.support import assert_law, at, command, define, offer, select, write_rows
+from lifecycle_pipeline_tests.support import add, assert_law, at, command, define, offer, select, write_rows
 from lifecycle_pipeline_tests.viewing import define_view, history
 
 
@@ -367,3 +367,11 @@ def test_a_log_without_years_that_follows_december_is_asked_about(store, tmp_pat
     define(store, (), input={"year": 2024})
     lp.collect(store, "d", tmp_path / "new")
     assert select(store, "SELECT year(t) FROM collected ORDER BY t") == [(2023,), (2024,)]
+
+
+def test_an_earlier_correction_keeps_no_row_of_a_retracted_batch(store):
+    define(store)
+    offer(store, [("01-01", 1)])
+    offer(store, [("01-01", 2)], overlap="replace")
+    lp.retract(store, "d", add(store, [("01-01", 3)])[0].batch, yes=True)
+    assert select(store, "SELECT v FROM collected") == [(2,)]

@@ -123,7 +123,7 @@ class Receipts:
         span = catalog.resent_records.span(store, batch)
         for segment in catalog.segments.live(store, dataset, span[0], span[1] + 1) if span else ():
             stored = read_segment(segment, dataset.time, columns)
-            rows = stored.frame.filter(pl.col(BATCH) < batch).select(*map(stored.values, columns)).collect()
+            rows = stored.frame.filter(pl.col(BATCH) < batch).select(*map(stored.values, columns), BATCH).collect()
             if rows.height and were_resent(store, dataset, rows, batch)[0].any():
                 return True
         return False
