@@ -37,18 +37,21 @@ def dataset(store):
 def test_cycles_and_loads_on_workers_are_exact_whoever_dies(store, tmp_path, monkeypatch):
     pytest.importorskip("dagster_celery")
     monkeypatch.setattr("lifecycle_pipeline.engine.partials._FEWEST_SLICES", 3)
+    # A range for each segment, so that only one worker reads the one that it is killed at.
+    monkeypatch.setattr("lifecycle_pipeline.engine.time_ranges._series", lambda *given: 1)
+    monkeypatch.setattr("lifecycle_pipeline.engine.time_ranges._SEGMENTS_IN_A_BUNDLE", 1)
     lp.apply(store, {"load_views": {"daily": {"datasets": ["d"], "scopes": ["day"]}}}, yes=True)
     rows = fill(store, range(7))
     with cluster(tmp_path, slice_seconds=4) as machines:
         instance = machines.instance
         machines.start_workers(2, traced=True)
 
-        assert "Workers summarised 7 segments." in logged(instance, launch(instance, "load_view_daily"))
+        assert "Workers summarised 7 time ranges." in logged(instance, launch(instance, "load_view_daily"))
         expected = oracle.aggregate(rows, "1 day", RESULTS, KEYS, ZONE, weight="n")
         oracle.assert_rows(lp.sql(store, "d", "FROM history_daily"), expected, KEYS)
 
         with machines.killing_mid_slice(store):
-            assert "Workers summarised 7 segments." in logged(instance, materialize(instance, "d/rule_1"))
+            assert "Workers summarised 7 time ranges." in logged(instance, materialize(instance, "d/rule_1"))
         assert_aged(store, rows)
         run = machines.slice_runs()[0]
         assert run.is_success
@@ -69,7 +72,7 @@ def test_cycles_and_loads_on_workers_are_exact_whoever_dies(store, tmp_path, mon
         monkeypatch.setattr("lifecycle_pipeline.orchestration.worker_app.require_worker", lambda: None)
         monkeypatch.setattr(workers, "_START_SECONDS", 0)
         rows += fill(store, [8])
-        assert "Workers did not deliver 1 of 1 segment" in logged(instance, materialize(instance, "d/rule_1"))
+        assert "Workers did not deliver 1 of 1 time range" in logged(instance, materialize(instance, "d/rule_1"))
         assert_aged(store, rows)
         assert all(run.is_finished for run in instance.get_runs())
 
