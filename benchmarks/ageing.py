@@ -67,18 +67,17 @@ def floors(folder, shape, source, repeats):
     shutil.rmtree(folder)
 
 
-def _packing(folder, shape, source, tiers):
-    engine = Lifecycle(folder, shape, tiers or 1)
-    engine.load(source)
-    if tiers:
-        engine.age()
-    return lambda: (size_of(folder), engine.lp.free_space(engine.store, yes=True), size_of(folder))
+def _packing(folder):
+    import lifecycle_pipeline as lp
+
+    return lambda: (size_of(folder), lp.free_space(lp.Store(folder), yes=True), size_of(folder))
 
 
 def packing(folder, shape, source):
     """What collecting and cycles leave to clean-up. One run each."""
-    for work, tiers in {"packing all raw rows": 0, "clean-up after three tiers": 3}.items():
-        timing = in_fresh_process(_packing, folder, shape, source, tiers)
+    for work, ages in {"packing all raw rows": False, "clean-up after three tiers": True}.items():
+        in_fresh_process(_trial, Lifecycle, folder, shape, 3, source, ages, None)
+        timing = in_fresh_process(_packing, folder)
         figure(work, timing, f"{timing.result[0] / 1e6:.1f} MB to {timing.result[2] / 1e6:.1f} MB")
         shutil.rmtree(folder)
 

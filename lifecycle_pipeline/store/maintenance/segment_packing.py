@@ -12,6 +12,12 @@ from lifecycle_pipeline.store.maintenance.compaction import in_groups
 # Until so much has come, what is packed already is not worth writing again.
 _LOOSE_SHARE = 0.08
 _MOST_BYTES = 40_000_000
+_FEW_COLUMNS = 5
+
+
+def _most_rows(dataset: Dataset) -> int:
+    """Longer series pack better. Only rows of few columns leave the memory for it."""
+    return dataset.rows_per_segment * (2 if len(dataset.columns) <= _FEW_COLUMNS else 1)
 
 
 def loose_segments(store: Store, dataset: Dataset) -> list[Segment]:
@@ -28,7 +34,7 @@ def pack_segments(store: Store, dataset: Dataset) -> None:
         return
     from lifecycle_pipeline.store.segments.rewrite import rewrite
 
-    most_rows, cut = 2 * dataset.rows_per_segment, catalog.segments.undo_steps(store, dataset)
+    most_rows, cut = _most_rows(dataset), catalog.segments.undo_steps(store, dataset)
     # A segment that a commit has cut keeps its id, by which undo finds its retired rows.
     uncut = [
         each for each in catalog.segments.live(store, dataset) if each.live_rows == each.rows and each.id not in cut
@@ -51,7 +57,7 @@ def packed_bytes_per_row(dataset: Dataset, segments: Sequence[Segment]) -> float
 
     size = float(sum(each.bytes for each in segments if each.is_packed))
     if loose := [each for each in segments if not each.is_packed]:
-        groups = list(in_groups(loose, 2 * dataset.rows_per_segment, _MOST_BYTES))
+        groups = list(in_groups(loose, _most_rows(dataset), _MOST_BYTES))
         sample = pl.concat(all_rows(dataset, each) for each in groups[len(groups) // 2]).drop(BATCH).collect()
         content, *_ = segment_content(dataset, sample.rechunk(), tightly=True)
         size += len(content) / sample.height * sum(each.rows for each in loose)
