@@ -27,15 +27,21 @@ def bytes_per_row(layout: Layout, held: Holding) -> float:
     return _GROUP_BYTES * len(layout.group_ids) + _RESULT_BYTES * len(layout.results) + _SKETCH_BYTES * len(sketched)
 
 
+def newest_segments(segments: Sequence[Segment]) -> list[Segment]:
+    """Enough of them for a sample."""
+    newest, rows = [], 0
+    for segment in sorted(segments, key=lambda each: -each.latest)[:_SAMPLE_SEGMENTS]:
+        newest.append(segment)
+        if (rows := rows + segment.live_rows) >= _SAMPLE_ROWS:
+            break
+    return newest
+
+
 def sample_groups(segments: Sequence[Segment], layout: Layout) -> pl.DataFrame:
     """The buckets and keys of the newest segments' rows, each with its `_rows`."""
     from lifecycle_pipeline.engine.summarising import summarise_here
     from lifecycle_pipeline.engine.time_ranges import tasks_for
     from lifecycle_pipeline.rollup.summaries import combine
 
-    groups, newest, rows = replace(layout, results=()), [], 0
-    for segment in sorted(segments, key=lambda each: -each.latest)[:_SAMPLE_SEGMENTS]:
-        newest.append(segment)
-        if (rows := rows + segment.live_rows) >= _SAMPLE_ROWS:
-            break
-    return combine([summary.states for summary in summarise_here(tasks_for(newest, groups))], groups)
+    groups = replace(layout, results=())
+    return combine([summary.states for summary in summarise_here(tasks_for(newest_segments(segments), groups))], groups)

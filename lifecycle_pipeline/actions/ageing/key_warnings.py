@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from lifecycle_pipeline.engine.series import merged_rows, sharing, varied_keys
+from lifecycle_pipeline.engine.sizing import newest_segments
 from lifecycle_pipeline.model.dtypes import instants, time_span
 from lifecycle_pipeline.model.layout import Column
 from lifecycle_pipeline.model.resolved import Dataset
@@ -12,8 +13,6 @@ from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.rollup.buckets import bucket_starts
 from lifecycle_pipeline.store.segments.files import read_segment
 from lifecycle_pipeline.store.snapshot import Snapshot
-
-_SAMPLE_ROWS, _SAMPLE_SEGMENTS = 100_000, 50
 
 
 def key_warnings(snapshot: Snapshot) -> Iterator[str]:
@@ -56,10 +55,8 @@ def _merging(dataset: Dataset, rows: pl.DataFrame) -> Iterator[str]:
 
 
 def _newest_rows(snapshot: Snapshot, columns: Sequence[Column]) -> pl.DataFrame:
-    time, frames, count = snapshot.dataset.time, [], 0
+    time = snapshot.dataset.time
     wanted = list(dict.fromkeys([time, *columns]))
-    for segment in sorted(snapshot.segments, key=lambda each: -each.latest)[:_SAMPLE_SEGMENTS]:
-        frames.append(read_segment(segment, time, wanted).plain(wanted).collect())
-        if (count := count + segment.live_rows) >= _SAMPLE_ROWS:
-            break
-    return pl.concat(frames)
+    return pl.concat(
+        read_segment(each, time, wanted).plain(wanted).collect() for each in newest_segments(snapshot.segments)
+    )
