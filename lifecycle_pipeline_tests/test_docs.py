@@ -14,7 +14,7 @@ from lifecycle_pipeline.cli.main import build_app
 from lifecycle_pipeline_tests.orchestration.serving import eventually, serving
 from lifecycle_pipeline_tests.support import PROJECT
 
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -50,6 +50,15 @@ def test_definitions_page(store, tmp_path):
     (tmp_path / "example.yaml").write_text(blocks("docs/definitions.md", "yaml")[0])
     lp.apply(store, tmp_path / "example.yaml")
     assert lp.query(store, "weather", "day").columns[2:6] == ["temp_AVG", "temp_MIN", "temp_MAX", "temp_P95"]
+
+
+def test_the_first_example_of_each_kind_of_source_applies(tmp_path):
+    pages = [page for page in PAGES if page.parent.name == "sources" and page.stem != "adding-a-kind"]
+    assert pages
+    for page in pages:
+        (tmp_path / "example.yaml").write_text(blocks(page, "yaml")[0])
+        lp.apply(store := lp.Store(tmp_path / page.stem, create=True), tmp_path / "example.yaml")
+        assert lp.source_status(store), page.name
 
 
 @pytest.fixture

@@ -109,7 +109,7 @@ def test_a_missing_variable_or_client_is_named(store, monkeypatch):
 
 
 def test_the_documented_kind_works_by_its_entry_point(store, tmp_path, monkeypatch):
-    page = (PROJECT / "docs" / "sources.md").read_text()
+    page = (PROJECT / "docs" / "sources" / "adding-a-kind.md").read_text()
     (tmp_path / "logbook.py").write_text(re.search(r"```python\n(# logbook.py.*?)```", page, re.S)[1])
     group, point = re.search(r'\[project.entry-points."(.*)"\]\n(.*)', page).groups()
     (installed := tmp_path / "logbook-1.dist-info").mkdir()
