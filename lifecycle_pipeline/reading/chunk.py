@@ -67,6 +67,8 @@ class Chunk:
     unreadable: pl.DataFrame = field(default_factory=lambda: NONE_REJECTED)
     # Whether the format says that a column is text, whatever its values look like.
     is_text: Callable[[pl.Series], bool] = lambda cells: False
+    # For rows that have no line to be found by: what the source knows those at these positions as.
+    key: Callable[[pl.Series], pl.Series] | None = None
 
 
 @dataclass

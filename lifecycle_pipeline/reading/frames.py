@@ -38,11 +38,11 @@ def as_text(values: pl.Series) -> pl.Series:
     if dtype == pl.Binary:
         with suppress(pl.exceptions.ComputeError):
             return values.cast(pl.String)
-        return values.map_elements(_text_or_hex, pl.String)
+        return values.map_elements(text_or_hex, pl.String)
     return values.cast(pl.String, strict=False)
 
 
-def _text_or_hex(value: bytes) -> str:
+def text_or_hex(value: bytes) -> str:
     try:
         return value.decode()
     except UnicodeDecodeError:

@@ -33,6 +33,8 @@ class Typed:
         self, rows: pl.Series, cause: str | pl.Series, reason: pl.Series | None = None, *, kind: str | None = None
     ) -> "Typed":
         at = self._positions.filter(rows)
+        if self.chunk.key:
+            reason = (cause if reason is None else reason) + ", in the row " + self.chunk.key(at)
         more = rejects(self.chunk.lines.gather(at), self.chunk.text(at), cause, reason, kind).drop_nulls("text")
         return replace(self.skipping(rows), rejected=pl.concat([self.rejected, more]))
 

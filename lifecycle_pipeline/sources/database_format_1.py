@@ -14,7 +14,7 @@ import polars as pl
 from lifecycle_pipeline.reading.frames import as_text
 from lifecycle_pipeline.rollup.fingerprints import fingerprints
 from lifecycle_pipeline.sources.database_comparison import paired
-from lifecycle_pipeline.sources.database_table import Table
+from lifecycle_pipeline.sources.database_table import FORMER, Table
 
 KEY = "format 1"
 
@@ -44,7 +44,8 @@ class OldWindow:
 
     def among(self, table: Table, rows: pl.DataFrame, numbers: pl.Series) -> Recognised:
         def hashed(names: list[str]) -> pl.Series:
-            return fingerprints([rows[name] if table.has_steady_types else as_text(rows[name]) for name in names])
+            columns = [rows[FORMER + name if FORMER + name in rows else name] for name in names]
+            return fingerprints(columns if table.has_steady_types else list(map(as_text, columns)))
 
         cursor = hashed([table.cursor])
         found = pl.DataFrame(

@@ -20,6 +20,7 @@ from lifecycle_pipeline.sources.base import Delivery, SourceError, Step
 from lifecycle_pipeline.sources.database_continuity import Continuity, StartAgain
 from lifecycle_pipeline.sources.database_late_rows import late_rows_in
 from lifecycle_pipeline.sources.database_memory import NO_TIME, latest_time, times
+from lifecycle_pipeline.sources.database_rows import TableRows
 from lifecycle_pipeline.sources.database_stretches import Stretches
 from lifecycle_pipeline.sources.database_table import Table
 from lifecycle_pipeline.sources.database_window import Window
@@ -83,6 +84,9 @@ class Pages:
 
     def _poll(self, position: Position) -> Iterator[Delivery | Step]:
         table, stretches = self._table, Stretches(position)
+        if "type" not in position and table.cursor_was_read_otherwise:
+            # Format 1 packed other values for these rows, so all would look new.
+            yield from (Step(stretches.put(each.forgotten())) for each in stretches.all if each.cursors)
         continuity = Continuity(table, self._definition, position, stretches)
         window, newest = Window(table, self._source.late_rows, continuity, position), continuity.newest
         # First the window, as nothing may be taken from a table that is not the same.
@@ -112,7 +116,9 @@ class Pages:
 
     def _delivery(self, which: str, rows: pl.DataFrame, step: Position) -> Delivery:
         # The position alone says what was read: equal pages are different rows.
-        return Delivery(f"{self._source.label} {which}", rows[self._table.delivered], os.urandom(16).hex(), step)
+        table = self._table
+        reader = TableRows(rows, table.delivered, list(dict.fromkeys([table.cursor, *table.keys])))
+        return Delivery(f"{self._source.label} {which}", reader, os.urandom(16).hex(), step, tolerant=True)
 
     def _warning(self, missed: str) -> str:
         return (

@@ -3,22 +3,25 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import date
 from typing import TYPE_CHECKING
 
 import polars as pl
 
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.errors import suggest
-from lifecycle_pipeline.model.field import GROUPBY
+from lifecycle_pipeline.model.field import GROUPBY, NUMBER_TYPES
 from lifecycle_pipeline.reading.columns import Columns, folded
 from lifecycle_pipeline.sources.base import SourceError
 from lifecycle_pipeline.sources.secrets import expanded_url
-from lifecycle_pipeline.sources.sql_dialects import NUMBER, connect, stacked
+from lifecycle_pipeline.sources.sql_dialects import NUMBER, UNFIT, Reading, connect, dates, stacked
 
 if TYPE_CHECKING:
     from lifecycle_pipeline.sources.database import DatabaseSource
 
 CELLS_PER_PAGE = 7_000_000
+# Starts the name of a column with another's values as format 1 knew them.
+FORMER = "_former value of "
 _DECIMAL = re.compile(r"'?(-?\d+)(?:(\.\d*[1-9])0*|\.0+)?'?")
 
 
@@ -31,10 +34,14 @@ class Table:
         table = ".".join(map(database.quoted, (source.table or "").split(".")))
         self._relation = f"({source.query.strip().rstrip(';')}\n) AS source_rows" if source.query else table
         try:
-            self._expressions = database.columns(self._relation)
+            columns = Columns(definition.input, definition)
+            numbers = {name for name, field in definition.fields.items() if field.type in NUMBER_TYPES}
+            self._readings = database.columns(
+                self._relation, lambda name: not numbers.isdisjoint(columns.match([name]).fields)
+            )
             self.cursor, self.keys = self._named(source.cursor), list(map(self._named, source.keys))
             self._partition = self._named(source.partition_key) if source.partition_key else None
-            self._choose_columns(definition)
+            self._choose_columns(definition, columns)
             self._cursor_type = database.cursor_type(self._relation, self.cursor)
             self.no_rows = self.frame(f"{self._relation} LIMIT 0")
         except Exception:
@@ -49,16 +56,15 @@ class Table:
         self._database.close()
 
     def _named(self, name: str) -> str:
-        found = [column for column in self._expressions if column.casefold() == name.casefold()]
+        found = [column for column in self._readings if column.casefold() == name.casefold()]
         if not found:
-            raise SourceError(f"The rows have no column '{name}'. {suggest(name, self._expressions)}", "Correct it.")
+            raise SourceError(f"The rows have no column '{name}'. {suggest(name, self._readings)}", "Correct it.")
         return name if name in found else found[0]
 
-    def _choose_columns(self, definition: DatasetDefinition) -> None:
-        columns = Columns(definition.input, definition)
+    def _choose_columns(self, definition: DatasetDefinition, columns: Columns) -> None:
         # Columns that only steer the reading need no field.
         steering = {self.cursor, *self.keys, self._partition}
-        self.delivered = [n for n in self._expressions if (columns.declares if n in steering else columns.wants)(n)]
+        self.delivered = [n for n in self._readings if (columns.declares if n in steering else columns.wants)(n)]
         self.read = list(dict.fromkeys([self.cursor, *self.keys, *self.delivered]))
         self.times = list(columns.match(self.delivered).fields.get(definition.time_field, ()))
         keys = (
@@ -73,7 +79,7 @@ class Table:
 
     def form(self, name: str) -> str:
         """How the column is read. Its values may come out differently once this changes."""
-        return f"{self._expressions[name]} as {self.no_rows[name].dtype}"
+        return f"{self._readings[name].sql} as {self.no_rows[name].dtype}"
 
     @property
     def cursor_type(self) -> str | None:
@@ -123,28 +129,48 @@ class Table:
         return value and self.cursor_at(0, "ASC", self.where("=", value))
 
     def frame(self, among: str, names: list[str] | None = None) -> pl.DataFrame:
-        return self._database.frame(f"{self._select(names or self.read)} FROM {among}")
+        return self._with_all_cursors(self._database.frame(self._readings_of(names or self.read), among))
 
     def first(self, count: int, order: str, among: str, by: list[str] | None = None) -> pl.DataFrame:
-        # In an ORDER BY, a column's bare name would mean the expression that reads it.
         ordered = ", ".join(f"{self._database.quoted(name)} {order}" for name in by or [self.cursor])
         names = ", ".join(map(self._database.quoted, self.read))
         return self.frame(f"(SELECT {names} FROM {among} ORDER BY {ordered} LIMIT {count}) AS first_rows")
 
-    def page(self, among: str, conditions: list[str], name: str) -> pl.DataFrame:
-        """With a column `name`, whose bits tell which of the conditions each row meets."""
+    def page(self, among: str, conditions: list[str], name: str, *, with_former: bool) -> pl.DataFrame:
+        """With a column `name`, whose bits tell which of the conditions each row meets, and perhaps FORMER columns."""
         bits = " + ".join(f"CASE WHEN {each} THEN {2**bit} ELSE 0 END" for bit, each in enumerate(conditions))
-        database, select = self._database, f"{self._select(self.read)}, {bits} AS {name} FROM {among}"
+        readings = self._readings_of(self.read)
+        if with_former:
+            readings |= {FORMER + column: each.in_format_1 for column, each in readings.items() if each.in_format_1}
+        readings[name] = Reading(bits, lambda numbers: numbers.cast(pl.Int8))
+        return self._with_all_cursors(self._in_partitions(readings, among))
+
+    def _in_partitions(self, readings: dict[str, Reading], among: str) -> pl.DataFrame:
+        database = self._database
         if not self._partition:
-            return database.frame(select).cast({name: pl.Int8})
+            return database.frame(readings, among)
         share = f"coalesce({database.spread(database.quoted(self._partition))}, 0) % {self._partitions}"
 
         def read(number: int) -> pl.DataFrame:
             with closing(database.another()) as own:
-                return own.frame(f"{select} AND {share} = {number}")
+                return own.frame(readings, f"{among} AND {share} = {number}")
 
         with ThreadPoolExecutor(self._partitions) as pool:
-            return stacked(list(pool.map(read, range(self._partitions)))).cast({name: pl.Int8})
+            return stacked(list(pool.map(read, range(self._partitions))))
 
-    def _select(self, names: list[str]) -> str:
-        return "SELECT " + ", ".join(f"{self._expressions[name]} AS {self._database.quoted(name)}" for name in names)
+    def _readings_of(self, names: list[str]) -> dict[str, Reading]:
+        return {name: self._readings[name] for name in names}
+
+    def _with_all_cursors(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """A row is known by its cursor, so a time outside the calendar counts as its month's start, or as an end."""
+        if (unfit := rows.get_column(UNFIT + self.cursor, default=None)) is None:
+            return rows
+        cursors, text = rows[self.cursor].alias("cell"), unfit.alias("cell")
+        month = dates(text.str.head(7).str.replace("-00$", "-01") + "-01").fill_null(date.max)
+        near = month.set(text.str.contains("^-|^0000|BC$").fill_null(False), None).fill_null(date.min)
+        return rows.with_columns(cursors.fill_null(near.cast(cursors.dtype)).alias(self.cursor))
+
+    @property
+    def cursor_was_read_otherwise(self) -> bool:
+        """In format 1."""
+        return self._readings[self.cursor].in_format_1 is not None

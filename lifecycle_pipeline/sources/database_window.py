@@ -100,7 +100,7 @@ class Window:
             table.cursor_is(">=", floor) if floor else _ALWAYS,
             *([table.cursor_is("<=", passing["up_to"])] if passing else []),
         ]
-        return table.page(table.between(old.floor, end), conditions, _PLACE)
+        return table.page(table.between(old.floor, end), conditions, _PLACE, with_former=format_1.KEY in self._stored)
 
     def _are_passed(self, rows: pl.DataFrame) -> pl.Series:
         passed, newest = rows[_PLACE] & _PASSED > 0, (self._stored.get("passing") or {}).get("newest")

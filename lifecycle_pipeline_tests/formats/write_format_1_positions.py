@@ -19,13 +19,23 @@ SOURCES = {
     "with keys": _ONLY_TIME | {"keys": ["host"]},
     "by decimal": {"late_rows": 5},
     "emptied": {},
+    "mended types": {"late_rows": 5},
+    "mended types by time": _ONLY_TIME,
+    "by mended text": {"cursor": "host", "late_rows": 5, "dataset": {"input": {"skip": ["id"]}}},
+}
+# Release 0.1.0 read other values from these than they hold.
+_MENDED = {
+    "postgresql": "ALTER id TYPE oid, ALTER host TYPE char(5), ALTER v TYPE money",
+    "mysql": "MODIFY id bigint unsigned, MODIFY v float",
 }
 READ = sorted({*upto(30)} - {7, 28})
 
 
 def fill(store, database, case):
     create(database, "decimal(9, 2)" if case == "by decimal" else "bigint")
-    database.run(rows(READ))
+    if "mended" in case and database.scheme in _MENDED:
+        database.run(f"ALTER TABLE readings {_MENDED[database.scheme]}")
+    database.run(*([rows([n], host=f"h{n:02}") for n in READ] if case == "by mended text" else [rows(READ)]))
     read_from(store, database, name="table", **SOURCES[case])
 
 

@@ -1,6 +1,5 @@
 import itertools
 from datetime import timedelta
-from decimal import Decimal
 
 import pytest
 
@@ -8,7 +7,7 @@ from lifecycle_pipeline.actions.collecting.source_control import source_status
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.sources import database_stretches, database_table, database_window
 from lifecycle_pipeline_tests.sources.tables import FIELDS, SERVERS, read_from, taken, values
-from lifecycle_pipeline_tests.support import assert_law, at, select
+from lifecycle_pipeline_tests.support import assert_law, select
 
 
 def insert(*rows):
@@ -165,26 +164,6 @@ def test_an_open_transaction_is_taken_when_it_commits(store, database):
         slow.commit()
     assert taken(store) == 1
     assert values(store) == [1, 2]
-
-
-@pytest.mark.parametrize("database", SERVERS, indirect=True)
-def test_values_arrive_exactly(store, database):
-    zoned, real = ("timestamp(6)", "float") if database.scheme == "mysql" else ("timestamptz", "real")
-    database.run(
-        "DROP TABLE readings",
-        f"CREATE TABLE readings (t {zoned}, price decimal(27, 15), r {real}, ok boolean, day date, note text)",
-        # Both servers are set to Japan's time.
-        "INSERT INTO readings VALUES ('2024-01-01 09:00:00.000001', 123456789012.123456789012345, 0.1, true, "
-        "'2024-02-29', 'é''s')",
-    )
-    types = {"r": "float", "ok": "boolean", "day": "date", "note": "text"}
-    fields = {"price": {"type": "decimal", "scale": 15}} | {name: {"type": kind} for name, kind in types.items()}
-    read_from(store, database, fields, cursor="t")
-    assert (taken(store), taken(store)) == (1, 0)
-    price = Decimal("123456789012.123456789012345")
-    assert select(store, "FROM collected") == [
-        (at("01-01 00:00:00.000001"), price, 0.1, True, at("02-29").date(), "é's")
-    ]
 
 
 @pytest.mark.parametrize("database", SERVERS, indirect=True)

@@ -12,7 +12,8 @@ import pytest
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.model.errors import InputError, RefusedError, UnconfirmedError
 from lifecycle_pipeline.sources import database_stretches, database_table, database_window
-from lifecycle_pipeline.sources.sql_dialects import SQLite
+from lifecycle_pipeline.sources.database_sqlite import SQLite
+from lifecycle_pipeline.sources.sql_dialects import Reading
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline_tests.soak import LONG, SEED
 from lifecycle_pipeline_tests.sources.tables import (
@@ -316,7 +317,7 @@ def test_a_tie_that_only_a_dropped_column_told_apart_stops_it(store, database):
 def test_a_new_way_to_read_a_column_repeats_no_row(store, database, column, monkeypatch):
     start(store, database, late_rows=10, cursor="t", keys=["id", "host"])
     columns = SQLite.columns
-    monkeypatch.setattr(SQLite, "columns", lambda *given: columns(*given) | {column: f"{column} || '0'"})
+    monkeypatch.setattr(SQLite, "columns", lambda *given: columns(*given) | {column: Reading(f"{column} || '0'")})
     assert goes_on(store, database, rows([101])) == 1
 
 

@@ -5,7 +5,8 @@ import json
 import pytest
 
 import lifecycle_pipeline as lp
-from lifecycle_pipeline.sources.sql_dialects import SQLite
+from lifecycle_pipeline.sources.database_sqlite import SQLite
+from lifecycle_pipeline.sources.sql_dialects import Reading
 from lifecycle_pipeline.store.migrations import format_2_positions
 from lifecycle_pipeline_tests.formats.write_format_1_positions import FILE, fill
 from lifecycle_pipeline_tests.sources.tables import EMPTY, SERVERS, goes_on, rows, stops, taken, upto, values
@@ -37,6 +38,17 @@ def test_new_and_late_rows_are_taken_and_no_others(store, database, case):
         assert (taken(store), values(store)) == (1, [7, 28, 31])
 
 
+@pytest.mark.parametrize("database", SERVERS, indirect=True)
+@pytest.mark.parametrize("case", ["mended types", "mended types by time", "by mended text"])
+def test_types_that_are_now_read_rightly_repeat_no_row(store, database, case):
+    upgrade(store, database, case)
+    if "time" not in case:
+        # So that it looks at the rows below the window.
+        database.run(f"{EMPTY} WHERE id = 3")
+    assert goes_on(store, database, rows([28], host="h28"), rows([31], host="h31")) == 2
+    assert (taken(store), values(store)) == (0, [28, 31])
+
+
 @ON_SQLITE
 @pytest.mark.parametrize("left", [0, 20])
 def test_rows_that_are_missing_at_the_first_poll_count_once(store, database, left):
@@ -60,7 +72,7 @@ def test_ids_that_started_again_before_the_first_poll_stop_it(store, database, c
 def test_rows_that_are_read_in_another_way_stop_it(store, database, case, column, monkeypatch):
     upgrade(store, database, case)
     columns = SQLite.columns
-    monkeypatch.setattr(SQLite, "columns", lambda *given: columns(*given) | {column: f"{column} || '0'"})
+    monkeypatch.setattr(SQLite, "columns", lambda *given: columns(*given) | {column: Reading(f"{column} || '0'")})
     stops(store, database, rows([31]))
     assert [each.rows for each in lp.rebuild(store, "d", treat_as="same", yes=True)] == [1]
 

@@ -51,7 +51,7 @@ class Server(Table):
             yield
 
     def server_state(self):
-        tables = "SELECT table_name FROM information_schema.tables ORDER BY 1"
+        tables = "SELECT table_name FROM information_schema.tables WHERE table_schema IN ('plant', 'public') ORDER BY 1"
         with self.database.connect() as connection, connection.cursor() as cursor:
             asked = ("SELECT * FROM readings ORDER BY id", tables, self.settings)
             return [(cursor.execute(each), cursor.fetchall())[1] for each in asked]
