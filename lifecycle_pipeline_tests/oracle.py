@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache
+from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 MINUTE = timedelta(minutes=1)
@@ -97,6 +98,81 @@ def aggregate(rows, grain, results, keys=(), zone="UTC", time="t", weight=None, 
         group: {name: result(operation, members, field, time, weight) for name, (field, operation) in results.items()}
         | {"_rows": len(members)}
         for group, members in groups.items()
+    }
+
+
+STEP_OPERATIONS = ("INCREASE", "RATE", "INTEGRAL", "TAVG")
+MICROSECOND = timedelta(microseconds=1)
+
+
+def following(moment, grain, zone="UTC", split_weeks=True):
+    """The start of the next bucket."""
+    own, moment = _label(start := bucket(moment, grain, zone, split_weeks), grain, zone, split_weeks), start
+    for step in (timedelta(days=8), timedelta(hours=4), 15 * MINUTE, MINUTE):
+        while _label(moment + step, grain, zone, split_weeks) == own:
+            moment += step
+    return moment + MINUTE
+
+
+def _parts(start, end, grain, zone, split_weeks):
+    """A stretch of time, cut at the edges of its buckets. Without a grain there is one."""
+    while True:
+        until = min(end, following(start, grain, zone, split_weeks)) if grain else end
+        yield grain and bucket(start, grain, zone, split_weeks), start, until
+        if (start := until) == end:
+            return
+
+
+def walk(
+    rows,
+    field,
+    grain,
+    series=(),
+    keys=None,
+    zone="UTC",
+    *,
+    split_weeks=True,
+    max_gap=timedelta(days=31),
+    reset_below=Fraction(9, 10),
+    linear=False,
+    since=None,
+    until=None,
+):
+    """The four results of a field's steps, by (bucket, *keys). Only the time from `since` up to `until` counts."""
+    values, groups = defaultdict(list), defaultdict(list)
+    for row in rows:
+        if row.get(field) is not None:
+            values[tuple(row.get(key) for key in series)].append((row["t"], Fraction(row[field])))
+    for own, points in values.items():
+        group = own if keys is None else tuple(own[series.index(key)] for key in keys)
+        for (start, before), (end, after) in pairwise(sorted(points)):
+            first, last, length = max(start, since or start), min(end, until or end), (end - start) // MICROSECOND
+            if end - start > max_gap or first > last or (length and first == last) or first == until:
+                continue
+            rise = after if after < before and after < before * reset_below else after - before
+            slope = (after - before) / length if linear and length else 0
+            for label, a, b in _parts(first, last, grain, zone, split_weeks):
+                time, passed = (b - a) // MICROSECOND, (a - start) // MICROSECOND
+                area = (before + slope * (passed + Fraction(time, 2))) * time / 10**6
+                groups[label, *group].append((own, a, b, rise * Fraction(time, length) if length else rise, area))
+    results = {}
+    for group, parts in groups.items():
+        rise, area = sum(part[3] for part in parts), sum(part[4] for part in parts)
+        covering = [part for part in parts if part[1] < part[2]]
+        seconds = reach = sum((b - a for _, a, b, *_ in covering), timedelta()).total_seconds()
+        if len({part[0] for part in covering}) > 1:
+            reach = (max(part[2] for part in covering) - min(part[1] for part in covering)).total_seconds()
+        rate, mean = (float(rise) / reach, float(area) / seconds) if seconds else (None, None)
+        results[group] = dict(zip(STEP_OPERATIONS, (float(rise), rate, float(area), mean), strict=True))
+    return results
+
+
+def with_steps(expected, walked, field, operations=STEP_OPERATIONS, crossed=True):
+    """What `aggregate` gave, with what `walk` gave. `crossed` adds the buckets that no row falls in."""
+    groups = expected | ({group: {"_rows": 0} for group in walked.keys() - expected} if crossed else {})
+    return {
+        group: row | {f"{field}_{each}": walked.get(group, {}).get(each) for each in operations}
+        for group, row in groups.items()
     }
 
 

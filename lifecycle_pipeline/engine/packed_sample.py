@@ -6,7 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
-from lifecycle_pipeline.engine.merging import Merging
+from lifecycle_pipeline.engine.merging import Merging, Stored, all_tiers
 from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.instants import LATEST
 from lifecycle_pipeline.model.layout import ROWS, Layout, Table
@@ -62,10 +62,9 @@ class FutureChild:
 
     def _states(self, layout: Layout, start: int, end: int) -> Iterator[pl.DataFrame]:
         if start < self.end:
-            yield from Merging(self.sources, layout, start, min(end, self.end)).states()
+            yield from Merging(all_tiers(self.sources), layout, start, min(end, self.end)).states()
         if end > self.end:
-            own = replace(self.sources, listed_segments=[], held={self.table.name: self.sources.holding(self.table)})
-            yield from Merging(own, layout, max(start, self.end), end).states()
+            yield from Merging([Stored(self.sources, self.table)], layout, max(start, self.end), end).states()
 
     def sample(self) -> pl.DataFrame:
         """All its rows if they are few, or else stretches from all over its time, of some of its series."""

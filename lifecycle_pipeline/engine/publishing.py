@@ -7,32 +7,31 @@ a row from one file to another, and replacing single files is enough for readers
 import hashlib
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import polars as pl
 
 from lifecycle_pipeline.engine.output import encode
 from lifecycle_pipeline.engine.publish_target import target_at
-from lifecycle_pipeline.engine.results import results_over
+from lifecycle_pipeline.engine.results import results_over, whole_history_layout
+from lifecycle_pipeline.engine.steps.reading import carried_in, cuts_of
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.calendar import Calendar, offset_at
 from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.eras import Era, eras_of
 from lifecycle_pipeline.model.errors import LifecycleError, RefusedError
 from lifecycle_pipeline.model.instants import to_datetime
-from lifecycle_pipeline.model.layout import Layout, Result
+from lifecycle_pipeline.model.layout import Layout
 from lifecycle_pipeline.model.periods import Grain
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.rollup.buckets import bucket_starts
-from lifecycle_pipeline.rollup.operations import shown_columns
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.segments.files import read_segment
 from lifecycle_pipeline.store.session import reading
 from lifecycle_pipeline.store.snapshot import Snapshot
-
-_WEIGHT_OF = {"AVG": "COUNT", "STDDEV": "COUNT", "VARIANCE": "COUNT", "WAVG": "WEIGHT"}
 
 
 @dataclass(frozen=True)
@@ -93,11 +92,13 @@ def republish(store: Store, dataset: Dataset, *, only_automatic: bool = False) -
 
 def _publish(snapshot: Snapshot, place: str | Path) -> Published:
     store, dataset, target = snapshot.store, snapshot.dataset, target_at(place)
-    layout, present, own = _layout(dataset), target.names(), (store, dataset, str(target))
+    layout, present, own = whole_history_layout(dataset), target.names(), (store, dataset, str(target))
     known = catalog.published.fingerprints(*own)
     period = max([Grain(1, "month"), *(child.grain for child in dataset.children)], key=lambda grain: grain.length)
     calendar = Calendar(period, layout.zone)
     contents = _contents(snapshot, calendar)
+    if layout.has_steps:
+        contents = _with_neighbours(snapshot, contents, calendar, layout)
     starts = {_file_name(dataset, calendar, start): start for start in sorted(contents)}
     # Removing comes first: when months give way to years, a reader may miss rows but never sees them twice.
     removed = tuple(sorted(known.keys() - starts.keys()))
@@ -128,22 +129,6 @@ def _publish(snapshot: Snapshot, place: str | Path) -> Published:
     return Published(str(target), tuple(written), removed, len(starts) - len(written))
 
 
-def _layout(dataset: Dataset) -> Layout:
-    """The dataset's results, and what it takes to weight its averages."""
-    layout = dataset.layout("raw")
-    taken = {name.casefold() for name in shown_columns(layout)}
-    present = {(result.column, result.operation) for result in layout.results}
-    weights = [
-        (result.column, _WEIGHT_OF[result.operation]) for result in layout.results if result.operation in _WEIGHT_OF
-    ]
-    added = []
-    for column, operation in dict.fromkeys(weights):
-        if (column, operation) not in present:
-            name = f"{column.name}_{operation}"
-            added.append(Result(f"_{name}" if name.casefold() in taken else name, column, operation))
-    return replace(layout, results=(*layout.results, *added))
-
-
 def _file_name(dataset: Dataset, calendar: Calendar, start: int) -> str:
     local = to_datetime(start + offset_at(calendar.zone, start))
     part = {"month": f"-{local.month:02}", "quarter": f"-Q{(local.month + 2) // 3}", "year": ""}[calendar.grain.unit]
@@ -172,3 +157,29 @@ def _contents(snapshot: Snapshot, calendar: Calendar) -> dict[int, list[str]]:
         for start, count, version in buckets.group_by(period).agg(pl.sum("rows"), pl.max("version")).rows():
             marks[start].append(f"{child.name} {count} {version}")
     return marks
+
+
+def _with_neighbours(
+    snapshot: Snapshot, contents: dict[int, list[str]], calendar: Calendar, layout: Layout
+) -> dict[int, list[str]]:
+    """A period also changes with all that a step could reach, and steps may cross one that has no rows."""
+    carried = carried_in(snapshot, snapshot.dataset.carried, replace(layout, has_span=True))
+    cuts = cuts_of(carried, layout).values()
+    marks = {start: [f"carried {sorted(cuts)} {carried.height}"] for start in map(calendar.start, cuts)}
+    marks |= {start: own + marks.get(start, []) for start, own in contents.items()}
+    starts, reach = sorted(marks), layout.longest_step
+    crossed = (
+        between
+        for start, following in pairwise(starts)
+        if following - calendar.end(start) < reach
+        for between in calendar.starts(start, following)
+    )
+    return {
+        start: [
+            mark
+            for near in starts
+            if start - reach < calendar.end(near) and near <= calendar.end(start) + reach
+            for mark in marks[near]
+        ]
+        for start in {*starts, *crossed}
+    }

@@ -2,10 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from functools import partial
-from io import SEEK_END
-from typing import IO
 
 import numpy as np
 import polars as pl
@@ -16,14 +13,12 @@ from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.raw_rows import Places, RawRows, values_of
 from lifecycle_pipeline.store.catalog.segments import Segment
 from lifecycle_pipeline.store.parallel import in_parallel
-from lifecycle_pipeline.store.segments.files import BATCH, read_segment, scratch_file_beside
+from lifecycle_pipeline.store.segments.files import BATCH, read_segment
+from lifecycle_pipeline.store.shelf import Shelf, Shelved
 from lifecycle_pipeline.store.tables.row_filter import RowFilter
 
 HELD_BYTES = 300_000_000
 _FILTERED_PARTS = 3
-
-# Rows in memory, or their place and size in the scratch file.
-_Part = tuple[pl.DataFrame | tuple[int, int], Places]
 
 
 def rows_of(tasks: Sequence[Task], row_filter: RowFilter | None = None) -> Iterator[tuple[Task, RawRows | None]]:
@@ -39,8 +34,10 @@ def rows_of(tasks: Sequence[Task], row_filter: RowFilter | None = None) -> Itera
         ]
 
     groups = list(_in_groups(list(wanted_by)))
-    with _Waiting(tasks) as waiting:
-        done = 0
+    if not groups:
+        return
+    with Shelf(groups[0][0].folder, HELD_BYTES) as shelf:
+        waiting, done = _Waiting(tasks, shelf), 0
         for number, parts in enumerate(in_parallel(read, groups), start=1):
             ready = wanted_by[groups[number][0]][0] if number < len(groups) else len(tasks)
             waiting.add(parts, ready)
@@ -98,27 +95,19 @@ def _between(rows: pl.DataFrame, times: pl.Series, tasks: list[Task]) -> Iterato
     return (rows[pl.Series(own)] for own in np.split(order, np.bincount(places, minlength=len(tasks)).cumsum()[:-1]))
 
 
-class _Waiting(ExitStack):
-    def __init__(self, tasks: Sequence[Task]) -> None:
-        super().__init__()
-        self._tasks, self._bytes = tasks, 0
-        self._parts: dict[int, list[_Part]] = defaultdict(list)
-        self._file: IO[bytes] | None = None
+class _Waiting:
+    def __init__(self, tasks: Sequence[Task], shelf: Shelf) -> None:
+        self._tasks, self._shelf = tasks, shelf
+        self._parts: dict[int, list[tuple[Shelved, Places]]] = defaultdict(list)
 
     def add(self, parts: list[tuple[int, pl.DataFrame, Places]], ready: int) -> None:
         for number, part, places in parts:
-            if number <= ready or self._bytes < HELD_BYTES:
-                self._bytes += int(part.estimated_size())
-                self._parts[number].append((part, places))
-            else:
-                self._file = self._file or self.enter_context(scratch_file_beside(self._tasks[0].segments[0]))
-                offset, content = self._file.seek(0, SEEK_END), part.write_ipc(None, compression="lz4")
-                self._parts[number].append(((offset, self._file.write(content.getbuffer())), places))
+            self._parts[number].append((self._shelf.put(part, is_needed_soon=number <= ready), places))
 
     def take(self, number: int) -> RawRows | None:
         task, parts = (
             self._tasks[number],
-            [(self._loaded(part), places) for part, places in self._parts.pop(number, ())],
+            [(self._shelf.take(part), places) for part, places in self._parts.pop(number, ())],
         )
         if not parts:
             return None
@@ -140,11 +129,3 @@ class _Waiting(ExitStack):
             for frame, own in zip(frames, texts, strict=True)
         ]
         return RawRows(pl.concat(frames, how="vertical_relaxed").lazy(), task.start, task.end - 1, shared)
-
-    def _loaded(self, part: pl.DataFrame | tuple[int, int]) -> pl.DataFrame:
-        if isinstance(part, pl.DataFrame):
-            self._bytes -= int(part.estimated_size())
-            return part
-        assert self._file
-        self._file.seek(part[0])
-        return pl.read_ipc(self._file.read(part[1]))

@@ -10,6 +10,7 @@ from lifecycle_pipeline.engine.range_rows import rows_of
 from lifecycle_pipeline.engine.time_ranges import Task
 from lifecycle_pipeline.model.layout import Layout
 from lifecycle_pipeline.model.raw_rows import RawRows
+from lifecycle_pipeline.rollup.buckets import bucket_of
 from lifecycle_pipeline.rollup.summaries import combine, empty, summarise
 from lifecycle_pipeline.store.parallel import in_parallel
 from lifecycle_pipeline.store.tables.row_filter import RowFilter
@@ -40,6 +41,11 @@ def _room(states: pl.DataFrame) -> int:
     return int(states.estimated_size() + 2 * states.select(cs.list()).estimated_size())
 
 
+def _may_end_at(instant: int, layout: Layout) -> bool:
+    """Once part of a bucket has been merged with later rows, the steps of its other part could not be."""
+    return not layout.has_steps or bucket_of(instant, layout) == instant
+
+
 def in_slices(summaries: Iterable[Summary], layout: Layout) -> Iterator[Summary]:
     """Gathers summaries until they fill a slice. Later slices may hold more rows for the same buckets."""
     gathered: list[Task] = []
@@ -62,7 +68,7 @@ def in_slices(summaries: Iterable[Summary], layout: Layout) -> Iterator[Summary]
         if size + latest >= SLICE_BYTES:
             parts[:] = [combine(parts, layout)]
             # Parts of the same buckets shrink a lot when combined, and then there is room for more.
-            if (size := _room(parts[0])) >= SLICE_BYTES // 2:
+            if (size := _room(parts[0])) >= SLICE_BYTES // 2 and _may_end_at(tasks[-1].end, layout):
                 size = 0
                 yield take()
     if gathered:

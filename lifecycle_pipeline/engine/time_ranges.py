@@ -57,7 +57,8 @@ def tasks_for(
     rows, series = _rows_in_a_task(layout), _series(list(spans), layout)
     density = _Density(spans)
     buckets = (density.end - density.start) // layout.grain.length + 1 if isinstance(layout.grain, Grain) else 1
-    if layout.grain != "raw" and series * buckets * 16 <= rows:
+    # Bundles may overlap in time, and steps are merged only in its order.
+    if layout.grain != "raw" and not layout.has_steps and series * buckets * 16 <= rows:
         return [
             Task(
                 group,

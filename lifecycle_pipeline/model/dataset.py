@@ -1,5 +1,6 @@
 """A dataset as users define it."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
@@ -54,6 +55,18 @@ class DatasetDefinition(Frozen):
         texts = tuple(name for name, field in self.fields.items() if field.type == "text")
         return tuple(dict.fromkeys((*self.keys[:1], *(texts if self.indexes is None else self.indexes))))
 
+    @property
+    def series_keys(self) -> list[str]:
+        return [name for name in self.fields if name != self.time_field and GROUPBY in self.operations_of(name)]
+
+    def fields_at(self, rule_number: int) -> list[str]:
+        return [name for name, each in self.fields.items() if not each.drop_at_rule or rule_number < each.drop_at_rule]
+
+    def mixed_series(self, kept: Collection[str]) -> tuple[str, str] | None:
+        """A key that is not among these fields, and one of them whose steps would then run from series to series."""
+        stepping = (name for name in kept if self.fields[name].has_steps)
+        return next(((key, name) for name in stepping for key in self.series_keys if key not in kept), None)
+
     @model_validator(mode="before")
     @classmethod
     def _take_structure(cls, written: Any) -> Any:
@@ -65,6 +78,7 @@ class DatasetDefinition(Frozen):
         self._check_time_field()
         self._check_weight()
         self._check_column_names()
+        self._check_series_stay_apart()
         if self.strategy and self.retention:
             raise InvalidAt("'retention' stands in for a strategy: give only one of them", "retention")
         if self.retention and self.retention.count == 0:
@@ -98,6 +112,15 @@ class DatasetDefinition(Frozen):
         for name in self.fields:
             if "WAVG" in self.operations_of(name):
                 raise InvalidAt("WAVG needs the dataset's 'weight_field'", "fields", name, "operations")
+
+    def _check_series_stay_apart(self) -> None:
+        for rule in sorted({field.drop_at_rule for field in self.fields.values() if field.drop_at_rule}):
+            if mixed := self.mixed_series(self.fields_at(rule)):
+                raise InvalidAt(
+                    f"rule {rule} would drop the key '{mixed[0]}' and keep '{mixed[1]}', whose operations follow each "
+                    f"series from value to value. Keep the key, or give '{mixed[1]}' 'drop_at_rule: {rule}' too",
+                    *("fields", mixed[0], "drop_at_rule"),
+                )
 
     def _check_column_names(self) -> None:
         taken = {name: f"the built-in column '{name}'" for name in (ROWS, GRAIN)}

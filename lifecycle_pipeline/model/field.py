@@ -3,11 +3,12 @@
 from typing import Annotated, Literal, Self
 
 import pydantic
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from lifecycle_pipeline.model.base import InvalidAt
 from lifecycle_pipeline.model.errors import suggest
 from lifecycle_pipeline.model.input import FieldInput
+from lifecycle_pipeline.model.periods import Age
 from lifecycle_pipeline.model.strategy import MAX_RULES
 
 FieldType = Literal["text", "integer", "float", "decimal", "boolean", "date", "datetime"]
@@ -17,8 +18,11 @@ TIME_TYPES = ("date", "datetime")
 GROUPBY = "GROUPBY"
 QUANTILES = {"MEDIAN": (1, 2), "P99_9": (999, 1000)} | {f"P{n}": (n, 100) for n in range(1, 100)}
 _FOR_ANY_TYPE = (GROUPBY, "MIN", "MAX", "COUNT", "FIRST", "LAST", "DISTINCT")
-_FOR_BOOLEANS = (*_FOR_ANY_TYPE, "SUM", "AVG", "WAVG")
-OPERATIONS = (*_FOR_BOOLEANS, "STDDEV", "VARIANCE", *QUANTILES)
+_FOR_BOOLEANS = (*_FOR_ANY_TYPE, "SUM", "AVG", "WAVG", "INTEGRAL", "TAVG")
+OPERATIONS = (*_FOR_BOOLEANS, "INCREASE", "RATE", "STDDEV", "VARIANCE", *QUANTILES)
+# These follow each series from one value to the next.
+STEP_OPERATIONS = ("INCREASE", "RATE", "INTEGRAL", "TAVG")
+_SETTINGS_OF = {"max_gap": STEP_OPERATIONS, "reset_below": ("INCREASE", "RATE"), "interpolate": ("INTEGRAL", "TAVG")}
 
 # A decimal holds 28 digits, which leaves 10 of the 38 that are stored for sums to grow into.
 DECIMAL_DIGITS = 28
@@ -34,6 +38,16 @@ def _known_operation(name: str) -> str:
     return operation
 
 
+def _share(written: object) -> object:
+    try:
+        share = float(written[:-1]) / 100 if isinstance(written, str) and written.endswith("%") else float(str(written))
+    except ValueError:
+        share = -1
+    if not 0 <= share <= 1:
+        raise ValueError(f"'{written}' is not a share from 0% to 100%, such as 90% or 0.9")
+    return share
+
+
 class Field(FieldInput):
     type: FieldType
     description: str = ""
@@ -42,6 +56,9 @@ class Field(FieldInput):
     drop_at_rule: Annotated[int, pydantic.Field(ge=1, le=MAX_RULES)] | None = None
     renamed_from: str | None = None
     scale: Annotated[int, pydantic.Field(ge=0, le=18)] = DEFAULT_SCALE
+    max_gap: Age = Age(31, "day")
+    reset_below: Annotated[float, BeforeValidator(_share)] = 0.9
+    interpolate: Literal["hold", "linear"] = "hold"
 
     @model_validator(mode="after")
     def _operations_suit_type(self) -> Self:
@@ -55,6 +72,23 @@ class Field(FieldInput):
         if self.scale != DEFAULT_SCALE and self.type != "decimal":
             raise InvalidAt("only a decimal field has a scale", "scale")
         return self
+
+    @model_validator(mode="after")
+    def _settings_suit_operations(self) -> Self:
+        for key, operations in _SETTINGS_OF.items():
+            if getattr(self, key) != Field.model_fields[key].default and not {*operations} & {*(self.operations or ())}:
+                raise InvalidAt(f"'{key}' is only for {', '.join(operations)}, and this field has none of them", key)
+        if self.max_gap.count == 0:
+            raise InvalidAt("a gap must be more than zero", "max_gap")
+        if self.interpolate == "linear" and self.type == "boolean":
+            raise InvalidAt("a boolean holds until its next value, and has no straight line", "interpolate")
+        if self.has_steps and GROUPBY in (self.operations or ()):
+            raise InvalidAt("a key never changes within its series, so it has no steps to count", "operations")
+        return self
+
+    @property
+    def has_steps(self) -> bool:
+        return any(operation in STEP_OPERATIONS for operation in self.operations or ())
 
     @property
     def default_operation(self) -> str:

@@ -1,7 +1,7 @@
 """What one row of a child, a history table or a query holds."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -37,10 +37,20 @@ NANOSECONDS = Column("_nanoseconds", "_nanoseconds", "integer")
 
 
 @dataclass(frozen=True)
+class StepRules:
+    """How a field's steps count, from one of its values to the next."""
+
+    max_gap: int  # microseconds
+    reset_below: float
+    is_linear: bool
+
+
+@dataclass(frozen=True)
 class Result:
     name: str
     column: Column
     operation: str
+    steps: StepRules | None = None  # for an operation that is made of them
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,18 @@ class Layout:
     @property
     def group_ids(self) -> list[str]:
         return [self.time.id, *(key.id for key in self.keys)]
+
+    @cached_property
+    def longest_step(self) -> int:
+        return max((result.steps.max_gap for result in self.results if result.steps), default=0)
+
+    @property
+    def has_steps(self) -> bool:
+        return self.longest_step > 0
+
+    @cached_property
+    def without_steps(self) -> "Layout":
+        return replace(self, results=tuple(result for result in self.results if not result.steps))
 
     def has_keys(self, columns: Iterable[Column]) -> bool:
         return {column.id for column in columns} <= {key.id for key in self.keys}

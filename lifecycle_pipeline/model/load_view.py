@@ -51,6 +51,9 @@ class LoadView(Frozen):
             if field not in dataset.fields:
                 message = f"'{name}' has no field '{field}'. {suggest(field, dataset.fields)}"
                 raise InvalidAt(message, "fields", name, index)
+        if mixed := dataset.mixed_series(self.fields.get(name, dataset.fields)):
+            message = f"the view would drop the key '{mixed[0]}' and keep '{mixed[1]}', whose operations follow each"
+            raise InvalidAt(f"{message} series from value to value. List both, or neither", "fields", name)
         if "hour" in self.scopes and dataset.fields[dataset.time_field].type == "date":
             raise InvalidAt(f"the time field of '{name}' is a date, which has no hours", "scopes")
         if self.drain and (dataset.strategy or dataset.retention):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from lifecycle_pipeline.model.calendar import Calendar, before
 from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.inventory import Holding
-from lifecycle_pipeline.model.periods import Grain
-from lifecycle_pipeline.model.resolved import Dataset, child_name
+from lifecycle_pipeline.model.periods import DAY, Grain
+from lifecycle_pipeline.model.resolved import CARRIED, Dataset, child_name
 from lifecycle_pipeline.model.strategy import Rule
 
 
@@ -47,5 +47,14 @@ def plan_cycle(dataset: Dataset, inventory: Mapping[str, Holding], now: int) -> 
             cutoff = Calendar(grain, zone).start(cutoff)
         held = inventory.get(child_name(number - 1), Holding()).earliest
         arriving = [time for time in (*arriving, held) if time is not None and time < cutoff]
-        steps.append(Step(number, rule, cutoff, due=bool(arriving)))
+        is_due = bool(arriving) or (rule.delete and has_expired_values(dataset, inventory, cutoff))
+        steps.append(Step(number, rule, cutoff, is_due))
     return steps
+
+
+def has_expired_values(dataset: Dataset, inventory: Mapping[str, Holding], cutoff: int) -> bool:
+    """Whether a value was carried past a deletion, and no step from it can count any more."""
+    earliest = inventory.get(CARRIED, Holding()).earliest
+    return bool(
+        dataset.carried and earliest is not None and earliest + dataset.carried.layout.longest_step + DAY < cutoff
+    )

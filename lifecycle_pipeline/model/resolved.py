@@ -6,14 +6,15 @@ from functools import cached_property
 
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.errors import NotFoundError
-from lifecycle_pipeline.model.field import GROUPBY
-from lifecycle_pipeline.model.layout import NANOSECONDS, Column, Layout, Resolution, Result, Table
+from lifecycle_pipeline.model.field import GROUPBY, STEP_OPERATIONS
+from lifecycle_pipeline.model.layout import NANOSECONDS, Column, Layout, Resolution, Result, StepRules, Table
 from lifecycle_pipeline.model.load_view import LoadView
 from lifecycle_pipeline.model.periods import Grain
 from lifecycle_pipeline.model.strategy import Rule
 
 COLLECTED = "collected"
 ARCHIVE = "archive"
+CARRIED = "carried"
 _CELLS_PER_SEGMENT = 7_000_000
 
 
@@ -92,7 +93,9 @@ class Dataset:
             time=self.time,
             keys=tuple(column for column, operation in uses if operation == GROUPBY and column != self.time),
             results=tuple(
-                Result(definition.result_name(column.name, operation), column, operation)
+                Result(
+                    definition.result_name(column.name, operation), column, operation, self._steps(column, operation)
+                )
                 for column, operation in uses
                 if operation != GROUPBY
             ),
@@ -100,12 +103,13 @@ class Dataset:
             newest_field=self.newest_field,
         )
 
+    def _steps(self, column: Column, operation: str) -> StepRules | None:
+        field = self.definition.fields[column.name]
+        rules = field.max_gap.length, field.reset_below, field.interpolate == "linear"
+        return StepRules(*rules) if operation in STEP_OPERATIONS else None
+
     def _stored(self, grain: Grain, fields: Collection[str] | None = None) -> Layout:
         return replace(self.layout(grain, fields), has_span=True)
-
-    def fields_at(self, rule_number: int) -> list[str]:
-        fields = self.definition.fields
-        return [name for name, field in fields.items() if not field.drop_at_rule or rule_number < field.drop_at_rule]
 
     @cached_property
     def children(self) -> tuple[Table, ...]:
@@ -113,7 +117,7 @@ class Dataset:
         if not self.rules and self.definition.archived_at_grain:
             return (Table(ARCHIVE, self._stored(self.definition.archived_at_grain)),)
         return tuple(
-            Table(child_name(number), self._stored(rule.aggregate, self.fields_at(number)))
+            Table(child_name(number), self._stored(rule.aggregate, self.definition.fields_at(number)))
             for number, rule in enumerate(self.rules, start=1)
             if rule.aggregate
         )
@@ -132,6 +136,22 @@ class Dataset:
             for name, view in self.views.items()
         }
 
+    @cached_property
+    def carried(self) -> Table | None:
+        """Where the tiers keep each series' last value from before a deletion, if steps need it."""
+        layout = self._stored(Grain(1, "day" if self.time.type == "date" else "minute"))
+        if not (layout.has_steps and (self.rules or self.children)):
+            return None
+        return Table(CARRIED, replace(layout, results=tuple(each for each in layout.results if each.steps)))
+
+    @property
+    def tier_tables(self) -> tuple[Table, ...]:
+        return (*self.children, *filter(None, [self.carried]))
+
+    @property
+    def history_tables(self) -> tuple[Table, ...]:
+        return tuple(table for scopes in self.histories.values() for table in scopes.values())
+
     @property
     def tables(self) -> tuple[Table, ...]:
-        return (*self.children, *(table for scopes in self.histories.values() for table in scopes.values()))
+        return (*self.tier_tables, *self.history_tables)

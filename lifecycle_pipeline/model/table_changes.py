@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from lifecycle_pipeline.model.layout import Table
-from lifecycle_pipeline.model.resolved import Dataset, is_history
+from lifecycle_pipeline.model.resolved import CARRIED, Dataset, is_history
 
 
 def destination(table: Table, dataset: Dataset) -> Table | None:
@@ -11,7 +11,7 @@ def destination(table: Table, dataset: Dataset) -> Table | None:
     for wanted in dataset.tables:
         if (wanted.name, wanted.grain) == (table.name, table.grain):
             return wanted
-    children = () if is_history(table.name) else dataset.children
+    children = () if is_history(table.name) or table.name == CARRIED else dataset.children
     return next((child for child in children if table.grain.fits_in(child.grain)), None)
 
 

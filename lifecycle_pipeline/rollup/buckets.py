@@ -20,6 +20,20 @@ def bucket_starts(instant: pl.Expr, layout: Layout, earliest: int, latest: int) 
     return _look_up(_piece(instant, sorted(edges)), sorted(edges))
 
 
+def bucket_of(instant: int, layout: Layout) -> int:
+    return int(pl.DataFrame({"at": [instant]}).select(bucket_starts(pl.col("at"), layout, instant, instant)).item())
+
+
+def bucket_edges(layout: Layout, earliest: int, latest: int) -> pl.Series:
+    """The starts of the buckets that hold these instants, and of all between them."""
+    assert isinstance(layout.grain, Grain)
+    # A bucket that is shorter than half of the grain, and than half a day, ends or starts at a clock change.
+    evenly = pl.int_range(earliest, latest, min(layout.grain.length, DAY) // 2, eager=True)
+    changes = [each + side for each in clock_changes(layout.zone, earliest, latest) for side in (-1, 0)]
+    probes = evenly.append(pl.Series([*changes, latest])).to_frame("at")
+    return probes.select(bucket_starts(pl.col("at"), layout, earliest, latest).unique().sort()).to_series()
+
+
 def _by_arithmetic(instant: pl.Expr, calendar: Calendar, earliest: int, latest: int) -> pl.Expr:
     """Between clock changes buckets are evenly spaced. Only the one that holds a change needs the calendar."""
     length, first = calendar.grain.length, calendar.start(earliest) - 1

@@ -23,6 +23,13 @@ def group(frame: pl.DataFrame, layout: Layout, aggregates: list[pl.Expr]) -> pl.
     return grouped.with_columns(keys_again).drop(_GROUP)
 
 
+def group_numbers(frame: pl.DataFrame, keys: list[str]) -> pl.Series:
+    """For each row, the number of the first that has the same keys."""
+    if not keys:
+        return pl.zeros(frame.height, pl.get_index_type(), eager=True)
+    return frame[keys].with_row_index(_GROUP).select(pl.min(_GROUP).over(keys)).to_series()
+
+
 def in_order_of_groups(frame: pl.DataFrame, layout: Layout, fewest_rows_in_a_group: int) -> pl.DataFrame | None:
     """None where groups are smaller, or their number and the row's do not fit one word, which sorts fastest."""
     if (numbering := _as_one_number(frame, layout)) is None:

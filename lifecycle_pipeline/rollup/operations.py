@@ -9,6 +9,7 @@ from lifecycle_pipeline.model.dtypes import dtype_of
 from lifecycle_pipeline.model.field import QUANTILES
 from lifecycle_pipeline.model.layout import ROWS, Layout, Result
 from lifecycle_pipeline.rollup.states import Count, Edge, Extreme, Span, Spread, State, Sum, Weighted
+from lifecycle_pipeline.rollup.steps.states import inner_states
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,10 @@ def operation_of(result: Result, layout: Layout) -> Operation:
     def computed(finish: pl.Expr, *states: State) -> Operation:
         return Operation((count, *states), result_column, finish.cast(pl.Float64))
 
+    if result.steps:
+        # The result needs the summary's neighbours, and is added as it is read.
+        edges = (Edge(column, layout.time, edge) for edge in ("first", "last"))
+        return Operation((count, *edges, *inner_states(result)), result_column)
     if name == "AVG":
         average = computed(Sum(column).value.cast(pl.Float64) / count.value, Sum(column))
         return replace(average, in_sql=f"{Sum(column).name} / {count.name}")

@@ -46,17 +46,17 @@ def in_runs(frame: pl.DataFrame, layout: Layout, keys: list[str]) -> pl.DataFram
     """The rows, sorted if they are scattered. None where folding them would not pay."""
     if frame.height < 2 * _SAMPLE_ROWS or pl.Int128 in frame.dtypes:
         return None
-    if len(_edges(frame.slice(frame.height // 2, _SAMPLE_ROWS), keys)) * _SHORTEST_MEAN_RUN > _SAMPLE_ROWS:
+    if len(run_edges(frame.slice(frame.height // 2, _SAMPLE_ROWS), keys)) * _SHORTEST_MEAN_RUN > _SAMPLE_ROWS:
         return in_order_of_groups(frame, layout, _SHORTEST_MEAN_RUN)
     return frame
 
 
-def fold_runs(frame: pl.DataFrame, keys: list[str], how: Folding) -> pl.DataFrame:
+def fold_runs(frame: pl.DataFrame, keys: list[str], how: Folding, edges: pl.Series | None = None) -> pl.DataFrame:
     """One row for each run of equal keys."""
     import pyarrow as pa
 
     frame = frame.rechunk()
-    edges = _edges(frame, keys)
+    edges = run_edges(frame, keys) if edges is None else edges
     starts = edges.head(-1)
     runs = pl.DataFrame([*(frame[key].gather(starts) for key in keys), (edges.tail(-1) - starts).alias(ROWS)])
     if not how.values:
@@ -66,7 +66,7 @@ def fold_runs(frame: pl.DataFrame, keys: list[str], how: Folding) -> pl.DataFram
     return runs.hstack(pl.DataFrame(pa.record_batch(lists, values.column_names)).select(how.over_runs))
 
 
-def _edges(frame: pl.DataFrame, keys: list[str]) -> pl.Series:
+def run_edges(frame: pl.DataFrame, keys: list[str]) -> pl.Series:
     """Where each run starts, and where the last one ends."""
     import numpy as np
 

@@ -163,6 +163,14 @@ class Edge(State):
     def parts(self) -> dict[str, pl.DataType]:
         return {self.edge: dtype_of(self.column), f"{self.edge}_at": TIME}
 
+    @property
+    def time_name(self) -> str:
+        return list(self.schema)[1]
+
+    @property
+    def instant(self) -> pl.Expr:
+        return pl.col(self.time_name).to_physical()
+
     def from_rows(self, places: Places) -> list[pl.Expr]:
         value = values_of(self.column, places)
         return self._pick(value, pl.when(value.is_not_null()).then(instants(self.time)))

@@ -1,4 +1,4 @@
-"""The three steps that rules, load views, archives and queries share: from rows, merge, finish."""
+"""The three stages that rules, load views, archives and queries share: from rows, merge, finish."""
 
 from collections.abc import Iterable, Sequence
 from itertools import compress
@@ -10,6 +10,7 @@ from lifecycle_pipeline.model.dtypes import instants, time_span
 from lifecycle_pipeline.model.layout import ROWS, Layout
 from lifecycle_pipeline.model.raw_rows import RawRows
 from lifecycle_pipeline.rollup.buckets import bucket_starts
+from lifecycle_pipeline.rollup.expressions import Expressions, from_rows_expressions, merge_expressions
 from lifecycle_pipeline.rollup.grouping import BUCKET, group
 from lifecycle_pipeline.rollup.operations import (
     Operation,
@@ -21,7 +22,7 @@ from lifecycle_pipeline.rollup.operations import (
 )
 from lifecycle_pipeline.rollup.runs import fold_runs, in_runs
 from lifecycle_pipeline.rollup.states import Count, Gathered, Sum
-from lifecycle_pipeline.rollup.steps import Steps, from_rows_steps, merge_steps
+from lifecycle_pipeline.rollup.steps.joining import joined
 
 _MEMBERS = "_members"
 
@@ -34,13 +35,20 @@ def summarise(rows: RawRows, layout: Layout) -> pl.DataFrame:
     inputs = rows.frame.select(column.id for column in layout.inputs).with_columns(bucket, *keys.values())
     frame = inputs.cast({pl.Int32: pl.Int64}).collect(engine="in-memory")
     places = frozenset((name, count) for name, count in rows.places.items() if name not in keys)
-    steps = from_rows_steps(layout, places, _with_nulls(frame))
+    how = from_rows_expressions(layout, places, _with_nulls(frame))
     gathered = [state for state in states_of(layout) if isinstance(state, Gathered)]
-    frame, grouped = _aggregated(frame, layout, steps, with_members=bool(gathered))
+    if layout.has_steps:
+        from lifecycle_pipeline.rollup.steps.from_rows import in_order_of_time, step_states
+
+        frame, edges = in_order_of_time(frame, layout)
+        grouped = _aggregated_in_order(frame, edges, layout, how, with_members=bool(gathered))
+        grouped = grouped.hstack(step_states(frame, edges, layout, dict(places)))
+    else:
+        frame, grouped = _aggregated(frame, layout, how, with_members=bool(gathered))
     for state in gathered:
         values, packed = frame[state.column.id], dict(places).get(state.column.id)
         grouped = grouped.with_columns(state.from_groups(values, packed, grouped[_MEMBERS]).alias(state.name))
-    return _selected(grouped, steps)
+    return _selected(grouped, how)
 
 
 def _with_nulls(frame: pl.DataFrame) -> frozenset[str]:
@@ -58,21 +66,36 @@ def _wide_enough(frame: pl.DataFrame, layout: Layout) -> pl.DataFrame:
 
 
 def _aggregated(
-    frame: pl.DataFrame, layout: Layout, steps: Steps, *, with_members: bool
+    frame: pl.DataFrame, layout: Layout, how: Expressions, *, with_members: bool
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The rows, perhaps in another order, and one row for each group. Its members are the numbers of its rows."""
     keys, wide = [BUCKET, *layout.group_ids[1:]], _wide_enough(frame, layout)
-    if steps.folding and (ordered := in_runs(wide, layout, keys)) is not None:
-        runs = fold_runs(ordered, keys, steps.folding)
+    if how.folding and (ordered := in_runs(wide, layout, keys)) is not None:
+        runs = fold_runs(ordered, keys, how.folding)
         if runs[keys].hash_rows().n_unique() == runs.height:
-            ends = pl.col(ROWS).cum_sum()
-            members = pl.int_ranges(ends - pl.col(ROWS), ends, dtype=pl.get_index_type()).alias(_MEMBERS)
-            return ordered, runs.with_columns(members) if with_members else runs
+            return ordered, _with_members(runs) if with_members else runs
         if not with_members:
-            return frame, group(runs, layout, steps.folding.over_groups)
+            return frame, group(runs, layout, how.folding.over_groups)
     if with_members:
-        return frame, group(wide.with_row_index(_MEMBERS), layout, [*steps.aggregates, pl.col(_MEMBERS)])
-    return frame, group(wide, layout, steps.aggregates)
+        return frame, group(wide.with_row_index(_MEMBERS), layout, [*how.aggregates, pl.col(_MEMBERS)])
+    return frame, group(wide, layout, how.aggregates)
+
+
+def _aggregated_in_order(
+    frame: pl.DataFrame, edges: pl.Series, layout: Layout, how: Expressions, *, with_members: bool
+) -> pl.DataFrame:
+    """One row for each group, where each group's rows lie together between two edges."""
+    wide = _wide_enough(frame, layout)
+    if how.folding and pl.Int128 not in wide.dtypes:
+        runs = fold_runs(wide, [BUCKET, *layout.group_ids[1:]], how.folding, edges)
+    else:
+        runs = group(wide.with_row_index(_MEMBERS), layout, [*how.aggregates, pl.min(_MEMBERS)]).sort(_MEMBERS)
+    return _with_members(runs) if with_members else runs
+
+
+def _with_members(runs: pl.DataFrame) -> pl.DataFrame:
+    ends = pl.col(ROWS).cum_sum()
+    return runs.with_columns(pl.int_ranges(ends - pl.col(ROWS), ends, dtype=pl.get_index_type()).alias(_MEMBERS))
 
 
 def merge(states: pl.DataFrame, layout: Layout) -> pl.DataFrame:
@@ -80,12 +103,13 @@ def merge(states: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     if states.is_empty():
         return empty(layout)
     bucket = bucket_starts(instants(layout.time), layout, *time_span(states, layout.time)).alias(BUCKET)
-    steps = merge_steps(layout, _with_nulls(states))
-    return _selected(group(states.with_columns(bucket), layout, steps.aggregates), steps)
+    states = joined(states.with_columns(bucket), layout) if layout.has_steps else states.with_columns(bucket)
+    how = merge_expressions(layout, _with_nulls(states))
+    return _selected(group(states, layout, how.aggregates), how)
 
 
-def _selected(grouped: pl.DataFrame, steps: Steps) -> pl.DataFrame:
-    return grouped.lazy().select(steps.columns).collect(engine="in-memory")
+def _selected(grouped: pl.DataFrame, how: Expressions) -> pl.DataFrame:
+    return grouped.lazy().select(how.columns).collect(engine="in-memory")
 
 
 def combine(parts: Sequence[pl.DataFrame], layout: Layout) -> pl.DataFrame:
@@ -129,3 +153,9 @@ def finish(states: pl.DataFrame, layout: Layout) -> pl.DataFrame:
 
 def empty(layout: Layout) -> pl.DataFrame:
     return pl.DataFrame(schema=state_schema(layout))
+
+
+def no_results(layout: Layout) -> pl.DataFrame:
+    """Ready to be finished."""
+    of_steps = {each.column: each.dtype for result, each in operations_of(layout).items() if result.steps}
+    return pl.DataFrame(schema=state_schema(layout) | of_steps)

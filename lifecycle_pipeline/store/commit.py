@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import polars as pl
 
@@ -13,7 +14,8 @@ from lifecycle_pipeline.model.errors import DamageError, OutdatedError, RefusedE
 from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import ROWS, Table
-from lifecycle_pipeline.model.resolved import is_history
+from lifecycle_pipeline.model.resolved import CARRIED, is_history
+from lifecycle_pipeline.rollup.steps.states import has_lost_steps
 from lifecycle_pipeline.rollup.summaries import merge
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.commits import CommitKind
@@ -41,6 +43,8 @@ class Commit:
         self.histories = dict(self._histories_before)
         self._touched: dict[str, Table | None] = {}
         self._to_recount: set[str] = set()
+        # By table, the buckets and keys whose steps a merge has lost.
+        self.without_steps: dict[str, list[pl.DataFrame]] = {}
         # Of the tiers, and of each history table: the raw rows gained, less those accounted for.
         self._balance = Counter[str]()
         # By an earlier commit: the rows that it deleted, and that taking it back can no longer return.
@@ -73,13 +77,17 @@ class Commit:
         """Adds states in the table's layout, merging them with the rows that it holds for the same bucket and keys."""
         if states.is_empty():
             return
-        earliest, latest = time_span(states, table.layout.time)
+        (earliest, latest), held = time_span(states, table.layout.time), states.clear()
         if table.name in self._touched or self.held_before.get(table.name, Holding()).overlaps(earliest, latest + 1):
             same_groups = Rows(earliest, latest + 1, groups=states[table.layout.group_ids])
             if (held := self.database.read(table, same_groups)).height:
                 self.retire(table, same_groups)
                 states = merge(pl.concat([held, states]), table.layout)
         self.insert(table, states)
+        if table.layout.has_steps:
+            lost, ids = has_lost_steps(table.layout), table.layout.group_ids
+            if (newly := states.filter(lost).join(held.filter(lost), ids, "anti", nulls_equal=True)).height:
+                self.without_steps.setdefault(table.name, []).append(newly[ids])
 
     def retire(self, table: Table, rows: Rows) -> None:
         """They stay in the file until this commit is final."""
@@ -211,11 +219,13 @@ class Commit:
     def _holding(self, table: Table) -> Holding:
         """From the rows that this commit added and retired where that settles it, so a long history costs nothing."""
         held, count = self.held_before.get(table.name), self.database.count_where
+        if table.name == CARRIED:
+            return replace(self.database.count(table, Rows(versions="carried")), rows=0)
         if table.name in self._to_recount or held is None or held.earliest is None or held.latest is None:
             return count(table, LIVE)
         added, retired = (
             count(table, f"_born = {self.id} AND {LIVE}"),
-            count(table, f"_died = {self.id} AND _born < {self.id}"),
+            count(table, f"_died = {self.id} AND _born < {self.id} AND {ROWS} > 0"),
         )
         ends = [time for time in (added.earliest, added.latest) if time is not None]
         if not {held.earliest, held.latest} & {retired.earliest, retired.latest} <= set(ends):

@@ -5,9 +5,11 @@ import os
 import shutil
 import sqlite3
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from lifecycle_pipeline.store.files import sync_folder, write_synced
 
@@ -79,3 +81,13 @@ def drawing_on_reserve(home: Path, work: Callable[[], object]) -> None:
 
 def bytes_of_datasets(home: Path) -> int:
     return sum(path.stat().st_size for path in (home / "datasets").rglob("*") if path.is_file())
+
+
+def scratch_file(folder: Path) -> IO[bytes]:
+    """It has no name, so a kill leaves nothing behind.
+
+    The system's own folder for such files may be in memory, but a reader's disk may take no write.
+    """
+    with if_writable():
+        return tempfile.TemporaryFile(dir=folder)
+    return tempfile.TemporaryFile()

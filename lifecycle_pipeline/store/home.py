@@ -3,7 +3,6 @@
 import getpass
 import os
 import sqlite3
-import tempfile
 import threading
 import time
 import weakref
@@ -18,7 +17,7 @@ from lifecycle_pipeline.model.errors import DamageError, NotFoundError, RefusedE
 from lifecycle_pipeline.model.instants import to_instant
 from lifecycle_pipeline.model.paths import expanded
 from lifecycle_pipeline.store.catalog_file import Catalog, copy_in_memory, opening, turn_to_write, unshared
-from lifecycle_pipeline.store.disk import if_writable, keep_reserve
+from lifecycle_pipeline.store.disk import if_writable, keep_reserve, scratch_file
 from lifecycle_pipeline.store.files import make_folder, sync_folder
 
 FORMAT_VERSION = 2
@@ -107,8 +106,7 @@ class Store:
         return spelled(advice, self.interface)
 
     def scratch_file(self) -> IO[bytes]:
-        """It has no name, so a kill leaves nothing behind. The system's own folder for such files may be in memory."""
-        return tempfile.TemporaryFile(dir=self.home)
+        return scratch_file(self.home)
 
     def _current(self) -> sqlite3.Connection | None:
         if self._in_memory and not self._connections.in_memory:

@@ -35,6 +35,7 @@ class Snapshot:
     held: Mapping[str, Holding]
     listed_segments: list[Segment]  # those with only retired rows too
     histories: Mapping[str, HistoryState]
+    opened: Database | None = None
 
     @cached_property
     def segments(self) -> list[Segment]:
@@ -43,11 +44,19 @@ class Snapshot:
     def holding(self, table: Table) -> Holding:
         return self.held.get(table.name, Holding())
 
+    def through(self, database: Database) -> Snapshot:
+        """For use while the file is open already, as during a commit, whose changes it does not see."""
+        return replace(self, opened=database)
+
     @contextmanager
     def database(self, *, own_settings: bool = False) -> Iterator[Database]:
         """Commits wait while this is open, so keep it short."""
         from lifecycle_pipeline.store.tables.database import open_for_reading
 
+        if self.opened:
+            with self.opened.connection.cursor() as connection:
+                yield replace(self.opened, connection=connection, as_of=self.commit)
+            return
         with open_for_reading(self.store, self.dataset, own_settings=own_settings) as database:
             state = catalog.datasets.state(self.store, self.dataset)
             if state.last_rewrite > self.taken_at or state.purged_commit > self.commit:

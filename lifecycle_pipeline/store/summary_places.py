@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.layout import Table
-from lifecycle_pipeline.model.resolved import Dataset, is_history
+from lifecycle_pipeline.model.resolved import CARRIED, Dataset, is_history
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
 
@@ -23,7 +23,7 @@ def summarised_until(store: Store, dataset: Dataset) -> int:
     ends = (
         stored[name].calendar.end(latest)
         for name, latest in catalog.tables.newest_buckets(store, dataset).items()
-        if not is_history(name)
+        if not is_history(name) and name != CARRIED
     )
     return max([catalog.deletions.until(store, dataset), *ends])
 

@@ -15,7 +15,7 @@ from lifecycle_pipeline.actions.load_views.running import rebuild_view, run_view
 from lifecycle_pipeline.actions.recovering.erase import erase
 from lifecycle_pipeline.actions.recovering.retract import retract
 from lifecycle_pipeline.engine import summarising
-from lifecycle_pipeline.engine.histories import staging
+from lifecycle_pipeline.engine.histories import loading
 from lifecycle_pipeline.model.errors import DefinitionError, InputError, NotFoundError, RefusedError
 from lifecycle_pipeline.store.catalog import load_runs
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, select
@@ -240,7 +240,7 @@ def test_added_renamed_and_removed_fields_carry_through(store):
 
 
 def test_a_date_field_and_a_load_too_large_for_memory(store, monkeypatch):
-    monkeypatch.setattr(staging, "SLICE_BYTES", 1)
+    monkeypatch.setattr(loading, "SLICE_BYTES", 1)
     monkeypatch.setattr(summarising, "SLICE_BYTES", 1)
     define(store, [], {"t": {"type": "date"}, "v": KEYED["v"]})
     define_view(store, ["week", "month"])

@@ -12,8 +12,9 @@ from lifecycle_pipeline.engine.clean_up import clean_up
 from lifecycle_pipeline.model.activity import Activity
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import InputError, LifecycleError, RefusedError, RuleError, reason_of
-from lifecycle_pipeline.model.instants import parse_instant, to_text
-from lifecycle_pipeline.model.plan import Step, plan_cycle
+from lifecycle_pipeline.model.instants import EARLIEST, parse_instant, to_text
+from lifecycle_pipeline.model.inventory import Holding
+from lifecycle_pipeline.model.plan import Step, has_expired_values, plan_cycle
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store import catalog
@@ -116,7 +117,8 @@ class _Cycle:
                 raise self._error(failed, f"is in error: {error_text}", "It and the rules after it moved nothing.")
         held = catalog.tables.inventory(store, dataset)
         outcome = RuleRun(step := plan_cycle(dataset, held, self.now)[number - 1])
-        if step.source not in held or (earliest := held[step.source].earliest) is None or earliest >= step.cutoff:
+        has_rows = held.get(step.source, Holding()).overlaps(EARLIEST, step.cutoff)
+        if not (has_rows or (step.rule.delete and has_expired_values(dataset, held, step.cutoff))):
             return outcome
         self.id, started = self.id or catalog.cycles.begin(store, dataset, self.now), time.perf_counter()
         try:

@@ -67,7 +67,7 @@ def plan(store: Store, dataset: str, *, as_of: datetime | str | None = None) -> 
             # A row reaches this rule only if it passes the cutoff of every rule on the way.
             cutoffs = [min(each.cutoff for each in earlier[tier:]) for tier in range(step.number)]
             rows = sum(_rows_before(snapshot, tier, cutoff) for tier, cutoff in enumerate(cutoffs))
-            kept = {column.name for column in resolved.layout("all", resolved.fields_at(step.number)).inputs}
+            kept = {column.name for column in resolved.layout("all", resolved.definition.fields_at(step.number)).inputs}
             had = (
                 resolved.columns
                 if step.number == 1

@@ -17,6 +17,7 @@ from lifecycle_pipeline.actions.defining.change_rules import (
     reinterpreted,
     reshapes,
     retyped,
+    series_question,
 )
 from lifecycle_pipeline.actions.defining.change_text import Change, changes_between
 from lifecycle_pipeline.actions.defining.expiring import expiring_sooner
@@ -52,7 +53,11 @@ class ChangePlan:
 
     def __str__(self) -> str:
         lost = ["Stored detail that is lost for good:", *(f"    {loss}" for loss in self.losses)] if self.losses else []
-        return "\n".join([*map(str, self.changes), *lost]) or "Nothing to change."
+        return "\n".join([*map(str, self.changes), *lost, *self.questions]) or "Nothing to change."
+
+    @property
+    def questions(self) -> list[str]:
+        return [question for old, new in self.datasets if (question := series_question(old, new))]
 
     @property
     def reshaping(self) -> dict[str, Dataset]:
@@ -61,7 +66,7 @@ class ChangePlan:
         return {old.name: old for old in (*changed, *self.removed)}
 
     def confirm(self, how: Callable[..., None], store: Store, yes: Answer) -> None:
-        if self.losses:
+        if self.losses or self.questions:
             datasets = [*(old for old, _ in self.datasets if old), *self.removed]
             how(store, yes, str(self), datasets, "apply", self.changes, [new for _, new in self.datasets])
 

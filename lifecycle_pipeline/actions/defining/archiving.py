@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from itertools import count
 
 from lifecycle_pipeline.engine.definition_file import from_mapping
-from lifecycle_pipeline.engine.merging import Merging
+from lifecycle_pipeline.engine.merging import Merging, all_tiers
+from lifecycle_pipeline.engine.steps.carrying import carry
+from lifecycle_pipeline.engine.steps.reading import carried_in, cuts_of
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.layout import ROWS
@@ -16,6 +18,7 @@ from lifecycle_pipeline.store.snapshot import Snapshot
 
 _INHERITED = {"time_field", "timezone", "tags"}
 _OF_FIELDS = {"type", "scale", "description", "unit"}
+_OF_STEPS = {"max_gap", "reset_below", "interpolate"}
 
 
 def archive_of(store: Store, source: Dataset, name: str | None = None) -> Dataset:
@@ -29,9 +32,11 @@ def archive_of(store: Store, source: Dataset, name: str | None = None) -> Datase
             f"There is a dataset '{name}' already.", f"'{next(_free_names(store, source.name))}' is free."
         )
     last, definition = source.children[-1], source.definition
-    kept = source.fields_at(len(source.children))
+    kept = source.definition.fields_at(len(source.children))
     fields = {
-        column.name: definition.fields[column.name].model_dump(mode="json", include=_OF_FIELDS)
+        column.name: definition.fields[column.name].model_dump(
+            mode="json", include=_OF_FIELDS | (_OF_STEPS if column.name in kept else set())
+        )
         | {"operations": definition.operations_of(column.name) if column.name in kept else ()}
         for column in source.columns.values()
         if column in last.layout.inputs
@@ -55,12 +60,16 @@ def _free_names(store: Store, source: str) -> Iterator[str]:
 def fill(archive: Changing, snapshot: Snapshot) -> int:
     """Returns how many accepted rows the archive stands for."""
     [table], written = archive.dataset.children, 0
-    for number, states in enumerate(Merging(snapshot, table.layout, EARLIEST, LATEST).states()):
+    carried = carried_in(snapshot, snapshot.dataset.carried, table.layout)
+    for number, states in enumerate(Merging(all_tiers(snapshot), table.layout, EARLIEST, LATEST).states()):
         if number:
             archive.store.notify(f"Archived {written:,} rows of '{snapshot.dataset.name}' so far.")
         with archive.commit("archive", as_stored=True) as commit:
             if not number:
                 commit.create(table)
+                if home := archive.dataset.carried:
+                    commit.create(home)
+                    carry(commit, home, carried, cuts_of(carried, home.layout))
             commit.insert(table, states)
             commit.count_accepted(rows := int(states[ROWS].sum()))
             commit.make_final()

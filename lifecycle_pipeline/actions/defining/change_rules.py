@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.inventory import Holding
-from lifecycle_pipeline.model.layout import Column
+from lifecycle_pipeline.model.layout import Column, Result
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, shown_name
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.model.table_changes import destination
@@ -83,7 +83,8 @@ def losses(old: Dataset, new: Dataset, held: Mapping[str, Holding]) -> Iterator[
         if target.grain != table.grain:
             yield f"{table.name} ({counted(rows, 'row')}) goes from {table.grain} to {target.grain}, in {target.name}"
         was, now = table.layout, target.layout
-        kept = {(result.column.id, result.operation) for result in now.results}
+        before = {(result.column.id, result.operation): _settings(result) for result in was.results}
+        kept = {key for each in now.results if before.get(key := (each.column.id, each.operation)) == _settings(each)}
         if (was.weight and was.weight.id) != (now.weight and now.weight.id):
             kept = {(field, operation) for field, operation in kept if operation != "WAVG"}
         kept -= {(column.id, "DISTINCT") for column, _ in retyped(old, new)}
@@ -91,6 +92,38 @@ def losses(old: Dataset, new: Dataset, held: Mapping[str, Holding]) -> Iterator[
         lost += [result.name for result in was.results if (result.column.id, result.operation) not in kept]
         if lost:
             yield f"{shown_name(table)} loses the column{'s' * (len(lost) > 1)} {', '.join(lost)}"
+
+
+def _settings(result: Result) -> tuple[object, ...]:
+    """Those that its stored states were computed with."""
+    if not (rules := result.steps):
+        return ()
+    return rules.max_gap, rules.reset_below if result.operation in ("INCREASE", "RATE") else rules.is_linear
+
+
+def series_question(old: Dataset | None, new: Dataset) -> str:
+    """A key such as a tariff would make one meter two series, and count it twice. Only a person can know."""
+
+    def following(dataset: Dataset) -> tuple[dict[str, str], dict[str, str]]:
+        layout = dataset.layout("all")
+        return {key.id: key.name for key in layout.keys}, {
+            r.column.id: r.column.name for r in layout.results if r.steps
+        }
+
+    (keys, fields), (old_keys, old_fields) = following(new), following(old) if old else ({}, {})
+    if not (fields and (keys or old_keys)) or (keys.keys() == old_keys.keys() and fields.keys() <= old_fields.keys()):
+        return ""
+    series = f"each combination of {', '.join(keys.values())}" if len(keys) > 1 else f"each {''.join(keys.values())}"
+    return (
+        f"'{new.name}' follows {', '.join(fields.values())} from one value to the next, "
+        + (
+            f"for {series} by itself. Is each an instrument of its own? "
+            if keys
+            else "as one series. Is it one instrument? "
+        )
+        + "A key that changes while the instrument stays the same, such as a tariff or a status, would count it twice: "
+        "give such a field 'operations: []'."
+    )
 
 
 def paired_columns(old: Dataset, new: Dataset) -> list[tuple[Column, Column | None]]:
@@ -102,7 +135,10 @@ def _is_treated_otherwise(old: Dataset, new: Dataset, name: str) -> bool:
     """By the field's own keys, and not as the mere effect of another type or time field."""
     was, now = old.definition.fields[name], new.definition.fields[name]
     redeclared = was.operations != now.operations
-    return was.drop_at_rule != now.drop_at_rule or (redeclared and _has_other_operations(old, new, name))
+    settings = ("drop_at_rule", "max_gap", "reset_below", "interpolate")
+    return any(getattr(was, key) != getattr(now, key) for key in settings) or (
+        redeclared and _has_other_operations(old, new, name)
+    )
 
 
 def _has_other_operations(old: Dataset, new: Dataset, name: str) -> bool:

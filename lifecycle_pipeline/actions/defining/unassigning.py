@@ -128,8 +128,8 @@ def _emptying(session: Changing, snapshot: Snapshot, outcome: Unassigned) -> Ite
     ]
     with session.commit("unassign", takes_rows_before=LATEST, as_stored=True) as commit:
         commit.retire_segments(snapshot.segments)
-        for child in dataset.children:
-            commit.drop(child.name)
+        for table in dataset.tier_tables:
+            commit.drop(table.name)
         reason = f"archived in {outcome.archive}" if outcome.archive else "unassigned"
         commit.count_deleted(
             outcome.rows, reason, Removal("archive" if outcome.archive else "unassign", max(ends, default=EARLIEST))

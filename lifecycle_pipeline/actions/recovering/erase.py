@@ -26,10 +26,13 @@ class Erased:
     rows: int  # accepted rows that now count as deleted
     places: dict[str, int]  # the stored rows that each place gives up
     unreached: tuple[str, ...]
+    joined: tuple[str, ...] = ()  # the results that are made of steps
 
     def plan(self, dataset: str) -> str:
         places = [f"    {place}: {counted(rows, 'row')}" for place, rows in self.places.items()]
-        return self._told(f"Erase {counted(self.rows, 'accepted row')} from '{dataset}', for good.", *places)
+        steps = f"Steps then join the rows that remain, so {', '.join(self.joined)} can change before and after these."
+        erasing = f"Erase {counted(self.rows, 'accepted row')} from '{dataset}', for good."
+        return self._told(erasing, *places, *[steps] * bool(self.joined))
 
     def __str__(self) -> str:
         return self._told(f"Erased {counted(self.rows, 'accepted row')}, for good.")
@@ -64,7 +67,8 @@ def erase(
         resolved, span = snapshot.dataset, _range(snapshot.dataset, start, end)
         row_filter = None if where is None else RowFilter(resolved, where, erasable_fields(resolved))
         erasure = Erasure(Selection(snapshot, *span, row_filter), where or "")
-        erased = Erased(erasure.rows, dict(sorted((+erasure.places).items())), tuple(erasure.unreached))
+        joined = tuple(result.name for result in resolved.layout("all").results if result.steps)
+        erased = Erased(erasure.rows, dict(sorted((+erasure.places).items())), tuple(erasure.unreached), joined)
         if not is_confirmed:
             confirm(store, yes, erased.plan(dataset), [resolved], "erase", where, span)
             is_confirmed = True

@@ -54,7 +54,7 @@ def _take_back(session: Changing, first: int) -> int:
     with session.commit("undo") as commit:
         catalog.datasets.update(commit.ledger, commit.dataset.id, active=False)
         catalog.rule_states.forget_runs(commit.ledger, commit.dataset)
-        return commit.take_back(moves, commit.dataset.children)
+        return commit.take_back(moves, commit.dataset.tier_tables)
 
 
 def _chosen(store: Store, dataset: Dataset, to: int | None) -> list[CycleRecord]:

@@ -53,6 +53,8 @@ class Erasure:
                 self._selection.check_edges()
                 for child in self._dataset.children:
                     self._survey_table(child, [])
+                if (carried := self._dataset.carried) and self._selection.reaches(carried):
+                    self._survey_table(carried, [])
             case Place.HISTORIES:
                 for scopes in self._dataset.histories.values():
                     for table in scopes.values():
@@ -170,7 +172,7 @@ class Erasure:
         """Where a history or a child could not follow, the two may differ from now on."""
         blind_until, last_batch = self._selection.blind_until, catalog.batches.last_id(self._store, self._dataset)
         of_children = max(map(blind_until, self._dataset.children), default=EARLIEST)
-        for table in set(self._dataset.tables) - set(self._dataset.children):
+        for table in self._dataset.history_tables:
             if (end := min(self._end, max(of_children, blind_until(table)))) > self._selection.start:
                 commit.histories[table.name] = commit.histories[table.name].doubting(
                     BatchTimeRange(last_batch=last_batch, end=end)

@@ -14,7 +14,13 @@ from lifecycle_pipeline.store.segments.files import BATCH
 class ErasedRecords:
     def __init__(self, selection: Selection) -> None:
         self._selection, self._dataset = selection, selection.dataset
-        self._start = max([selection.start, EARLIEST, *map(selection.blind_until, self._dataset.tables)])
+        self._start = max(
+            [
+                selection.start,
+                EARLIEST,
+                *map(selection.blind_until, (*self._dataset.children, *self._dataset.history_tables)),
+            ]
+        )
         self._still_counted: list[pl.DataFrame] = []
 
     def add(self, erased: pl.DataFrame, segment: Segment) -> None:
@@ -22,7 +28,7 @@ class ErasedRecords:
         if not dataset.definition.keys:
             return
         is_counted = time < min(self._start, segment.live_from)
-        for table in set(dataset.tables) - set(dataset.children):
+        for table in dataset.history_tables:
             pending = selection.snapshot.histories[table.name].pending or ()
             is_loaded = pl.col(BATCH) < max((each.first_batch for each in pending), default=0)
             is_counted |= is_loaded & (time < selection.blind_until(table))

@@ -59,6 +59,7 @@ class Selection:
     def lost_keys(self) -> dict[Table, dict[str, int]]:
         """The scopes of a view count as one, as each may be computed again from another."""
         lost = dict.fromkeys(self.dataset.children, catalog.lost_keys.until(self.snapshot.store, self.dataset))
+        lost |= {table: {} for table in filter(None, [self.dataset.carried])}
         for scopes in self.dataset.histories.values():
             ranges = (
                 each for table in scopes.values() for each in self.snapshot.histories[table.name].lost_keys.items()

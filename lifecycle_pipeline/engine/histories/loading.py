@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from lifecycle_pipeline.engine.clean_up import clean_up
@@ -11,7 +10,11 @@ from lifecycle_pipeline.engine.histories.recomputable import can_feed, recomputa
 from lifecycle_pipeline.engine.histories.refreshing import refresh_view
 from lifecycle_pipeline.engine.histories.staging import Staging, Targets
 from lifecycle_pipeline.engine.histories.view_filter import row_filter_of, view_filter
-from lifecycle_pipeline.engine.summarising import Summariser
+from lifecycle_pipeline.engine.merging import Raw, Stored
+from lifecycle_pipeline.engine.steps.histories import carry_from_tiers, carry_on
+from lifecycle_pipeline.engine.steps.late_rows import merge_in_order
+from lifecycle_pipeline.engine.summarising import SLICE_BYTES, Summariser
+from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.batch_ranges import ALL_ROWS, NO_LAST_BATCH, BatchTimeRange, Ranges, intersect, subtract
 from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.model.errors import LifecycleError, RefusedError
@@ -26,6 +29,7 @@ from lifecycle_pipeline.store.catalog.segments import Segment
 from lifecycle_pipeline.store.commit import Commit
 from lifecycle_pipeline.store.load_turns import Running
 from lifecycle_pipeline.store.session import Changing, changing
+from lifecycle_pipeline.store.shelf import Shelf
 from lifecycle_pipeline.store.snapshot import Snapshot
 from lifecycle_pipeline.store.tables.rows import Rows
 
@@ -55,8 +59,8 @@ class Loaded:
 def load(run: Running, name: str, order: Order) -> None:
     def attempt() -> Loaded:
         refresh_view(run, session)
-        with ExitStack() as files:
-            return _Load(run, session, order, files).carry_out()
+        with Shelf(run.store.home, SLICE_BYTES) as shelf:
+            return _Load(run, session, order, shelf).carry_out()
 
     run.task(f"Waiting for other work on '{name}'")
     with changing(run.store, name, f"the load view '{run.view}'") as session:
@@ -71,7 +75,7 @@ def load(run: Running, name: str, order: Order) -> None:
 
 
 class _Load:
-    def __init__(self, run: Running, session: Changing, order: Order, files: ExitStack) -> None:
+    def __init__(self, run: Running, session: Changing, order: Order, shelf: Shelf) -> None:
         self.run, self.session, self.order, self.store = run, session, order, run.store
         newest = catalog.batches.last_id(self.store, session.dataset)
         self.snapshot = session.snapshot(with_all_tables=True)
@@ -79,11 +83,13 @@ class _Load:
         self.present = BatchTimeRange(last_batch=max([newest, *(each.last_batch for each in self.snapshot.segments)]))
         self.dataset = dataset = self.snapshot.dataset
         self.filter = view_filter(dataset, run.view, order.request.parameters)
-        self.staging = Staging(self.store, row_filter_of(dataset, self.filter), order.summariser, run.check, files)
+        self.staging = Staging(row_filter_of(dataset, self.filter), order.summariser, run.check, shelf)
         self.tables = list(dataset.histories[run.view].values())
         self.earlier = {table: self.snapshot.histories[table.name] for table in self.tables}
         self.states = {table: state.filtering_by(self.filter) for table, state in self.earlier.items()}
-        self.reversible_until = self.snapshot.commit
+        self.reversible_until, self.warnings = self.snapshot.commit, list[str]()
+        self.first_tiers: dict[Table, Snapshot] = {}  # of the tables that are loaded for the first time
+        self.copied_from: dict[Table, Table] = {}
         self.recomputed_from = dict.fromkeys(self.tables, LATEST)
         for table in self.tables if order.rebuild else ():
             with self.snapshot.database() as database:
@@ -105,7 +111,10 @@ class _Load:
             return Loaded(self.dataset.name)
         self.run.task(f"Writing the history of '{self.dataset.name}'")
         with self.session.commit("load", takes_rows_before=LATEST if draining else EARLIEST) as commit:
-            return self._write(commit, draining)
+            outcome = self._write(commit, draining)
+        for warning in self.warnings:
+            self.run.log(warning, "WARNING")
+        return outcome
 
     def _kept_from(self, table: Table) -> int:
         ages = {str(scope): age for scope, age in self.dataset.views[self.run.view].keep.items()}
@@ -123,8 +132,8 @@ class _Load:
         for table in self.tables:
             if self.states[table].pending is None and (finer := self._whole_history_for(table)):
                 self.states[table] = replace(self.states[finer], created=self.states[table].created)
-                for states in self.snapshot.states(finer, Rows()):
-                    self.staging.add(states, finer.layout, self._targets([table]))
+                self.staging.add_stored(Stored(self.snapshot, finer), self._targets([table]), has_passed=True)
+                self.copied_from[table] = finer
             groups[self.states[table].pending or self.states[table].created].append(table)
         return list(groups.values())
 
@@ -162,6 +171,7 @@ class _Load:
         )
         for table in tables:
             self._note_what_is_lost(table, then, aged)
+            self.first_tiers[table] = then
         self._stage_children(then, EARLIEST, self._targets(tables))
         # A rollback would need these tiers again.
         self.reversible_until = min(self.reversible_until, then.commit)
@@ -196,9 +206,9 @@ class _Load:
             )
 
     def _stage_children(self, snapshot: Snapshot, start: int, targets: Targets) -> None:
-        for child in self.dataset.children:
+        for child in reversed(self.dataset.children):
             fed = {table: span for table, span in targets.items() if can_feed(child, table, self.staging.row_filter)}
-            self.staging.add_accepted(snapshot.states(child, Rows(start)), child.layout, fed)
+            self.staging.add_stored(Stored(snapshot, child, start), fed)
 
     def _stage_all_tiers(self) -> None:
         targets = {table: (max(self._kept_from(table), self.recomputed_from[table]), LATEST) for table in self.tables}
@@ -244,9 +254,27 @@ class _Load:
             commit.histories[table.name] = (
                 replace(state, whole_from=self._kept_from(table)) if table in cut_off else state
             )
+            if table.layout.has_steps:
+                self._follow_steps(commit, table, is_cut_off=table in cut_off)
         earlier = {table.name: state for table, state in self.earlier.items()}
         catalog.loads.add(commit.ledger, dataset, run.id, run.view, commit.id, self.reversible_until, earlier)
         catalog.load_runs.count(commit.ledger, run.id, staging.read, staging.loaded, written)
         outcome = Loaded(dataset.name, staging.read, staging.loaded, written, drained)
         catalog.log.add(commit.ledger, dataset.id, f"Load view '{run.view}', {outcome}", is_routine=True)
         return outcome
+
+    def _follow_steps(self, commit: Commit, table: Table, *, is_cut_off: bool) -> None:
+        staging, earlier = self.staging, self.earlier[table]
+        sources = [
+            each if isinstance(each, Raw) else each._replace(snapshot=each.snapshot.through(commit.database))
+            for each in (Stored(self.snapshot, table, end=self.recomputed_from[table]), *staging.sources[table])
+        ]
+        if warning := merge_in_order(commit, table, sources, staging.row_filter):
+            cure = (Action("rebuild_view", view=self.run.view), " restores them where the tiers can.")
+            self.warnings.append(f"{warning} {self.store.spelled(cure)}")
+        if finer := self.copied_from.get(table):
+            carry_on(commit, self.snapshot, finer, table, staging.left_out.get(table, []))
+        elif earlier.pending is None or commit.histories[table.name].whole_from < earlier.whole_from:
+            carry_from_tiers(commit, self.first_tiers.get(table, self.snapshot), table, staging.row_filter)
+        elif is_cut_off:
+            carry_on(commit, self.snapshot, table, table, [] if self.order.rebuild else staging.left_out.get(table, []))

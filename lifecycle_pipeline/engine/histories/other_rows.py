@@ -10,6 +10,7 @@ from lifecycle_pipeline.engine.histories.cascade import finer_than, read_as
 from lifecycle_pipeline.engine.histories.recomputable import can_feed, recomputable_since
 from lifecycle_pipeline.engine.histories.recount import loaded_rows
 from lifecycle_pipeline.engine.histories.view_filter import row_filter_of
+from lifecycle_pipeline.engine.steps.histories import carry_again
 from lifecycle_pipeline.model.batch_ranges import BatchTimeRange, subtract
 from lifecycle_pipeline.model.history_state import HistoryState
 from lifecycle_pipeline.model.layout import Table
@@ -43,6 +44,12 @@ class OtherRows:
             yield self.from_scope(finer, start, end)
         yield self.from_disk(start, end)
         yield self.from_tiers(start, end)
+
+    def carry_again(self, start: int, end: int) -> None:
+        """After the rows of that range were retracted or corrected, as steps may start at one of them."""
+        if self.table.layout.has_steps and start < self.state.whole_from:
+            row_filter = row_filter_of(self.snapshot.dataset, self.state.filter)
+            carry_again(self.commit, self.snapshot, self.table, row_filter, start, end)
 
     def finer_scopes(self) -> Mapping[Table, HistoryState]:
         """Those that have been offered the same rows."""

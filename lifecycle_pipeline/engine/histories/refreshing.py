@@ -49,6 +49,8 @@ def _refresh(rows: OtherRows, stale: Stale) -> int | None:
     kept = [
         bucket for part in pairwise([start, *edges, end]) if start < end for bucket in _refreshed(rows, stale, *part)
     ]
+    with suppress(InputError):
+        rows.carry_again(stale.start, stale.end)
     state = replace(rows.state, stale=None)
     if kept:
         last_batch = catalog.batches.last_id(commit.store, commit.dataset)

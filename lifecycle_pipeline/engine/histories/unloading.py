@@ -43,6 +43,7 @@ def unload(commit: Commit, before: Snapshot, after: Snapshot, rows: BatchTimeRan
             others = OtherRows(commit, after, table, list(scopes.values()))
             try:
                 _take_out(view, others, before, rows)
+                others.carry_again(rows.start, rows.end)
             except InputError:
                 raise _refusal(view, "loaded these rows by a field that is gone", others.state) from None
 

@@ -2,10 +2,8 @@
 
 import io
 import json
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO
 
 import polars as pl
 import xxhash
@@ -18,7 +16,6 @@ from lifecycle_pipeline.model.layout import Column
 from lifecycle_pipeline.model.raw_rows import Places, RawRows
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.catalog.segments import Live, Segment, SegmentFile
-from lifecycle_pipeline.store.disk import if_writable
 from lifecycle_pipeline.store.files import unique_name, write_synced
 
 BATCH = "_batch"
@@ -35,13 +32,6 @@ def indexed_ids(dataset: Dataset) -> list[str]:
 def partials_folder(segment: Segment) -> Path:
     """Where workers leave their states. Clean-up empties it."""
     return segment.folder.with_name("partials")
-
-
-def scratch_file_beside(segment: Segment) -> IO[bytes]:
-    """The system's own folder for such files may be in memory, but a reader's disk may take no write."""
-    with if_writable():
-        return tempfile.TemporaryFile(dir=segment.folder)
-    return tempfile.TemporaryFile()
 
 
 def segment_content(

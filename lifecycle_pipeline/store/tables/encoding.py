@@ -15,12 +15,13 @@ from lifecycle_pipeline.model.layout import ROWS, SPAN_END, SPAN_START, Layout
 from lifecycle_pipeline.model.periods import DAY, Grain
 from lifecycle_pipeline.rollup.operations import states_of, table_schema
 from lifecycle_pipeline.rollup.states import Count, Edge, Extreme
+from lifecycle_pipeline.rollup.steps.states import Reach, Rise, difference
 
 # A bucket's start, in whole units and the microseconds that are left, which its zone decides.
 UNITS, _REST = "_units", "_rest"
 # DuckDB compresses no wider decimal. A column is widened when a value needs it.
 NARROW_DIGITS = 18
-_ALL_ROWS = -1
+_ALL_ROWS = _NOT_COVERED = -1
 
 
 class Stored(NamedTuple):
@@ -84,7 +85,7 @@ def encoding_of(layout: Layout) -> Encoding:
             stored[name] = Stored("BIGINT", pl.when(state.value == pl.col(ROWS)).then(_ALL_ROWS).otherwise(state.value))
             decoded[name] = f"if({name} = {_ALL_ROWS}, {ROWS}, {name})"
         elif isinstance(state, Edge):
-            at, edge = list(state.schema)[1], SPAN_START if state.edge == "first" else SPAN_END
+            at, edge = state.time_name, SPAN_START if state.edge == "first" else SPAN_END
             stored[at] = _as_seconds(pl.col(at).to_physical() - bucket - pl.col(edge))
             decoded[at] = f"make_timestamptz({_instant(unit)} + {decoded[edge]} + {_microseconds(at)})"
         elif (
@@ -97,6 +98,21 @@ def encoding_of(layout: Layout) -> Encoding:
                 "DOUBLE", pl.when(state.value == last.value).then(float("nan")).otherwise(state.value)
             )
             decoded[name] = f"if(isnan({name}), {last.name}, {name})"
+        elif isinstance(state, Rise) and state.column.type != "decimal":
+            # Without a reset or a gap, a counter rose by its last value less its first.
+            first, last = (Edge(state.column, time, edge) for edge in ("first", "last"))
+            is_plain = state.value == difference(first.value, last.value, state.column)
+            stored[name] = Stored("DOUBLE", pl.when(is_plain).then(float("nan")).otherwise(state.value))
+            wide = "::HUGEINT" * (state.column.type == "integer")
+            decoded[name] = f"if(isnan({name}), ({last.name}{wide} - {first.name})::DOUBLE, {name})"
+        elif isinstance(state, Reach):
+            for part, edge, none in zip(state.schema, ("first", "last"), (LATEST, EARLIEST), strict=True):
+                own, offset = Edge(state.column, time, edge), pl.col(part) - Edge(state.column, time, edge).instant
+                stored[part] = Stored(
+                    "BIGINT", pl.when(pl.col(part) == none).then(_NOT_COVERED).otherwise(offset.abs())
+                )
+                sign = "+" if edge == "first" else "-"
+                decoded[part] = f"if({part} = {_NOT_COVERED}, {none}, epoch_us({decoded[own.time_name]}) {sign} {part})"
     decimals = {
         name: dtype.scale
         for name, dtype in schema.items()

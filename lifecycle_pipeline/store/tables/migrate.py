@@ -5,7 +5,7 @@ from dataclasses import replace
 from lifecycle_pipeline.model.batch_ranges import ALL_ROWS, BatchTimeRange
 from lifecycle_pipeline.model.history_state import HistoryState
 from lifecycle_pipeline.model.layout import Table
-from lifecycle_pipeline.model.resolved import is_history
+from lifecycle_pipeline.model.resolved import CARRIED, is_history
 from lifecycle_pipeline.model.table_changes import destination, keeps_groups
 from lifecycle_pipeline.rollup.operations import state_schema, table_schema
 from lifecycle_pipeline.rollup.summaries import adapt, merge
@@ -34,10 +34,11 @@ def migrate_tables(database: Database) -> None:
                 commit.histories[table.name] = _new_history(commit)
         # Rows that keep their place are copied before others are merged into them.
         moves = [(table, destination(table, dataset)) for table in outdated]
-        for table, target in sorted(moves, key=lambda move: not keeps_groups(*move)):
+        # The oldest come first, as steps are merged in order of time.
+        for table, target in sorted(moves, key=lambda move: (not keeps_groups(*move), -move[0].grain.length)):
             if target:
                 _copy(commit, table, target)
-            if not keeps_groups(table, target) and not is_history(table.name):
+            if not keeps_groups(table, target) and not is_history(table.name) and table.name != CARRIED:
                 commit.make_final()
             database.connection.execute(f"DROP TABLE {table_sql(f'old/{table.name}')}")
         if outdated:

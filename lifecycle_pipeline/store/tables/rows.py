@@ -11,7 +11,7 @@ import polars as pl
 
 from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
-from lifecycle_pipeline.model.layout import Column, Table
+from lifecycle_pipeline.model.layout import ROWS, Column, Table
 from lifecycle_pipeline.model.raw_rows import RawRows
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.tables.connections import registered, table_sql
@@ -21,7 +21,8 @@ from lifecycle_pipeline.store.tables.row_filter import RowFilter
 if TYPE_CHECKING:
     from lifecycle_pipeline.store.tables.database import Database
 
-LIVE = "_died IS NULL"
+# A row that stands for none only carries a value past a deletion.
+LIVE = f"_died IS NULL AND {ROWS} > 0"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +34,8 @@ class Rows:
     lost_keys: Mapping[str, int] = field(default_factory=dict)
     # The row equals one of these in their columns.
     groups: pl.DataFrame | None = None
-    # Besides those that count now: those that undo could bring back, or all that are still in the file.
-    versions: Literal["live", "undoable", "all"] = "live"
+    # Those that count now; besides, those that undo could bring back, or all in the file; or only those that carry.
+    versions: Literal["live", "undoable", "all", "carried"] = "live"
 
     def between(self, start: int, end: int) -> Rows:
         return replace(self, start=start, end=end)
@@ -65,11 +66,12 @@ class Rows:
         if self.versions == "undoable":
             moves = list(catalog.commits.undoable_moves(database.store, database.dataset))
             return f"({LIVE} OR list_contains({moves}::INTEGER[], _died))"
-        return "true" if self.versions == "all" else live_at(database.as_of)
+        return "true" if self.versions == "all" else live_at(database.as_of, carrying=self.versions == "carried")
 
 
-def live_at(commit: int | None) -> str:
-    return LIVE if commit is None else f"_born <= {commit} AND ({LIVE} OR _died > {commit})"
+def live_at(commit: int | None, *, carrying: bool = False) -> str:
+    counts = "_died IS NULL" if commit is None else f"_born <= {commit} AND (_died IS NULL OR _died > {commit})"
+    return f"{counts} AND {ROWS} {'=' if carrying else '>'} 0"
 
 
 @contextmanager

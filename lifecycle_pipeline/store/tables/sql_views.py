@@ -44,11 +44,21 @@ def _select(table: Table, created: Collection[str], live: str) -> str:
         f"{stored} AS {quoted(name)}" for name, stored in shown_columns(table.layout, in_sql=True).items()
     )
     encoding, schema = encoding_of(table.layout), table_schema(table.layout)
-    if table.name in created:
-        return f"SELECT {columns} FROM (SELECT {encoding.select(list(schema))} FROM {table_sql(table)} WHERE {live})"
-    # Creating it would need a disk that can be written.
-    typed = ", ".join(f"NULL::{sql_type(dtype)} AS {name}" for name, dtype in schema.items())
-    return f"SELECT {columns} FROM (SELECT {typed}) WHERE false"
+    rows = f"SELECT {encoding.select(list(schema))} FROM {table_sql(table)} WHERE {live}"
+    if table.name not in created:
+        # Creating it would need a disk that can be written.
+        rows = f"SELECT {', '.join(f'NULL::{sql_type(dtype)} AS {name}' for name, dtype in schema.items())} WHERE false"
+    if table.layout.has_steps:
+        ids = table.layout.group_ids
+        same = " AND ".join(f"own.{name} IS NOT DISTINCT FROM steps.{name}" for name in ids)
+        steps = f"{quoted(steps_view(table))} AS steps"
+        rows = f"SELECT own.*, steps.* EXCLUDE ({', '.join(ids)}) FROM ({rows}) AS own LEFT JOIN {steps} ON {same}"
+    return f"SELECT {columns} FROM ({rows})"
+
+
+def steps_view(table: Table) -> str:
+    """It has the table's results that need other rows than their own."""
+    return f"steps of {table.name}"
 
 
 def collected_rows(dataset: Dataset, segments: list[Segment]) -> tuple[Stream, dict[str, str]]:

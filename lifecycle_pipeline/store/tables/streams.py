@@ -8,8 +8,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset
 
-from lifecycle_pipeline.model.errors import LifecycleError
-
 
 @dataclass(frozen=True)
 class _Scan:
@@ -30,7 +28,7 @@ class Stream(pyarrow.dataset.Dataset):  # type: ignore[misc]
     ) -> None:
         self._empty, self._frames = pl.DataFrame(schema=dtypes), frames
         # Only the text of an error comes through DuckDB.
-        self.errors: list[LifecycleError] = []
+        self.errors: list[Exception] = []
 
     @property
     def schema(self) -> pa.Schema:
@@ -46,6 +44,6 @@ class Stream(pyarrow.dataset.Dataset):  # type: ignore[misc]
         try:
             for rows in map(pl.DataFrame.to_arrow, self._frames(names)):
                 yield from (rows if filter is None else rows.filter(filter)).select(columns).to_batches()
-        except LifecycleError as error:
+        except Exception as error:
             self.errors.append(error)
             raise

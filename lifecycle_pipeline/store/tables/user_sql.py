@@ -1,7 +1,7 @@
 """Users' own SQL: read-only, confined to one dataset, and limited in memory and time."""
 
 import re
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 
@@ -19,7 +19,10 @@ from lifecycle_pipeline.store.tables.sandbox import confine, first_lines, limite
 from lifecycle_pipeline.store.tables.sql_views import as_pattern, collected_rows, rejected_view, table_views
 from lifecycle_pipeline.store.tables.streams import Stream
 
-_ADVICE = "It must be one SELECT over collected, rule_1 ..., rejected or history_VIEW."
+# By the name of its view, each with the name to show for each column.
+Streams = Mapping[str, tuple[Stream, Mapping[str, str]]]
+
+_ADVICE = "It must be one SELECT over collected, rule_1 ..., all_tiers, rejected or history_VIEW."
 _BATCH_ROWS = 250_000
 # Frames have no type for these, or none that can be checked and written out.
 _ONLY_AS_TEXT = re.compile(
@@ -33,10 +36,15 @@ _RANGES = {
 }
 
 
-def select(snapshot: Snapshot, text: str, memory: str, timeout: float) -> Generator[pl.DataFrame]:
+def select(
+    snapshot: Snapshot, text: str, memory: str, timeout: float, computed: Callable[[Snapshot], Streams]
+) -> Generator[pl.DataFrame]:
     """At least one piece. Commits wait until the last has been taken."""
     with snapshot.database(own_settings=True) as database:
-        streams = {COLLECTED: collected_rows(snapshot.dataset, snapshot.segments)}
+        streams = {
+            COLLECTED: collected_rows(snapshot.dataset, snapshot.segments),
+            **computed(snapshot.through(database)),
+        }
         _create_views_and_confine(snapshot, database, streams, memory)
         with (
             _with_errors_of([stream for stream, _ in streams.values()]),
@@ -83,9 +91,7 @@ def _printable(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
     return result.select(", ".join(f"{name}::{cast} AS {name}" if cast else name for name, cast in columns))
 
 
-def _create_views_and_confine(
-    snapshot: Snapshot, database: Database, streams: Mapping[str, tuple[Stream, Mapping[str, str]]], memory: str
-) -> None:
+def _create_views_and_confine(snapshot: Snapshot, database: Database, streams: Streams, memory: str) -> None:
     dataset, (rejected, paths) = snapshot.dataset, rejected_view(snapshot.store, snapshot.dataset)
     views = {"rejected": rejected}
     for view, (stream, names) in streams.items():

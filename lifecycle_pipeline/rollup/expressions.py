@@ -17,22 +17,27 @@ from lifecycle_pipeline.rollup.grouping import BUCKET
 from lifecycle_pipeline.rollup.operations import state_schema, states_of
 from lifecycle_pipeline.rollup.runs import Folding, folding
 from lifecycle_pipeline.rollup.states import Count, Gathered, State
+from lifecycle_pipeline.rollup.steps.states import step_fields
 
 
 @dataclass(frozen=True, eq=False)
-class Steps:
+class Expressions:
     aggregates: list[pl.Expr]  # over each group
     columns: list[pl.Expr]  # from those to the states
     folding: Folding | None = None  # a quicker way to the same aggregates
 
 
 @lru_cache(maxsize=64)
-def from_rows_steps(layout: Layout, packed: frozenset[tuple[str, int]], with_nulls: frozenset[str]) -> Steps:
+def from_rows_expressions(
+    layout: Layout, packed: frozenset[tuple[str, int]], with_nulls: frozenset[str]
+) -> Expressions:
     places, aggregates = dict(packed), [pl.len().alias(ROWS)]
-    known: dict[str, pl.Expr] = {}
+    known = {name: pl.col(name) for field in step_fields(layout) for state in field.states for name in state.schema}
     blank: dict[State, pl.Expr] = {}
     for state in states_of(layout):
         has_nulls = state.column.id in with_nulls
+        if state.name in known:
+            continue
         if isinstance(state, Count) and not has_nulls:
             known[state.name] = pl.col(ROWS)
             continue
@@ -43,11 +48,11 @@ def from_rows_steps(layout: Layout, packed: frozenset[tuple[str, int]], with_nul
         if has_nulls and not isinstance(state, Count):
             blank[state] = Count(state.column).value == 0
     aggregated = [state for state in states_of(layout) if state.name not in known]
-    return Steps(aggregates, _columns(layout, places, known, blank), folding(aggregated, places, with_nulls))
+    return Expressions(aggregates, _columns(layout, places, known, blank), folding(aggregated, places, with_nulls))
 
 
 @lru_cache(maxsize=64)
-def merge_steps(layout: Layout, with_nulls: frozenset[str]) -> Steps:
+def merge_expressions(layout: Layout, with_nulls: frozenset[str]) -> Expressions:
     aggregates = [pl.sum(ROWS)]
     blank: dict[State, pl.Expr] = {}
     for state in states_of(layout):
@@ -56,7 +61,7 @@ def merge_steps(layout: Layout, with_nulls: frozenset[str]) -> Steps:
             count, lost = Count(state.column), f"{state.name}_lost"
             aggregates.append((state.value.is_null() & count.value.ne_missing(0)).any().alias(lost))
             blank[state] = pl.col(lost) if state == count else pl.col(lost) | (count.value == 0)
-    return Steps(aggregates, _columns(layout, {}, {}, blank))
+    return Expressions(aggregates, _columns(layout, {}, {}, blank))
 
 
 def _named(state: State, expressions: list[pl.Expr]) -> list[pl.Expr]:

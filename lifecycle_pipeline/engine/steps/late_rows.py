@@ -1,0 +1,41 @@
+"""Merging late rows that lie on both sides of a summary, whose steps a merge of summaries cannot put in order."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from lifecycle_pipeline.engine.merging import Merging, Source
+from lifecycle_pipeline.model.dtypes import time_span
+from lifecycle_pipeline.model.instants import to_text
+from lifecycle_pipeline.model.layout import Table
+from lifecycle_pipeline.model.resolved import shown_name
+from lifecycle_pipeline.model.sizes import counted
+from lifecycle_pipeline.rollup.steps.states import has_lost_steps
+from lifecycle_pipeline.store.commit import Commit
+from lifecycle_pipeline.store.tables.row_filter import RowFilter
+from lifecycle_pipeline.store.tables.rows import Rows
+
+
+def merge_in_order(commit: Commit, table: Table, sources: Sequence[Source], row_filter: RowFilter | None = None) -> str:
+    """Computes the summaries that this commit has left without steps again, from all that went into them.
+
+    Returns a warning about those that stay so.
+    """
+    if not (found := commit.without_steps.pop(table.name, None)):
+        return ""
+    ids, time, lost = table.layout.group_ids, table.layout.time, list[pl.DataFrame]()
+    groups = pl.concat(found).unique()
+    earliest, latest = time_span(groups, time)
+    for states in Merging(sources, table.layout, earliest, table.bucket_at(latest)[1], row_filter).states():
+        if (fresh := states.join(groups, ids, "semi", nulls_equal=True)).height:
+            commit.retire(table, Rows(earliest, latest + 1, groups=fresh[ids]))
+            commit.insert(table, fresh)
+            lost.append(fresh.filter(has_lost_steps(table.layout))[ids])
+    if (left := pl.concat(lost)).is_empty():
+        return ""
+    first = to_text(time_span(left, time)[0])
+    names = ", ".join(result.name for result in table.layout.results if result.steps)
+    return (
+        f"Late rows lie among those that {shown_name(table)} had summarised already, so their order is not known. "
+        f"{names} may be missing for {counted(left.height, 'row')} of it, the first at {first}."
+    )
