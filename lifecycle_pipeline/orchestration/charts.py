@@ -3,7 +3,7 @@
 from base64 import b64encode
 from collections.abc import Sequence
 
-from lifecycle_pipeline.actions.watching.statistics import Measure
+from lifecycle_pipeline.actions.watching.statistics import Measure, Series
 from lifecycle_pipeline.actions.watching.status import State
 from lifecycle_pipeline.orchestration.markdown import Markup, escaped, table, unbroken
 
@@ -41,14 +41,15 @@ def statistics_table(measures: Sequence[Measure]) -> Markup:
     return table(["", "Last week", "Week before", "Trend", "Growth", "Week before (grey) and last week"], rows)
 
 
-def _bars(title: str, before: Sequence[float], now: Sequence[float]) -> Markup:
+def _bars(title: str, before: Series, now: Series) -> Markup:
     """The period before in grey, then this one, on one scale from zero."""
-    top, step = max([*before, *now], default=0) or 1, _WIDTH / max(1, len(before) + len(now))
+    top, step = max(filter(None, [*before, *now]), default=1), _WIDTH / max(1, len(before) + len(now))
 
-    def path(values: Sequence[float], first: int, colour: str) -> str:
+    def path(values: Series, first: int, colour: str) -> str:
         strokes = "".join(
             f"M{(first + index + 0.5) * step:.1f} {_HEIGHT}v-{max(1, round(_HEIGHT * value / top))}"
             for index, value in enumerate(values)
+            if value is not None
         )
         return f'<path stroke="{colour}" stroke-width="{step * 0.8:.1f}" d="{strokes}"/>'
 

@@ -117,6 +117,7 @@ class Intake:
         for file in self._segments:
             catalog.segments.add(store, dataset, file, batches[0], batches[-1])
         catalog.datasets.count_accepted(store, dataset, rows)
+        catalog.statistics.record_levels(store, dataset)
         # Whether a failed commit took effect is not always known, so from here on only clean-up removes them.
         self.unlisted.clear()
         return batches

@@ -37,8 +37,8 @@ def replay_pending_commit(store: Store, name: str, *, wait: bool = False) -> Non
         if wait or Lock(store, pending, "database").activity() is None:
             from lifecycle_pipeline.store.tables.database import open_for_reading
 
-            with open_for_reading(store, catalog.definitions.load_dataset(store, pending)):
-                pass
+            with open_for_reading(store, dataset := catalog.definitions.load_dataset(store, pending)):
+                catalog.statistics.update_levels(store, dataset)
 
 
 def current_dataset(store: Store, name: str) -> Dataset:
@@ -136,6 +136,7 @@ def _correct_and_compact(store: Store, dataset: Dataset) -> None:
             dataset = Changing(store, dataset).refresh()
             compaction.compact(store, dataset)
             file_gc.remove_unlisted_files(store, dataset)
+            catalog.statistics.update_levels(store, dataset)
 
 
 def _forget_erased_records(store: Store, dataset: Dataset) -> None:
@@ -216,6 +217,8 @@ class Changing:
                 if changes_the_past:
                     commit.ends_snapshots()
                 yield commit
+        # data.duckdb has its size only once it is closed.
+        catalog.statistics.update_levels(store, dataset)
 
 
 @contextmanager
@@ -230,4 +233,7 @@ def changing(store: Store, name: str, activity: Activity | str, *, to_remove: bo
         # Corrections that cannot be applied stop only a commit that they concern, and not the freeing of a disk.
         with if_writable(), suppress(DamageError):
             session.refresh()
-        yield session
+        try:
+            yield session
+        finally:
+            catalog.statistics.update_levels(store, session.dataset)

@@ -17,7 +17,7 @@ SOURCE = Path(lp.__file__).parent
 def test_nothing_above_the_store_runs_sql_on_it():
     found = [
         f"{path.relative_to(SOURCE)}:{node.lineno}"
-        for folder in ("engine", "actions", "demo", "api", "cli", "orchestration")
+        for folder in ("engine", "actions", "demo", "pages", "api", "cli", "orchestration")
         for path in (SOURCE / folder).rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Attribute)
@@ -35,7 +35,7 @@ def test_each_table_of_the_catalog_is_written_by_one_module(store):
         for names in re.findall(writing, path.read_text()):
             writers["".join(names)].add(str(path.relative_to(SOURCE).parent / path.stem))
     tables = set(store.column("SELECT name FROM sqlite_schema WHERE type = 'table'"))
-    for table in tables - {"inflow", "rule_work", "gains", "sqlite_sequence"}:  # triggers write those
+    for table in tables - {"inflow", "rule_work", "sqlite_sequence"}:  # triggers write those
         [owner] = writers[table]
         assert owner.startswith("store/catalog/")
 

@@ -4,7 +4,7 @@ import lifecycle_pipeline as lp
 from lifecycle_pipeline_tests.support import define, offer
 from lifecycle_pipeline_tests.viewing import define_view, history
 
-HOURLY_STATISTICS = {"inflow", "gains", "rule_work"}
+HOURLY_STATISTICS = {"inflow", "levels", "rule_work"}
 
 
 def rows_in_catalog(store):

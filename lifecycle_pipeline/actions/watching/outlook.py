@@ -1,21 +1,27 @@
 """The space that a dataset saves, and the size at which it levels off if rows keep coming as they do today."""
 
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import cast
 
 from lifecycle_pipeline.actions.watching.status import DatasetStatus
 from lifecycle_pipeline.engine.sizing import bytes_per_row, sample_groups
-from lifecycle_pipeline.model.errors import DamageError
+from lifecycle_pipeline.model.errors import DamageError, OutdatedError
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import Table
 from lifecycle_pipeline.model.periods import DAY
-from lifecycle_pipeline.model.resolved import COLLECTED, child_name
+from lifecycle_pipeline.model.resolved import Dataset, child_name
 from lifecycle_pipeline.model.sizes import LEAST_TABLE_BYTES, size_text
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.session import reading
+from lifecycle_pipeline.store.snapshot import Snapshot
 
-_RECENT = 7 * DAY
+# data.duckdb tells what a row costs once it holds this share of its future rows, or is so many times its least size.
+_TELLING_SHARE, _TELLING_SIZE = 0.5, 4
+_TELLING_BUCKETS = 2
 # Stands in until rows have been stored raw, and for an archive.
 _RAW_BYTES_PER_FIELD = 4
 
@@ -51,30 +57,61 @@ class Outlook:
 
 
 def outlook_of(store: Store, found: DatasetStatus) -> Outlook:
-    dataset, held = found.dataset, found.held
-    inflow, raw_size = _rows_per_day(store, found), _raw_bytes_per_row(store, found)
-    daily = [inflow * raw_size]
-    rows = inflow
-    for child in dataset.children if dataset.rules and inflow else ():
-        rows = min(rows, _rows_per_bucket(store, found, child) * DAY / child.grain.length)
-        daily.append(rows * bytes_per_row(child.layout, held[child.name]))
-    sizes = round(found.accepted * raw_size), found.bytes, _retired_bytes(store, found)
-    if not (inflow and dataset.rules and dataset.rules[-1].delete):
-        return Outlook(inflow, *sizes, None, round(daily[-1] * 365))
-    ages = [0, *(rule.older_than.length / DAY for rule in dataset.rules)]
-    level = sum(size * (leaves - enters) for size, enters, leaves in zip(daily, ages, ages[1:], strict=False))
-    return Outlook(inflow, *sizes, round(level), 0)
+    dataset, raw_size, retired = found.dataset, _raw_bytes_per_row(store, found), _retired_bytes(store, found)
+    sizes = round(found.accepted * raw_size), found.bytes, retired
+    rows = _daily_rows(store, found)
+    if not (inflow := rows[0]):
+        return Outlook(0, *sizes, None, 0)
+    children = dataset.children[: len(rows) - 1]
+    if not (dataset.rules and dataset.rules[-1].delete):
+        last_size = bytes_per_row(children[-1].layout, found.held[children[-1].name]) if children else raw_size
+        return Outlook(inflow, *sizes, None, round(rows[-1] * last_size * 365))
+    raw, *summaries = (each * days for each, days in zip(rows, _days_held(dataset), strict=True))
+    # A child's rows stay on disk for the undo window after they have left it.
+    kept = [
+        held + each * dataset.definition.undo_window.length / DAY
+        for held, each in zip(summaries, rows[1:], strict=True)
+    ]
+    return Outlook(inflow, *sizes, round(raw * raw_size + _file_bytes(store, found, kept)), 0)
+
+
+def _days_held(dataset: Dataset) -> list[float]:
+    """In each tier, on average: a row waits for the end of its bucket, and then for the rule's next run."""
+    leaves, bucket = [0.0], 0
+    for rule in dataset.rules:
+        bucket = rule.aggregate.length if rule.aggregate else bucket
+        leaves.append(max(leaves[-1], rule.older_than.length + max(bucket, rule.every.length) / 2))
+    return [(end - start) / DAY for start, end in pairwise(leaves)]
+
+
+def _file_bytes(store: Store, found: DatasetStatus, rows: list[float]) -> float:
+    """Of data.duckdb with so many rows in each child. Where its present rows tell, it is scaled from those."""
+    children, held, retired = found.dataset.children, found.held, _retired_rows(store, found)
+    fixed, size = LEAST_TABLE_BYTES * len(children), sum(held[child.name].bytes for child in children)
+    cells = sum((held[child.name].rows + retired[child.name]) * _width(child) for child in children)
+    future_cells = sum(count * _width(child) for count, child in zip(rows, children, strict=True))
+    if cells and (cells >= _TELLING_SHARE * future_cells or size >= _TELLING_SIZE * fixed):
+        fixed = min(fixed, size)
+        return fixed + (size - fixed) * future_cells / cells
+    return fixed + sum(count * bytes_per_row(c.layout, Holding()) for count, c in zip(rows, children, strict=True))
+
+
+def _width(child: Table) -> int:
+    return len(child.layout.group_ids) + len(child.layout.results)
+
+
+def _retired_rows(store: Store, found: DatasetStatus) -> Counter[str]:
+    return Counter({child_name(n): rows for n, rows in catalog.cycles.retired_rows(store, found.dataset).items()})
 
 
 def _retired_bytes(store: Store, found: DatasetStatus) -> int:
     """The children's space, shared by cells between their rows and those that later rules took from them."""
-    dataset, held = found.dataset, found.held
-    widths = {child.name: len(child.layout.group_ids) + len(child.layout.results) for child in dataset.children}
-    retired = sum(
-        rows * widths.get(child_name(source), 0) for source, rows in catalog.cycles.retired_rows(store, dataset).items()
+    children, rows = found.dataset.children, _retired_rows(store, found)
+    retired, live = (
+        sum(rows[child.name] * _width(child) for child in children),
+        catalog.tables.cells(store, found.dataset),
     )
-    live = catalog.tables.cells(store, dataset)
-    of_rows = max(0, sum(held[name].bytes for name in widths) - LEAST_TABLE_BYTES * len(widths))
+    of_rows = max(0, sum(found.held[child.name].bytes - LEAST_TABLE_BYTES for child in children))
     return round(of_rows * retired / (retired + live or 1))
 
 
@@ -84,40 +121,33 @@ def _raw_bytes_per_row(store: Store, found: DatasetStatus) -> float:
     )
 
 
-def _rows_per_day(store: Store, found: DatasetStatus) -> float:
-    """By the rows' own times, so that a year's backlog collected today is not taken for a day's inflow."""
-    collected = found.held[COLLECTED]
-    if collected.earliest is not None and collected.latest is not None and collected.earliest < collected.latest:
-        start = max(collected.earliest, collected.latest - _RECENT)
-        recent = catalog.segments.live(store, found.dataset, start)
-        rows = sum(
-            s.live_rows * (s.latest - max(s.live_from, start) + 1) / (s.latest - s.live_from + 1) for s in recent
-        )
-        return float(rows * DAY / (collected.latest - start))
-    for child in found.dataset.children if found.dataset.rules else ():
-        if (held := found.held[child.name]).rows:
-            return held.raw_rows * DAY / _span(child, held)
-    return 0
+def _daily_rows(store: Store, found: DatasetStatus) -> list[float]:
+    """What collected gets in a day, and then each rule's child.
+
+    It goes by the rows' own times, so that a year's backlog collected today is not taken for a day's inflow.
+    """
+    from lifecycle_pipeline.engine.row_times import AHEAD, RowTimes
+
+    # Statistics are wanted most when something is broken.
+    with suppress(DamageError, OutdatedError), reading(store, found.dataset.name, as_stored=True) as snapshot:
+        rows = [RowTimes(snapshot).rows_per_day(found.at + AHEAD)]
+        for child in found.dataset.children if found.dataset.rules and rows[0] else ():
+            rows.append(min(rows[-1], _rows_per_bucket(snapshot, child, rows[0]) * DAY / child.grain.length))
+        return rows
+    return [0]
 
 
-def _rows_per_bucket(store: Store, found: DatasetStatus, child: Table) -> float:
-    dataset, children = found.dataset, found.dataset.children
+def _rows_per_bucket(snapshot: Snapshot, child: Table, inflow: float) -> float:
+    dataset, children = snapshot.dataset, snapshot.dataset.children
     if not child.layout.keys:
         return 1
-    nearest_first = sorted(children, key=lambda each: abs(children.index(each) - children.index(child)))
-    holding = [each for each in nearest_first if found.held[each.name].rows]
-    # Another child with the same keys has about as many rows in a bucket.
-    alike = [each for each in holding if each.layout.keys == child.layout.keys]
-    if not alike:
-        # Statistics are wanted most when something is broken.
-        with suppress(DamageError), reading(store, dataset.name, as_stored=True) as snapshot:
-            groups = sample_groups(snapshot.segments, child.layout)
-            if groups.height:
-                return groups.height / groups[dataset.time.id].n_unique()
-    if (like := next(iter(alike or holding), None)) is None:
-        return float("inf")
-    return found.held[like.name].rows * like.grain.length / _span(like, found.held[like.name])
-
-
-def _span(child: Table, held: Holding) -> int:
-    return (held.latest or 0) - (held.earliest or 0) + child.grain.length
+    nearest_first = sorted(children, key=lambda each: abs(each.grain.length - child.grain.length))
+    # A child with the same keys has about as many rows in a bucket, once it holds a few whole ones.
+    for like in (each for each in nearest_first if each.layout.keys == child.layout.keys):
+        held, in_a_bucket = snapshot.holding(like), inflow * like.grain.length / DAY
+        if held.raw_rows >= _TELLING_BUCKETS * in_a_bucket:
+            return in_a_bucket * held.rows / held.raw_rows
+    groups = sample_groups(snapshot.segments, child.layout)
+    if groups.height:
+        return cast(int, groups[dataset.time.id].unique_counts().max())
+    return min(filter(None, (snapshot.holding(each).rows for each in children)), default=1)

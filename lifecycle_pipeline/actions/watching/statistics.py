@@ -1,10 +1,9 @@
 """A dataset's figures over a period, beside those of the period before. They come from our own catalog."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import cached_property
 from typing import Literal
 
 from lifecycle_pipeline.actions.watching.ages import age_given
@@ -16,15 +15,18 @@ from lifecycle_pipeline.model.periods import HOUR, Age
 from lifecycle_pipeline.model.resolved import COLLECTED, child_name
 from lifecycle_pipeline.model.sizes import size_text
 from lifecycle_pipeline.store import catalog
-from lifecycle_pipeline.store.catalog.statistics import Figure
+from lifecycle_pipeline.store.catalog.statistics import Figure, Level
 from lifecycle_pipeline.store.home import Store
 
 ALL = "all"
+FIGURES = ("dataset", "tier", "measure", "unit", "value", "previous", "trend", "growth")
 _MOST_POINTS = 56
 _STEADY = 0.01
 _LONGEST_PERIOD = Age(100, "year")
 
 Unit = Literal["rows", "bytes", "seconds"]
+# None where it was not recorded, which release 0.1.0 did not do for a child's space.
+Series = tuple[float | None, ...]
 
 
 @dataclass(frozen=True)
@@ -33,16 +35,19 @@ class Measure:
     name: str
     unit: Unit
     is_level: bool  # each point is what was held at the end of its step, not what happened during it
-    series: tuple[float, ...]
-    previous_series: tuple[float, ...]
+    series: Series
+    previous_series: Series
 
     @property
     def value(self) -> float:
-        return self.series[-1] if self.is_level else sum(self.series)
+        return self._of(self.series) or 0
 
     @property
-    def previous(self) -> float:
-        return self.previous_series[-1] if self.is_level else sum(self.previous_series)
+    def previous(self) -> float | None:
+        return self._of(self.previous_series)
+
+    def _of(self, series: Series) -> float | None:
+        return series[-1] if self.is_level else _total(series)
 
     @property
     def growth(self) -> float | None:
@@ -51,11 +56,15 @@ class Measure:
 
     @property
     def trend(self) -> str:
+        if self.previous is None:
+            return "unknown"
         if math.isclose(self.value, self.previous, rel_tol=_STEADY):
             return "steady"
         return "rising" if self.value > self.previous else "falling"
 
-    def text(self, number: float) -> str:
+    def text(self, number: float | None) -> str:
+        if number is None:
+            return "not recorded"
         return {"rows": f"{number:,.0f}", "bytes": size_text(number), "seconds": f"{number:,.2f} s"}[self.unit]
 
     def __str__(self) -> str:
@@ -82,6 +91,16 @@ class Statistics:
     def summary(self) -> str:
         return f"Space saved: {self.saving}. {self.outlook}"
 
+    def records(self) -> list[dict[str, object]]:
+        """For export, with the columns in FIGURES."""
+        rows: list[tuple[object, ...]] = [
+            *((e.tier, e.name, e.unit, e.value, e.previous, e.trend, e.growth) for e in self.measures),
+            (ALL, "space saved", "bytes", self.saved_bytes, None, None, None),
+            (ALL, "daily inflow", "rows", round(self.rows_per_day), None, None, None),
+            (ALL, "level-off size", "bytes", self.level_off_bytes, None, None, None),
+        ]
+        return [dict(zip(FIGURES, (self.dataset, *row), strict=True)) for row in rows]
+
     def __str__(self) -> str:
         heading = f"'{self.dataset}' from {to_text(self.start)} to {to_text(self.end)}:"
         return "\n  ".join([heading, *map(str, self.measures), self.summary])
@@ -94,10 +113,10 @@ def stats(store: Store, dataset: str, *, period: str = "1 week") -> Statistics:
     step = next(each for each in range(math.ceil(hours / _MOST_POINTS), hours + 1) if hours % each == 0)
     history = _History(store, found, (found.at // HOUR + 1) * HOUR, step * HOUR, hours // step)
     with store.transaction(read_only=True):
-        of_tiers = list(history.measures())
+        measures = tuple(history.measures())
     outlook = outlook_of(store, found)
     return Statistics(
-        *(dataset, history.end - hours * HOUR, history.end, history.step, (*_totals(of_tiers), *of_tiers)),
+        *(dataset, history.end - hours * HOUR, history.end, history.step, measures),
         *(outlook.saved_bytes, outlook.saving, outlook.rows_per_day, outlook.level_off_bytes, str(outlook)),
     )
 
@@ -111,14 +130,9 @@ def _hours_in(period: str) -> int:
     return age.months // 12 * 365 * 24 + age.months % 12 * 30 * 24 or math.ceil(age.length / HOUR)
 
 
-def _totals(measures: list[Measure]) -> Iterator[Measure]:
-    by_name: dict[str, list[Measure]] = defaultdict(list)
-    for measure in measures:
-        by_name[measure.name].append(measure)
-    for name, alike in by_name.items():
-        series = map(sum, zip(*(each.series for each in alike), strict=True))
-        previous = map(sum, zip(*(each.previous_series for each in alike), strict=True))
-        yield Measure(ALL, name, alike[0].unit, alike[0].is_level, tuple(series), tuple(previous))
+def _total(numbers: Iterable[float | None]) -> float | None:
+    numbers = list(numbers)
+    return None if None in numbers else sum(filter(None, numbers))
 
 
 @dataclass(frozen=True)
@@ -129,36 +143,47 @@ class _History:
     step: int
     points: int  # in one period
 
+    @property
+    def _start(self) -> int:
+        return self.end - 2 * self.points * self.step
+
+    @cached_property
+    def _levels(self) -> list[dict[str, Level]]:
+        """At the end of each step of both periods."""
+        ends = range(self._start + self.step, self.end, self.step)
+        now = {tier.name: Level(tier.held.rows, tier.held.bytes) for tier in self.found.tiers}
+        return [*(catalog.statistics.levels_before(self.store, self.found.dataset, end) for end in ends), now]
+
     def measures(self) -> Iterator[Measure]:
-        store, dataset = self.store, self.found.dataset
-        held = catalog.tables.inventory(store, dataset)
-        cells = catalog.tables.cells(store, dataset)
-        per_cell = sum(each.bytes for name, each in held.items() if name != COLLECTED) / (cells or 1)
-        figures: tuple[Figure, ...] = ("rows gained", "size gained", "accepted", "moved", "seconds")
-        both_periods = self.end - 2 * self.points * self.step, self.step, 2 * self.points
-        rows_gained, size_gained, collected, moved, seconds = (
-            catalog.statistics.sums(store, dataset, each, *both_periods) for each in figures
-        )
+        dataset, both_periods = self.found.dataset, (self._start, self.step, 2 * self.points)
+        figures: tuple[Figure, ...] = ("accepted", "moved", "seconds")
+        collected, moved, seconds = (catalog.statistics.sums(self.store, dataset, f, *both_periods) for f in figures)
+        # The totals include the tiers and rules that have been removed since.
+        yield from self._held(ALL)
+        yield self._measure(ALL, "rows collected", "rows", collected[dataset.id])
+        if dataset.rules or moved:
+            yield self._measure(ALL, "rows moved", "rows", self._added(moved.values()))
+            yield self._measure(ALL, "run time", "seconds", self._added(seconds.values()))
         for number, tier in enumerate(self.found.tiers):
-            name, now = tier.name, held.get(tier.name, tier.held)
             if not (tier.rule and tier.rule.delete):
-                sizes = [size * (1 if name == COLLECTED else per_cell) for size in size_gained[name]]
-                rows = _levels(now.rows, rows_gained[name])
-                # Counting back in fractions of bytes must not leave a remainder where there were no rows.
-                space = [size if count else 0 for count, size in zip(rows, _levels(now.bytes, sizes), strict=True)]
-                yield self._measure(name, "rows held", "rows", rows, is_level=True)
-                yield self._measure(name, "space used", "bytes", space, is_level=True)
-            if name == COLLECTED:
-                yield self._measure(name, "rows collected", "rows", collected[dataset.id])
-            elif name == child_name(number):
-                yield self._measure(name, "rows moved", "rows", moved[number])
-                yield self._measure(name, "run time", "seconds", seconds[number])
+                yield from self._held(tier.name)
+            if tier.name == COLLECTED:
+                yield self._measure(tier.name, "rows collected", "rows", collected[dataset.id])
+            elif tier.name == child_name(number):
+                yield self._measure(tier.name, "rows moved", "rows", moved[number])
+                yield self._measure(tier.name, "run time", "seconds", seconds[number])
 
-    def _measure(self, tier: str, name: str, unit: Unit, both: list[float], is_level: bool = False) -> Measure:
-        return Measure(tier, name, unit, is_level, tuple(both[self.points :]), tuple(both[: self.points]))
+    def _added(self, of_rules: Collection[list[float]]) -> list[float]:
+        return [sum(each[step] for each in of_rules) for step in range(2 * self.points)]
 
+    def _held(self, tier: str) -> Iterator[Measure]:
+        steps = [[level for name, level in each.items() if tier in (ALL, name)] for each in self._levels]
+        rows, sizes = (sum(each.rows for each in own) for own in steps), (_total(e.bytes for e in own) for own in steps)
+        yield self._measure(tier, "rows held", "rows", rows, is_level=True)
+        yield self._measure(tier, "space used", "bytes", sizes, is_level=True)
 
-def _levels(now: int, gains: list[float]) -> list[float]:
-    """Counted back from the present, so that the last point is what `status` shows."""
-    backwards = accumulate(reversed(gains[1:]), lambda level, gain: level - gain, initial=float(now))
-    return [max(0, round(level)) for level in reversed(list(backwards))]
+    def _measure(
+        self, tier: str, name: str, unit: Unit, both_periods: Iterable[float | None], is_level: bool = False
+    ) -> Measure:
+        both = tuple(both_periods)
+        return Measure(tier, name, unit, is_level, both[self.points :], both[: self.points])

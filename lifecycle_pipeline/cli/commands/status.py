@@ -13,7 +13,6 @@ from lifecycle_pipeline.cli.terminal import open_store, printable, say
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from lifecycle_pipeline.actions.watching.statistics import Statistics
     from lifecycle_pipeline.actions.watching.status import DatasetStatus
     from lifecycle_pipeline.store.home import Store
 
@@ -21,7 +20,6 @@ app = typer.Typer()
 _PANEL = "Watch"
 _IN_TABLE = ("dataset", "state", "strategy", "accepted", "deleted", "rows", "bytes", "next_cycle", "tags")
 _FACTS = ("id", "category", "rules", "author", "assigned_at", "api_path")
-_MEASURE = ("dataset", "tier", "measure", "unit", "value", "previous", "trend", "growth")
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -130,13 +128,13 @@ def stats(
 
     Example: lifecycle stats weather --period "30 days"
     """
-    from lifecycle_pipeline.actions.watching.statistics import ALL, stats
+    from lifecycle_pipeline.actions.watching.statistics import ALL, FIGURES, stats
     from lifecycle_pipeline.actions.watching.status import selected
 
     store = open_store()
     found = [stats(store, each.name, period=period) for each in selected(store, dataset, tag)]
     if output != Format.table:
-        print_records([record for each in found for record in _figures(each)], _MEASURE, output)
+        print_records([record for each in found for record in each.records()], FIGURES, output)
         return
     columns = ("dataset", "tier", "measure", "this period", "period before", "trend", "growth")
     rows = [
@@ -152,18 +150,6 @@ def stats(
     typer.echo()
     for each in found:
         typer.echo(printable(f"{each.dataset}: {each.summary}"))
-
-
-def _figures(found: Statistics) -> list[dict[str, Any]]:
-    rows: list[tuple[Any, ...]] = [
-        (each.tier, each.name, each.unit, each.value, each.previous, each.trend, each.growth) for each in found.measures
-    ]
-    rows += [
-        ("all", "space saved", "bytes", found.saved_bytes, None, None, None),
-        ("all", "daily inflow", "rows", round(found.rows_per_day), None, None, None),
-        ("all", "level-off size", "bytes", found.level_off_bytes, None, None, None),
-    ]
-    return [dict(zip(_MEASURE, (found.dataset, *row), strict=True)) for row in rows]
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -52,6 +52,7 @@ def retired_rows(store: Store, dataset: Dataset) -> dict[int, int]:
     """By the number of the tier that they left: the rows that tables still hold for undo."""
     return store.mapping(
         "SELECT rule - 1, sum(rows_in) FROM rule_runs WHERE dataset = ?1 AND cycle IN (SELECT cycle FROM commits "
-        "WHERE dataset = ?1 AND id > (SELECT purged_commit FROM datasets WHERE id = ?1)) GROUP BY rule",
+        "WHERE dataset = ?1 AND kind = 'move' AND id > (SELECT purged_commit FROM datasets WHERE id = ?1)) "
+        "GROUP BY rule",
         dataset.id,
     )

@@ -1,9 +1,10 @@
 """The log of what was done to each dataset, and by whom."""
 
 import json
-from collections.abc import Sequence
+import sqlite3
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.resolved import Dataset
@@ -26,6 +27,13 @@ class LogEntry:
         return f"{to_text(self.at)} {self.level} {self.dataset or '-'} ({self.who}): {self.message}"
 
 
+class Wanted(NamedTuple):
+    since: int
+    levels: Sequence[Level]
+    datasets: Sequence[Dataset] | None
+    rule: int | None
+
+
 def add(
     writer: Writer,
     dataset_id: int | None,
@@ -45,18 +53,30 @@ def prune(store: Store, dataset: Dataset, before: int) -> None:
     store.execute("DELETE FROM log WHERE dataset = ? AND at < ? AND is_routine", dataset.id, before)
 
 
-def entries(
-    store: Store, since: int, levels: Sequence[Level], datasets: Sequence[Dataset] | None, rule: int | None, limit: int
-) -> list[LogEntry]:
-    """The newest so many, oldest first."""
+def _select(store: Store, wanted: Wanted, ending: str, *parameters: int) -> Sequence[sqlite3.Row]:
+    """Each entry's id, and then its fields. The parameters of `ending` are numbered from 4."""
+    since, levels, datasets, rule = wanted
     of_datasets = "" if datasets is None else f"AND dataset IN ({', '.join(str(each.id) for each in datasets)})"
-    newest_first = store.rows(
-        "SELECT at, level, name, rule, who, message FROM log LEFT JOIN datasets ON datasets.id = dataset "
-        f"WHERE at >= ?1 AND level IN (SELECT value FROM json_each(?2)) AND (?3 IS NULL OR rule = ?3) {of_datasets} "
-        "ORDER BY at DESC, log.id DESC LIMIT ?4",
-        *(since, json.dumps(levels), rule, limit),
+    return store.rows(
+        "SELECT log.id, at, level, name, rule, who, message FROM log LEFT JOIN datasets ON datasets.id = dataset "
+        "WHERE at >= ?1 AND level IN (SELECT value FROM json_each(?2)) AND (?3 IS NULL OR rule = ?3) "
+        f"{of_datasets} {ending}",
+        *(since, json.dumps(levels), rule, *parameters),
     )
-    return [LogEntry(*row) for row in reversed(newest_first)]
+
+
+def newest(store: Store, wanted: Wanted, limit: int, offset: int = 0) -> list[LogEntry]:
+    """Newest first."""
+    found = _select(store, wanted, "ORDER BY at DESC, log.id DESC LIMIT ?4 OFFSET ?5", limit, offset)
+    return [LogEntry(*row[1:]) for row in found]
+
+
+def in_pieces(store: Store, wanted: Wanted) -> Iterator[list[LogEntry]]:
+    """All of them, oldest first."""
+    ending, last = "AND (at > ?1 OR log.id > ?4) ORDER BY at, log.id LIMIT 10000", 0
+    while found := _select(store, wanted, ending, last):
+        yield [LogEntry(*row[1:]) for row in found]
+        last, wanted = found[-1]["id"], wanted._replace(since=found[-1]["at"])
 
 
 def last_entry_at(store: Store, dataset: Dataset) -> int:

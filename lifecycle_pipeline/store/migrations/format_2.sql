@@ -51,7 +51,26 @@ CREATE TABLE rule_work (
     dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE, hour INTEGER NOT NULL, rule INTEGER NOT NULL,
     rows INTEGER NOT NULL, seconds REAL NOT NULL, PRIMARY KEY (dataset, hour, rule)
 ) WITHOUT ROWID;
-INSERT INTO rule_work SELECT dataset, at - at % 3600000000, rule, sum(rows_in), sum(seconds) FROM rule_runs GROUP BY 1, 2, 3;
+INSERT INTO rule_work SELECT dataset, at - at % 3600000000, rule,
+    sum(iif(cycle IN (SELECT cycle FROM commits WHERE kind = 'undone'), 0, rows_in)), sum(seconds) FROM rule_runs GROUP BY 1, 2, 3;
+CREATE TRIGGER cycle_undone AFTER UPDATE OF kind ON commits WHEN old.kind = 'move' AND new.kind = 'undone'
+    AND NOT EXISTS (SELECT 1 FROM commits WHERE dataset = new.dataset AND cycle = new.cycle AND kind = 'move') BEGIN
+    INSERT INTO rule_work SELECT dataset, at - at % 3600000000, rule, -rows_in, 0 FROM rule_runs
+    WHERE dataset = new.dataset AND cycle = new.cycle ON CONFLICT DO UPDATE SET rows = rows + excluded.rows; END;
+CREATE TABLE levels (
+    dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE, tier TEXT NOT NULL, hour INTEGER NOT NULL,
+    rows INTEGER NOT NULL, bytes INTEGER, PRIMARY KEY (dataset, tier, hour)
+) WITHOUT ROWID;
+INSERT INTO levels SELECT dataset, tier, hour, sum(rows) OVER so_far,
+    CASE WHEN sum(rows) OVER so_far = 0 THEN 0 WHEN tier = 'collected' THEN CAST(sum(size) OVER so_far AS INTEGER) END
+    FROM gains WHERE tier NOT LIKE 'history/%' WINDOW so_far AS (PARTITION BY dataset, tier ORDER BY hour);
+DROP TRIGGER segment_added;
+DROP TRIGGER segment_changed;
+DROP TRIGGER segment_removed;
+DROP TRIGGER table_added;
+DROP TRIGGER table_removed;
+DROP VIEW gain;
+DROP TABLE gains;
 CREATE TRIGGER rule_ran AFTER INSERT ON rule_runs BEGIN
     INSERT INTO rule_work VALUES (new.dataset, new.at - new.at % 3600000000, new.rule, new.rows_in, new.seconds)
     ON CONFLICT DO UPDATE SET rows = rows + excluded.rows, seconds = seconds + excluded.seconds; END;

@@ -1,5 +1,5 @@
--- History by the hour, kept by triggers: it commits with what it describes, and does not grow with the batches.
--- Clean-up folds old hours into their day's first.
+-- History by the hour, so it does not grow with the batches. Clean-up leaves one row for each old day.
+-- Triggers keep the sums, which therefore commit with what they describe.
 
 CREATE TABLE inflow (
     dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
@@ -33,49 +33,19 @@ CREATE TRIGGER rule_ran AFTER INSERT ON rule_runs BEGIN
     ON CONFLICT DO UPDATE SET rows = rows + excluded.rows, seconds = seconds + excluded.seconds;
 END;
 
--- What each tier gained in that hour. size is in bytes for collected, and in cells for a table.
-CREATE TABLE gains (
+-- Its rows no longer count as moved. Its time was spent all the same.
+CREATE TRIGGER cycle_undone AFTER UPDATE OF kind ON commits WHEN old.kind = 'move' AND new.kind = 'undone'
+    AND NOT EXISTS (SELECT 1 FROM commits WHERE dataset = new.dataset AND cycle = new.cycle AND kind = 'move') BEGIN
+    INSERT INTO rule_work SELECT dataset, at - at % 3600000000, rule, -rows_in, 0 FROM rule_runs
+    WHERE dataset = new.dataset AND cycle = new.cycle ON CONFLICT DO UPDATE SET rows = rows + excluded.rows;
+END;
+
+-- What `status` showed of a tier after the last change in that hour. Format 1 did not record a child's bytes.
+CREATE TABLE levels (
     dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
-    hour INTEGER NOT NULL,
     tier TEXT NOT NULL,
+    hour INTEGER NOT NULL,
     rows INTEGER NOT NULL,
-    size REAL NOT NULL,
-    PRIMARY KEY (dataset, hour, tier)
+    bytes INTEGER,
+    PRIMARY KEY (dataset, tier, hour)
 ) WITHOUT ROWID;
-
--- Inserting here adds to the hour of the dataset's latest batch or commit, which is what caused the change.
-CREATE VIEW gain AS SELECT dataset, tier, rows, size FROM gains;
-
-CREATE TRIGGER gain_added INSTEAD OF INSERT ON gain BEGIN
-    INSERT INTO gains
-    SELECT id, max(
-        coalesce((SELECT max(at) FROM batches WHERE dataset = new.dataset), 0),
-        coalesce((SELECT at FROM commits WHERE dataset = new.dataset ORDER BY id DESC LIMIT 1), 0)
-    ) / 3600000000 * 3600000000, new.tier, new.rows, new.size
-    FROM datasets WHERE id = new.dataset
-    ON CONFLICT DO UPDATE SET rows = rows + excluded.rows, size = size + excluded.size;
-END;
-
-CREATE TRIGGER segment_added AFTER INSERT ON segments BEGIN
-    INSERT INTO gain VALUES (new.dataset, 'collected', new.live_rows, 1.0 * new.bytes * new.live_rows / new.rows);
-END;
-
-CREATE TRIGGER segment_changed AFTER UPDATE OF live_rows, rows, bytes ON segments BEGIN
-    INSERT INTO gain VALUES (
-        new.dataset, 'collected', new.live_rows - old.live_rows,
-        1.0 * new.bytes * new.live_rows / new.rows - 1.0 * old.bytes * old.live_rows / old.rows
-    );
-END;
-
-CREATE TRIGGER segment_removed AFTER DELETE ON segments WHEN old.live_rows > 0 BEGIN
-    INSERT INTO gain VALUES (old.dataset, 'collected', -old.live_rows, -1.0 * old.bytes * old.live_rows / old.rows);
-END;
-
--- A commit replaces the row of each table that it touches.
-CREATE TRIGGER table_added AFTER INSERT ON tables WHEN new.rows > 0 BEGIN
-    INSERT INTO gain VALUES (new.dataset, new.name, new.rows, new.cells);
-END;
-
-CREATE TRIGGER table_removed AFTER DELETE ON tables WHEN old.rows > 0 BEGIN
-    INSERT INTO gain VALUES (old.dataset, old.name, -old.rows, -old.cells);
-END;
