@@ -1,6 +1,6 @@
 """Rows as a response: streamed whole, or a page at a time. Call these outside the event loop."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from tempfile import SpooledTemporaryFile
 from typing import IO
@@ -9,6 +9,7 @@ import polars as pl
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
+from lifecycle_pipeline.actions.querying.paging import rows_from
 from lifecycle_pipeline.engine.output import FileFormat, encode
 from lifecycle_pipeline.model.errors import InputError, suggest
 
@@ -17,7 +18,6 @@ MEDIA_TYPES: dict[FileFormat, str] = {
     "csv": "text/csv",
     "parquet": "application/vnd.apache.parquet",
 }
-_PIECE_ROWS = 50_000
 _PIECE_BYTES = 1_000_000
 
 
@@ -33,7 +33,7 @@ def streamed(frames: Iterable[pl.DataFrame], file_format: FileFormat, offset: in
 
     A large answer waits on disk. So a slow client holds no lock, and a failure part of the way has its own status.
     """
-    with ExitStack() as unless_sent, closing(_pieces(frames, offset)) as pieces:
+    with ExitStack() as unless_sent, closing(rows_from(frames, offset)) as pieces:
         answer = unless_sent.enter_context(SpooledTemporaryFile(8 * _PIECE_BYTES))
         for encoded in encode(pieces, file_format):
             answer.write(encoded)
@@ -46,27 +46,11 @@ def page(
     request: Request, frames: Iterable[pl.DataFrame], file_format: FileFormat, offset: int, limit: int
 ) -> Response:
     """Where more rows follow, the Link header leads to them."""
-    taken, rows = [], 0
-    with closing(_pieces(frames, offset)) as pieces:
-        for piece in pieces:
-            taken.append(piece.head(limit - rows))
-            if (rows := rows + piece.height) > limit:
-                break
-    response = streamed(taken, file_format)
-    if rows > limit:
+    taken = pl.concat(rows_from(frames, offset, limit + 1))
+    response = streamed([taken.head(limit)], file_format)
+    if taken.height > limit:
         response.headers["Link"] = f'<{request.url.include_query_params(offset=offset + limit)}>; rel="next"'
     return response
-
-
-def _pieces(frames: Iterable[pl.DataFrame], offset: int) -> Generator[pl.DataFrame, None, None]:
-    try:
-        for frame in frames:
-            rest, offset = frame.slice(min(offset, frame.height)), max(0, offset - frame.height)
-            # An empty slice would keep all of its frame in memory.
-            yield from rest.iter_slices(_PIECE_ROWS) if rest.height else [frame.clear()]
-    finally:
-        if isinstance(frames, Generator):
-            frames.close()
 
 
 def _sent(answer: IO[bytes]) -> Iterator[bytes]:

@@ -1,4 +1,5 @@
-"""The process that 'lifecycle up' starts for Dagster: its code server, its daemon, and its web UI behind a guard.
+"""The process that 'lifecycle up' starts for Dagster: its code server, its daemon, and its web UI with our pages,
+behind a guard.
 
 'dagster dev' starts the same three, but has no place for the guard.
 """
@@ -19,6 +20,7 @@ from dagster_webserver import cli as defaults
 from dagster_webserver.app import create_app_from_workspace_process_context
 
 from lifecycle_pipeline.orchestration.own_pages import only_own_pages
+from lifecycle_pipeline.pages.app import build_pages, with_pages
 
 _LOG_LEVEL = "warning"
 _POLL_MS = 2000
@@ -40,7 +42,8 @@ def serve(host: str, port: int) -> None:
         )
         loaded = WorkspaceProcessContext(instance, WorkspaceFileTarget([str(workspace)]), dg.__version__)
         app = create_app_from_workspace_process_context(stack.enter_context(loaded), live_data_poll_rate=_POLL_MS)
-        server = uvicorn.Server(uvicorn.Config(only_own_pages(app), host, port, log_level=_LOG_LEVEL, lifespan="off"))
+        guarded = only_own_pages(with_pages(app, build_pages()))
+        server = uvicorn.Server(uvicorn.Config(guarded, host, port, log_level=_LOG_LEVEL, lifespan="off"))
         threading.Thread(target=_end_with, args=(daemon, server), daemon=True).start()
         server.run()
 
