@@ -62,6 +62,26 @@ class Structure:
         }
 
 
+class Posts(Structure):
+    """A row for each post or comment. Summaries keep their counts, and not what was said."""
+
+    @property
+    def fields(self) -> dict[str, dict[str, Any]]:
+        def text(description: str, *operations: str) -> dict[str, Any]:
+            return {"type": "text", "description": description, "operations": [*operations]}
+
+        return {
+            TIME: {"type": "datetime", "description": "When it was posted"},
+            self.subject: text("The page, channel, account or search that the source follows", "GROUPBY"),
+            "KIND": text("post, comment or repost", "GROUPBY"),
+            "ID": text("Its id at the service", "COUNT"),
+            "PARENT_ID": text("What it answers or repeats"),
+            "AUTHOR": text("Who posted it", "DISTINCT"),
+            "TEXT": text("What it says"),
+            **{metric.name: metric.field | {"type": "integer"} for metric in self.metrics},
+        }
+
+
 _CPU = (
     Metric("CPU_UTIL", SHARE, "Time that the processors were busy"),
     Metric("CPU_UTIL_USER", SHARE, "Time in programs"),
@@ -131,6 +151,13 @@ _DOMAIN = (
     Metric("VERSION", "", "The release in use", "setting"),
     Metric("LICENSED_USERS", "users", "How many may use it", "setting"),
 )
+_ANSWERS = (
+    Metric("LIKES", "likes", "Likes or reactions, when it was collected", "count"),
+    Metric("REPLIES", "replies", "Comments on it, when it was collected", "count"),
+)
+_SHARES = Metric("SHARES", "shares", "Shares or reposts, when it was collected", "count")
+_QUOTES = Metric("QUOTES", "quotes", "Posts that quoted it, when it was collected", "count")
+_VIEWS = Metric("VIEWS", "views", "Times it was shown, when it was collected", "count")
 
 STRUCTURES = (
     Structure(1, "SYSCPU", "horizontal", "Processors of systems", "SYSNM", _CPU),
@@ -140,8 +167,13 @@ STRUCTURES = (
     Structure(11, "SYSDAT", "vertical", "Any metric of systems", "SYSNM", _CPU + _MEMORY + _DISK + _NETWORK + _SYSTEM),
     Structure(12, "WKLDAT", "vertical", "Business drivers", "WKLDNM", _DRIVERS),
     Structure(13, "APPDAT", "vertical", "Configuration of domains", "APPNM", _DOMAIN),
+    Posts(21, "FACEBOOK", "horizontal", "Posts and comments on Facebook", "FOLLOWED", (*_ANSWERS, _SHARES)),
+    Posts(22, "TWITTER", "horizontal", "Posts and replies on X", "FOLLOWED", (*_ANSWERS, _SHARES, _QUOTES, _VIEWS)),
+    Posts(23, "YOUTUBE", "horizontal", "Videos and comments on YouTube", "FOLLOWED", (*_ANSWERS, _VIEWS)),
 )
-_PERFORMANCE = {metric.name for each in STRUCTURES for metric in each.metrics if metric.kind != "setting"}
+_PERFORMANCE = {
+    metric.name for metric in _CPU + _MEMORY + _DISK + _NETWORK + _SYSTEM + _DRIVERS if metric.kind != "setting"
+}
 
 
 def structure_named(name: object) -> Structure:
@@ -163,9 +195,13 @@ def with_structure(written: dict[str, Any]) -> dict[str, Any]:
         fields[name] = _completed(field, fields.get(name, _custom(structure, field)))
         if not structure.takes_performance and name != DURATION:
             _check_is_setting(structure, name, fields[name])
-    given = {"layout": structure.layout, "time_field": TIME, "indexes": [structure.subject]}
-    weight = {"weight_field": DURATION} if structure.takes_performance else {}
-    return _completed(written, given | weight) | {"structure": structure.name, "fields": fields}
+    given: dict[str, Any] = {"layout": structure.layout, "time_field": TIME, "indexes": [structure.subject]}
+    if isinstance(structure, Posts):
+        options = written.get("input") or {}
+        written = written | ({"input": {"rows": "events"} | options} if isinstance(options, dict) else {})
+    elif structure.takes_performance:
+        given["weight_field"] = DURATION
+    return _completed(written, given) | {"structure": structure.name, "fields": fields}
 
 
 def _completed(written: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -175,7 +211,7 @@ def _completed(written: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
 def _custom(structure: Structure, field: dict[str, Any]) -> dict[str, Any]:
     if not structure.takes_performance:
         return {"operations": ["LAST"]}
-    return {"operations": ["WAVG"]} if field.get("type") in NUMBER_TYPES else {}
+    return {"operations": ["WAVG"]} if field.get("type") in NUMBER_TYPES and DURATION in structure.fields else {}
 
 
 def _check_is_setting(structure: Structure, name: str, field: dict[str, Any]) -> None:

@@ -15,10 +15,14 @@ ENTRY_POINTS = "lifecycle_pipeline.sources"
 # By name, so that a kind's client is imported only where it is used.
 _BUILT_IN = {
     "database": "lifecycle_pipeline.sources.database:DatabaseSource",
+    "facebook": "lifecycle_pipeline.sources.facebook:FacebookSource",
     "files": "lifecycle_pipeline.sources.files:FilesSource",
+    "http": "lifecycle_pipeline.sources.http:HttpSource",
     "kafka": "lifecycle_pipeline.sources.kafka:KafkaSource",
     "monte_carlo": "lifecycle_pipeline.sources.monte_carlo:MonteCarloSource",
     "stream": "lifecycle_pipeline.sources.stream:StreamSource",
+    "twitter": "lifecycle_pipeline.sources.twitter:TwitterSource",
+    "youtube": "lifecycle_pipeline.sources.youtube:YouTubeSource",
 }
 _REMOTE_FILES = "lifecycle_pipeline.sources.remote_files:RemoteFilesSource"
 

@@ -19,6 +19,9 @@ _SECRET_KEY = re.compile(
     r"|key\.pem|jaas\.config|connection_string|authorization)$",
     re.I,
 )
+_SECRET_PARAMETER = re.compile(rf"^(key|appid|auth|sig|signature)$|{_SECRET_KEY.pattern}", re.I)
+# A service may call its key anything, so only these headers may be written out.
+_PLAIN_HEADER = re.compile(r"accept(-.*)?|cache-control|content-type|prefer|user-agent|.*version", re.I)
 _SCHEME = re.compile(r"^(Basic|Bearer|Token) ", re.I)
 _ADVICE = "a secret is never stored: write ${NAME}, and set that environment variable where lifecycle runs"
 
@@ -31,6 +34,12 @@ def expanded_url(url: str) -> str:
     """A password may hold any sign, so a variable before the @ is escaped."""
     escaped = _USER_PART.sub(lambda user: _VARIABLE.sub(lambda name: quote(_value(name), safe=""), user[0]), url)
     return expanded(escaped)
+
+
+def expanded_address(url: str) -> str:
+    """For HTTP, where a variable in the query is escaped too."""
+    start, mark, query = url.partition("?")
+    return expanded_url(start) + mark + _VARIABLE.sub(lambda name: quote(_value(name), safe=""), query)
 
 
 def expanded_options(options: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
@@ -60,7 +69,9 @@ def scrubbed(message: str, written: str) -> str:
     names: dict[str, str] = {}
     for variable in _VARIABLE.finditer(written):
         value = os.environ.get(variable[1], "")
-        names |= dict.fromkeys(filter(None, (value, quote(value, safe=""), *_passwords_in(value))), variable[0])
+        names |= dict.fromkeys(
+            filter(None, (value, value.strip(), quote(value, safe=""), *_passwords_in(value))), variable[0]
+        )
     if not names:
         return message
     # A short value, such as a port, is hidden only where it stands alone.
@@ -71,7 +82,7 @@ def scrubbed(message: str, written: str) -> str:
 def _passwords_in(url: str) -> list[str]:
     user = _USER_PART.search(url)
     parameters = re.findall(r"[?&]([^=&]+)=([^&]*)", url)
-    found = [user[1] if user else "", *(value for key, value in parameters if _SECRET_KEY.search(key))]
+    found = [user[1] if user else "", *(value for key, value in parameters if _SECRET_PARAMETER.search(key))]
     return list(filter(None, found))
 
 
@@ -102,5 +113,20 @@ def _refuse_secret(key: str, value: JsonValue) -> None:
             refuse_password_in(str(value))
 
 
+def _refuse_written_out(secret: str) -> str:
+    if not _VARIABLE.fullmatch(secret):
+        raise ValueError(_ADVICE)
+    return secret
+
+
+def _refuse_written_headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not (_PLAIN_HEADER.fullmatch(name) or _VARIABLE.search(value)):
+            raise InvalidAt(f"a header counts as a secret, and {_ADVICE}", name)
+    return headers
+
+
+Secret = Annotated[str, AfterValidator(_refuse_written_out)]
+Headers = Annotated[dict[str, str], AfterValidator(_refuse_written_headers)]
 Url = Annotated[str, AfterValidator(refuse_password_in)]
 Options = Annotated[dict[str, JsonValue], AfterValidator(_refuse_secrets_in)]

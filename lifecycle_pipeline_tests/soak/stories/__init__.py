@@ -1,6 +1,6 @@
 """Between them, these stories hold every use case that changes a store."""
 
-from lifecycle_pipeline_tests.soak.stories import ageing, databases, kafka, managing, records, stream
+from lifecycle_pipeline_tests.soak.stories import ageing, databases, kafka, managing, records, services, stream
 
 STORIES = {
     "ageing": ageing.STORY,
@@ -8,6 +8,10 @@ STORIES = {
     "records": records.STORY,
     "stream": stream.STORY,
     "kafka": kafka.STORY,
+    "http": services.HTTP,
+    "facebook": services.FACEBOOK,
+    "twitter": services.TWITTER,
+    "youtube": services.YOUTUBE,
     "sqlite": databases.SQLITE,
     "postgresql": databases.POSTGRESQL,
 }
