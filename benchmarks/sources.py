@@ -9,11 +9,13 @@ import sys
 import time
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 
 import polars as pl
 
 import lifecycle_pipeline as lp
-from benchmarks.harness import Timing, figure, heading, median, options, scratch, target, timed
+from benchmarks.harness import Timing, figure, heading, in_fresh_process, median, options, scratch, target, timed
+from benchmarks.paged_service import paged_service
 from lifecycle_pipeline.actions.collecting.stream import Post, accept_posts
 from lifecycle_pipeline.actions.querying.browse import browse
 from lifecycle_pipeline.actions.users import add_user
@@ -57,11 +59,20 @@ def collected(source, rows):
     return Timing(timing.seconds)
 
 
-def compare(name, rows, ours, bare, goal):
+def _collecting(home):
+    return partial(lp.collect, lp.Store(home), "d")
+
+
+def peak_memory(name, source):
+    with new_store(sources=[source]) as store:
+        megabytes = in_fresh_process(_collecting, store.home).megabytes
+    target(f"{name}, peak memory", megabytes, at_most=1000, unit=" MB")
+
+
+def compare(name, rows, ours, bare):
     figure("collect", ours, f"{rows / ours.seconds:,.0f} a second")
     figure("the bare client", Timing(bare.seconds), f"{rows / bare.seconds:,.0f} a second")
-    share = max(rows / ours.seconds / goal, bare.seconds / ours.seconds / 0.8)
-    target(f"{name}, against {goal:,} a second or 80% of the bare client", share, at_least=1)
+    target(f"{name}, of the bare client's speed", 100 * bare.seconds / ours.seconds, at_least=80, unit="%")
 
 
 def postgresql(rows, repeats):
@@ -81,7 +92,30 @@ def postgresql(rows, repeats):
 
         source = {"kind": "database", "url": server.url("${DB_PASSWORD}"), "table": "readings", "cursor": "id"}
         ours = median(collected(source, table.height) for _ in range(repeats))
-        compare("PostgreSQL", table.height, ours, median(timed(bare) for _ in range(repeats)), 500_000)
+        compare("PostgreSQL", table.height, ours, median(timed(bare) for _ in range(repeats)))
+        peak_memory("PostgreSQL", source)
+
+
+def http_service(rows, repeats):
+    import requests
+
+    lines = pl.concat(frames(rows)).with_row_index("id").write_ndjson().encode().splitlines()
+    heading(f"HTTP, {len(lines):,} rows in pages of 1,000, with the service on the same cores")
+    with paged_service(lines, 1000) as url:
+
+        def bare():
+            with requests.Session() as session:
+                count, page = 0, 0
+                while page or not count:
+                    reply = session.get(url, params={"page": page}).json()
+                    count, page = count + len(reply["data"]), reply["next"]
+            assert count == len(lines)
+
+        paging = {"rows": "data", "next": "next", "next_parameter": "page"}
+        source = {"kind": "http", "url": url, "cursor": "id", "keys": ["id"]} | paging
+        ours = median(collected(source, len(lines)) for _ in range(repeats))
+        compare("HTTP", len(lines), ours, median(timed(bare) for _ in range(repeats)))
+        peak_memory("HTTP", source)
 
 
 def kafka(rows, repeats):
@@ -107,7 +141,7 @@ def kafka(rows, repeats):
 
         source = {"kind": "kafka", "brokers": brokers, "topics": topics}
         ours = median(collected(source, len(messages)) for _ in range(repeats))
-        compare("Kafka", len(messages), ours, median(timed(bare) for _ in range(repeats)), 200_000)
+        compare("Kafka", len(messages), ours, median(timed(bare) for _ in range(repeats)))
 
 
 async def post_all(port, bodies, connections):
@@ -186,7 +220,14 @@ def tiny_batches(batches, repeats):
             figure("one cycle", Timing(timed(lp.run, store, "d").seconds))
 
 
-PARTS = {postgresql: 5_000_000, kafka: 1_000_000, stream: 2_000_000, browsing: 20_000_000, tiny_batches: 20_000}
+PARTS = {
+    postgresql: 5_000_000,
+    http_service: 1_000_000,
+    kafka: 1_000_000,
+    stream: 2_000_000,
+    browsing: 20_000_000,
+    tiny_batches: 20_000,
+}
 
 if __name__ == "__main__":
     chosen = options(__doc__, only="")

@@ -119,7 +119,7 @@ class Memory:
     def finishing(self, late_rows: int) -> Position:
         since, floor, earlier = self._since(late_rows), self._floor, self._window
         if self._wanted != self.basis and earlier.height:
-            # The rows that this pass did not ask for cannot be known by the new columns.
+            # Rows that this pass did not ask for cannot be known by the new columns.
             floor, earlier = self.since.order if self.since and not self._was_met.all() else floor, earlier.clear()
         window = pl.concat([earlier, self._met], how="vertical_relaxed").unique("mark", maintain_order=True)
         if since and (cut := _cut(window["order"], WINDOW_ROWS - 1)) is not None:
@@ -131,7 +131,7 @@ class Memory:
         return step | {"window": _packed(window.with_columns(cursor=pl.lit(None, pl.String)))}
 
     def _since(self, late_rows: int) -> Since | None:
-        """Below the newest rows, as a service may leave out those that equal it, and more may come with their cursor."""
+        """Below the newest rows: more may come with their cursor, and a service may leave out those that equal it."""
         orders = self._met["order"].drop_nulls()
         order = _cut(orders, late_rows)
         if order is None and not self.since and orders.n_unique() > 1:
