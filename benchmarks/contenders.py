@@ -18,7 +18,7 @@ class Lifecycle:
 
         self.lp, self.shape, self.tiers = lp, shape, tiers
         self.store = lp.Store(folder, create=True)
-        lp.apply(self.store, shape.definitions(tiers))
+        lp.apply(self.store, shape.definitions(tiers), yes=True)
         lp.activate(self.store, "d", yes=True)
 
     def load(self, path):
@@ -148,20 +148,20 @@ class ClickHouse:
     def aggregates(self, tier):
         return _aggregates(self.shape, tier, self.tiers, "count()")
 
+    def summaries(self, tier):
+        shape = self.shape
+        groups = [f"toStartOfInterval(t, INTERVAL {shape.grains[tier] // 3600} HOUR)", *shape.keys]
+        results = (f"{value} AS {name}" for name, value in self.aggregates(tier).items())
+        return (
+            f"SELECT {', '.join([f'{groups[0]} AS t', *shape.keys, *results])} FROM tier_{tier} "
+            f"WHERE t < {shape.cutoff(tier)} GROUP BY {', '.join(groups)}"
+        )
+
     def age(self):
         shape = self.shape
         for tier in range(self.tiers):
             cutoff, source = shape.cutoff(tier), f"tier_{tier}"
-            groups = [f"toStartOfInterval(t, INTERVAL {shape.grains[tier] // 3600} HOUR)", *shape.keys]
-            columns = [
-                f"{groups[0]} AS t",
-                *shape.keys,
-                *(f"{v} AS {name}" for name, v in self.aggregates(tier).items()),
-            ]
-            self.query(
-                f"CREATE TABLE tier_{tier + 1} {self.engine(tier + 1)} AS SELECT {', '.join(columns)} FROM {source} "
-                f"WHERE t < {cutoff} GROUP BY {', '.join(groups)}"
-            )
+            self.query(f"CREATE TABLE tier_{tier + 1} {self.engine(tier + 1)} AS {self.summaries(tier)}")
             held = self.query(f"SELECT DISTINCT partition FROM system.parts WHERE table = '{source}' AND active", "TSV")
             due = [f"DROP PARTITION {each}" for each in map(int, str(held).split()) if each < cutoff // shape.partition]
             self.query(f"ALTER TABLE {source} {', '.join(due)}")

@@ -30,6 +30,7 @@ datasets:
       cpu: {type: float, unit: "%", description: Processor time in use, operations: [AVG, MAX]}
       memory: {type: float, unit: "%", description: Memory in use, operations: [AVG, MAX]}
       requests: {type: integer, description: Requests served since the last sample, operations: [SUM]}
+      bytes_sent: {type: integer, description: A counter that restarts with its server, operations: [INCREASE, RATE], drop_at_rule: 2}
   meters:
     description: Hourly readings of the electricity meters of 30 shops in Brussels.
     time_field: time
@@ -40,7 +41,8 @@ datasets:
       time: {type: datetime}
       meter: {type: text}
       tariff: {type: text}
-      energy: {type: decimal, scale: 3, unit: kWh, operations: [SUM, MAX]}
+      energy: {type: decimal, scale: 3, unit: kWh, description: What the meter shows, operations: [INCREASE, LAST]}
+      power: {type: float, unit: kW, max: 15, operations: [TAVG, MAX]}
   web_requests:
     description: Response times of eight services. It is left inactive, for you to activate.
     time_field: time

@@ -47,7 +47,7 @@ def _live_through_the_past(folder: Path, today: datetime) -> None:
             folder, who="demo", clock=partial(datetime.fromtimestamp, today.timestamp() - days_ago * 86_400, UTC)
         )
         if days_ago == _DAYS_LIVED:
-            apply(store, Path(__file__).with_name("definitions.yaml"))
+            apply(store, Path(__file__).with_name("definitions.yaml"), yes=True)
             activate(store, "servers", yes=True)
             activate(store, "meters", yes=True)
         _fill(store, "servers")

@@ -10,6 +10,8 @@ from lifecycle_pipeline.reading.profiles import Profile, Role
 MAY_BE_KEYS = (Role.MEASURE, Role.PROSE, Role.OF_ONE_ROW, Role.PART_OF_DATE)
 TELLING_ROWS = 50
 _HARDLY_FEWER = 0.8
+_TELLING_RISES = 20
+_ROWS_IN_A_TURN = 3
 
 
 def sharing(rows: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
@@ -95,3 +97,28 @@ def varied_keys(rows: pl.DataFrame, time: str, buckets: pl.Expr, keys: Sequence[
         if values >= rows.height / 2 or (values > 4 * per_bucket and values >= TELLING_ROWS)
         if not names_series(rows, time, key)
     }
+
+
+def only_rises(rows: pl.DataFrame, time: str, keys: Sequence[str], field: str) -> bool:
+    """Whether a field counts up within each series, but for a rare reset."""
+    value = pl.col(field).cast(pl.Float64)
+    before = value.shift().over(keys or pl.lit(0))
+    counts = {"rises": value > before, "falls": value < before, "resets": value < before / 2}
+    ordered = rows.select(time, field, *keys).drop_nulls(field).sort(time, field)
+    rises, falls, resets = ordered.select(each.sum().alias(name) for name, each in counts.items()).row(0)
+    return bool(rises >= _TELLING_RISES and falls == resets <= rises / _TELLING_RISES and ordered[field].ge(0).all())
+
+
+def keys_taking_turns(rows: pl.DataFrame, time: str, keys: Sequence[str], counters: Sequence[str] = ()) -> list[str]:
+    """Those whose values relieve each other and come back, as a tariff's do, rather than go on side by side."""
+    found = []
+    for key in keys:
+        others = [each for each in keys if each != key]
+        ordered = rows.select(time, *keys).unique().sort(time, key)
+        changes = pl.col(key).ne_missing(pl.col(key).shift()) & pl.col(time).shift().is_not_null()
+        turns = ordered.select(changes.over(others or pl.lit(0)).sum()).item()
+        series, without = ordered.select(keys).n_unique(), ordered.select(pl.lit(0), *others).n_unique()
+        if turns > series - without and sharing(ordered, [time, *others]).height <= turns / 2:
+            is_one_counter = any(only_rises(rows, time, others, each) for each in counters)
+            found += [key] * (is_one_counter or ordered.height >= _ROWS_IN_A_TURN * turns)
+    return found

@@ -30,21 +30,22 @@ def group_numbers(frame: pl.DataFrame, keys: list[str]) -> pl.Series:
     return frame[keys].with_row_index(_GROUP).select(pl.min(_GROUP).over(keys)).to_series()
 
 
-def in_order_of_groups(frame: pl.DataFrame, layout: Layout, fewest_rows_in_a_group: int) -> pl.DataFrame | None:
-    """None where groups are smaller, or their number and the row's do not fit one word, which sorts fastest."""
-    if (numbering := _as_one_number(frame, layout)) is None:
-        return None
-    numbers, row_bits = frame.select(numbering[0]).to_series(), frame.height.bit_length()
-    if (
-        cast(int, numbers.max()) >> 63 - row_bits
-        or cast(int, numbers.approx_n_unique()) * fewest_rows_in_a_group > frame.height
-    ):
-        return None
+def sortable_groups(frame: pl.DataFrame, layout: Layout) -> pl.Series | None:
+    """A number for each row's bucket and keys, where that is quick to make."""
+    numbering = _as_one_number(frame, layout)
+    return frame.select(numbering[0]).to_series() if numbering else None
+
+
+def stable_order(numbers: pl.Series) -> pl.Series:
+    """The row numbers. A number and its row's in one word sort several times faster than pairs."""
     import numpy as np
 
-    words = numbers.to_numpy() << row_bits | np.arange(frame.height)
+    values, row_bits = numbers.cast(pl.Int64).to_numpy(), len(numbers).bit_length()
+    if (values := values - values.min()).max() >> 63 - row_bits:
+        return pl.Series(np.argsort(values, kind="stable").astype(np.uint32))
+    words = values << row_bits | np.arange(len(values))
     words.sort()
-    return frame.rechunk()[pl.Series((words & (1 << row_bits) - 1).astype(np.uint32))]
+    return pl.Series((words & (1 << row_bits) - 1).astype(np.uint32))
 
 
 def _as_one_number(frame: pl.DataFrame, layout: Layout) -> tuple[pl.Expr, list[pl.Expr]] | None:

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import polars as pl
 
 from lifecycle_pipeline.model.layout import ROWS, Layout
 from lifecycle_pipeline.model.raw_rows import Places
-from lifecycle_pipeline.rollup.grouping import in_order_of_groups
+from lifecycle_pipeline.rollup.grouping import sortable_groups, stable_order
 from lifecycle_pipeline.rollup.states import Count, Folded, Span, State, folded
 
 _SAMPLE_ROWS = 10_000
@@ -47,7 +48,10 @@ def in_runs(frame: pl.DataFrame, layout: Layout, keys: list[str]) -> pl.DataFram
     if frame.height < 2 * _SAMPLE_ROWS or pl.Int128 in frame.dtypes:
         return None
     if len(run_edges(frame.slice(frame.height // 2, _SAMPLE_ROWS), keys)) * _SHORTEST_MEAN_RUN > _SAMPLE_ROWS:
-        return in_order_of_groups(frame, layout, _SHORTEST_MEAN_RUN)
+        numbers = sortable_groups(frame, layout)
+        if numbers is None or cast(int, numbers.approx_n_unique()) * _SHORTEST_MEAN_RUN > frame.height:
+            return None
+        return frame.rechunk()[stable_order(numbers)]
     return frame
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.dtypes import TIME
-from lifecycle_pipeline.model.field import GROUPBY, TIME_TYPES, Field
+from lifecycle_pipeline.model.field import TIME_TYPES, Field
 from lifecycle_pipeline.model.periods import DAY, HOUR, MINUTE
 
 _CELLS_PER_FRAME = 6_000_000
@@ -68,7 +68,10 @@ def generate(definition: DatasetDefinition, start: int, end: int, rhythm: Rhythm
                 columns[name] = _typed(np.full(len(instant), step / 1e6), field)
             else:
                 level = 0.4 + 0.6 * _steady(member, zlib.crc32(name.encode()) + rhythm.seed)
-                columns[name] = _metric(name, field, load * level, random)
+                if {"INCREASE", "RATE"} & {*(field.operations or ())}:
+                    columns[name] = _counter(field, instant, level, step * random.random(len(instant)))
+                else:
+                    columns[name] = _metric(name, field, load * level, random)
         yield pl.DataFrame(columns)
 
 
@@ -87,13 +90,23 @@ def _load(instant: NDArray[np.int64]) -> Floats:
     return load
 
 
+def _counter(field: Field, instant: NDArray[np.int64], level: Floats, jitter: Floats) -> pl.Series:
+    """It rises with the daily load. One of whole numbers starts again every few weeks, as after a restart."""
+    is_whole = field.type == "integer"
+    lifetime = (level * 40 * DAY).astype(np.int64) if is_whole else 100 * 365 * DAY
+
+    def total(until: NDArray[np.int64]) -> Floats:
+        turn = 2 * np.pi / DAY
+        summed: Floats = 0.65 * until - 0.35 * np.sin((until % DAY - 3 * HOUR) * turn) / turn
+        return summed
+
+    hours = (total(instant) - total(instant - instant % lifetime) + 0.25 * jitter) / HOUR
+    return _typed((hours * level * (10**6 if is_whole else 10)).round(2), field)
+
+
 def _keys(definition: DatasetDefinition, series: int) -> dict[str, pl.Series]:
     """The first key that has no vocabulary tells the series apart; the others describe them."""
-    names = [
-        name
-        for name in definition.fields
-        if name != definition.time_field and GROUPBY in definition.operations_of(name)
-    ]
+    names = definition.series_keys
     identity = next((name for name in names if not _vocabulary(name, definition.fields[name])), None)
     keys, stride = {}, 1
     for name in names:

@@ -27,7 +27,7 @@ def start(store, tmp_path):
         if isinstance(content, str):
             path.write_text(content)
         (definition := tmp_path / "d.yaml").write_text(init(path, "d", parse_settings(list(settings))))
-        lp.apply(store, definition)
+        lp.apply(store, definition, yes=True)
         lp.collect(store, "d", path)
         return YAML(typ="safe").load(definition)["datasets"]["d"]
 

@@ -32,7 +32,7 @@ class Trial:
         (path := folder / "d.yaml").write_text(
             lp.init(REAL_DATA / name, "d", settings | {"input.rows": kind, "retention": "99 years"})
         )
-        lp.apply(self.store, path)
+        lp.apply(self.store, path, yes=True)
         lp.collect(self.store, "d", REAL_DATA / name)
         definition = lp.status(self.store, "d")[0].dataset.definition
         self.time = definition.time_field

@@ -21,13 +21,15 @@ from lifecycle_pipeline.store.segments import files, packing
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.soak import LONG, SEED, tally
 from lifecycle_pipeline_tests.soak.model import DELETED, GRAINS, KEEP_HOURS, SCOPES, Model, Row, View
+from lifecycle_pipeline_tests.soak.model_steps import FIELD, StepModel
 from lifecycle_pipeline_tests.support import Clock, at, define, write_rows
 
 RESULTS = {f"v_{operation}": ("v", operation) for operation in ("SUM", "MIN", "LAST")}
 AGES = [(24, 72, 144), (12, 48, 120), (36, 96, 240)]  # hours
 WINDOW = timedelta(hours=24)
 # A key that is missing cannot be told from one that was dropped, so no kind has both.
-KINDS = ("missing keys", "dropped keys", "keyed", "drained")
+KINDS = ("missing keys", "dropped keys", "keyed", "drained", "steps")
+WITH_ALL_KEYS = ("missing keys", "steps")
 STEPS = {
     "collect": 4,
     "resend": 2,
@@ -65,7 +67,8 @@ class Life:
         self.clock = Clock(at("03-12"))
         self.store = lp.Store(self.folder / "store", create=True, clock=self.clock)
         zone = self.chance.choice(["UTC", "America/New_York", "Asia/Kolkata"])
-        self.model, self.latest_now = Model(zone, None if kind == "drained" else AGES[0]), self.clock.now
+        kind_of_model = StepModel if kind == "steps" else Model
+        self.model, self.latest_now = kind_of_model(zone, None if kind == "drained" else AGES[0]), self.clock.now
         self.added_fields, self.values, self.steps = [], iter(range(1, 10**6)), []
         self.define()
         self.collect()
@@ -84,6 +87,7 @@ class Life:
             "k": {"type": "text", "drop_at_rule": model.drop_key_at},
             "v": {"type": "integer", "operations": ["SUM", "MIN", "LAST"]},
         } | dict.fromkeys(self.added_fields, summed)
+        fields |= {"c": FIELD} if self.kind == "steps" else {}
         define(self.store, rules, fields, timezone=model.zone, keys=["k"] if self.kind == "keyed" else [])
 
     def some_time(self):
@@ -94,6 +98,7 @@ class Life:
     def some_row(self, time, key):
         value = next(self.values)
         more = {name: self.chance.choice([None, value / 4]) for name in self.added_fields}
+        more |= {"c": self.chance.choice([None, 3, *range(100, 110)])} if self.kind == "steps" else {}
         return {"t": time + timedelta(microseconds=value * (self.kind == "keyed")), "k": key, "v": value} | more
 
     def collect(self):
@@ -174,6 +179,7 @@ class Life:
     def cut_line(self):
         """A line is collected while it is being written, perhaps loaded, and then goes on."""
         values = {"t": self.latest_now + timedelta(microseconds=(start := next(self.values))), "k": "a", "v": start}
+        values |= {"c": None} if self.kind == "steps" else {}
         (path := self.folder / f"log-{start}").write_text(f"t,k,v\n{values['t'].isoformat()},a,{start}")
         self.accepted(*lp.collect(self.store, "d", path, overlap="keep"), [values])
         # Its batch can be retracted only after the next.
@@ -199,7 +205,7 @@ class Life:
 
     def change(self):
         if self.model.ages:
-            dropped_at = self.chance.choice([None, None, 1, 2]) if self.kind != "missing keys" else None
+            dropped_at = self.chance.choice([None, None, 1, 2]) if self.kind not in WITH_ALL_KEYS else None
             self.model.change(self.chance.choice(AGES), dropped_at)
         self.added_fields += [f"more_{len(self.added_fields)}"] * (self.chance.random() < 0.4)
         self.define()
@@ -221,7 +227,7 @@ class Life:
     def view_settings(self):
         chance, drains = self.chance, self.kind == "drained"
         return {
-            "fields": None if self.kind == "missing keys" else chance.choice([None, None, ["v"], ["v"], ["k", "v"]]),
+            "fields": None if self.kind in WITH_ALL_KEYS else chance.choice([None, None, ["v"], ["v"], ["k", "v"]]),
             "is_filtered": not drains and chance.random() < 0.4,
             "keeps_few_hours": chance.random() < 0.3,
             "drains": drains and chance.random() < 0.7,
@@ -344,6 +350,9 @@ class Life:
         for scope, grain in SCOPES.items():
             rows, sums = [copy.shown() for copy in view.loaded], self.added_fields * view.has_all_fields
             self.compare(found.filter(scope=scope), rows, grain, sums, view.may_miss_until[scope])
+        if self.kind == "steps":
+            done["days with steps"] += model.check_days(lp.query(self.store, "d", "1 day"))
+            model.check_history(found)
         if view.wanted == {None}:
             partial = {oracle.bucket(row.time, "1 week", model.zone, split_weeks=False) for row in view.lacks}
             assert not partial & set(found.filter(scope="week")["t"])

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from lifecycle_pipeline.engine.series import merged_rows, sharing, varied_keys
+from lifecycle_pipeline.engine.series import keys_taking_turns, merged_rows, sharing, varied_keys
 from lifecycle_pipeline.engine.sizing import newest_segments
 from lifecycle_pipeline.model.dtypes import instants, time_span
 from lifecycle_pipeline.model.layout import Column
@@ -29,6 +29,13 @@ def key_warnings(snapshot: Snapshot) -> Iterator[str]:
         yield (
             f"Warning: the key '{key.name}' is so varied ({varied[key.id]:,} values in {rows.height:,} rows) that "
             "aggregating would save next to nothing. Give it 'drop_at_rule: 1', or an operation such as DISTINCT."
+        )
+    if layout.has_steps and (turning := keys_taking_turns(rows, layout.time.id, [key.id for key in layout.keys])):
+        names = ", ".join(result.name for result in layout.results if result.steps)
+        yield (
+            f"Warning: the values of the key '{next(key.name for key in layout.keys if key.id in turning)}' take "
+            f"turns. If they belong to one instrument, as tariffs do, then {names} count it more than once: "
+            "give that field 'operations: []'."
         )
     if dataset.definition.input.rows == "samples" and sharing(rows, dataset.children[-1].layout.group_ids).height:
         yield from _merging(dataset, _newest_rows(snapshot, list(dataset.columns.values())))

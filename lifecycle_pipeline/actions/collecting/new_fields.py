@@ -72,6 +72,11 @@ def _with_fields(dataset: Dataset, fields: Mapping[str, Any]) -> Dataset:
         raise InputError(
             f"Its new columns cannot be added: {problem}.", "Declare them with 'from', or skip them."
         ) from None
+    if dataset.layout("all").has_steps and (keys := fields.keys() & definition.series_keys):
+        raise InputError(
+            f"The new column '{min(keys)}' would be a key, and so start new series in the middle of their steps.",
+            "If it tells instruments apart, declare it. If not, declare it with 'operations: []', or skip it.",
+        )
     numbers = {name: dataset.newest_field + number for number, name in enumerate(fields, start=1)}
     return replace(
         dataset,

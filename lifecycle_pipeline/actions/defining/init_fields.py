@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,7 @@ from lifecycle_pipeline.reading.frames import as_text
 from lifecycle_pipeline.reading.limits import check_columns
 from lifecycle_pipeline.reading.profiles import Profile, Role
 
+NUMBER_OPERATIONS = ["AVG", "MIN", "MAX", "SUM"]
 _MOST_KEYS_BELOW = 20
 _HEAD_ROWS = 20_000
 _ROWS_IN_FULL = 200_000
@@ -111,15 +112,10 @@ class Draft:
         self.fields[name], self.remarks[name] = definition | ({"from": column} if name != column else {}), remark
         return name
 
-    def choose_operations(self) -> None:
+    def choose_operations(self, chosen: Mapping[str, list[str]]) -> None:
         taken = {name.casefold() for name in self.fields}
         for name, definition in self.fields.items():
             if definition.get("type") in NUMBER_TYPES and "operations" not in definition:
-                operations = number_operations(name)
+                operations = chosen.get(name, NUMBER_OPERATIONS)
                 if not {f"{name}_{operation}".casefold() for operation in operations} & taken:
-                    definition["operations"] = operations
-
-
-def number_operations(name: str) -> list[str]:
-    """What the summaries keep of a measure."""
-    return ["AVG", "MIN", "MAX", "SUM"]
+                    definition["operations"] = list(operations)

@@ -86,7 +86,7 @@ class Proposer:
         shape = Shape(trial, self._draft, fixed)
         shape.add_keys()
         shape.drop_keys()
-        self._draft.choose_operations()
+        self._draft.choose_operations(shape.step_operations())
         if self._write_down_what_is_settled(trial, time, shape.step):
             trial = self._confirmed(trial)
             shape = Shape(trial, self._draft, fixed)

@@ -4,14 +4,16 @@ from collections.abc import Collection, Sequence
 
 import polars as pl
 
-from lifecycle_pipeline.actions.defining.init_fields import Draft
+from lifecycle_pipeline.actions.defining.init_fields import NUMBER_OPERATIONS, Draft
 from lifecycle_pipeline.actions.defining.init_trial import Trial
 from lifecycle_pipeline.engine.series import (
     MAY_BE_KEYS,
     TELLING_ROWS,
     are_polled_in_turn,
+    keys_taking_turns,
     merged_rows,
     names_series,
+    only_rises,
     telling_apart,
     varied_keys,
 )
@@ -26,6 +28,7 @@ _MONTH = Grain(1, "month").length
 _WORTH_MERGING = 8
 _WORTH_A_KEY = 20
 _FEW_VALUES = 200
+_TELLING_SAMPLES = 20
 RAW_ONLY = "kept in collected, left out of the children"
 
 
@@ -136,6 +139,35 @@ class Shape:
                 "logs or transactions: several rows may share a time and keys. For meters or metrics, samples",
             )
         return "samples", "one row for each time and series. For logs or transactions, events"
+
+    def step_operations(self) -> dict[str, list[str]]:
+        """For counters, and for samples that come unevenly. Only where each series is plainly one instrument."""
+        rows, fields, dataset = self._trial.head, self._draft.fields, self._trial.dataset
+        measures = {
+            each: name
+            for each, name in self._open.items()
+            if fields[name].get("type") in NUMBER_TYPES and "operations" not in fields[name]
+        }
+        is_dropped = any(field.drop_at_rule for field in dataset.definition.fields.values())
+        if not measures or is_dropped or rows.height <= _TELLING_SAMPLES or self.kind_of_rows()[0] == "events":
+            return {}
+        counters = [each for each in measures if only_rises(rows, self._time, self.keys, each)]
+        is_uneven = dataset.time.type != "date" and len(self._steps) >= _TELLING_SAMPLES and not _are_even(self._steps)
+        if not (counters or is_uneven):
+            return {}
+        if turning := keys_taking_turns(rows, self._time, self.keys, counters):
+            key = next(name for name, each in self._ids.items() if each == turning[0])
+            for each in counters:
+                self._draft.remarks[measures[each]] = (
+                    f"only rises; for INCREASE, '{key}' must not be a key, as it takes turns"
+                )
+            return {}
+        chosen = {name: [*NUMBER_OPERATIONS, "TAVG"] for name in measures.values() if is_uneven}
+        self._draft.remarks |= dict.fromkeys(chosen, "sampled unevenly, so TAVG weights each value by its time")
+        for each in counters:
+            chosen[measures[each]] = ["INCREASE", "LAST", "AVG", "MIN", "MAX"]
+            self._draft.remarks[measures[each]] = "only rises, so a counter"
+        return chosen
 
     def rules(self) -> Sequence[tuple[str, str]]:
         """A grain is left out if its summaries would take more room than their rows."""

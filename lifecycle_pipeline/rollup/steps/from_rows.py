@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lifecycle_pipeline.model.dtypes import TIME, instants
 from lifecycle_pipeline.model.layout import Layout
 from lifecycle_pipeline.model.raw_rows import Places, values_of
-from lifecycle_pipeline.rollup.grouping import BUCKET, group_numbers, in_order_of_groups
+from lifecycle_pipeline.rollup.grouping import BUCKET, group_numbers, sortable_groups, stable_order
 from lifecycle_pipeline.rollup.runs import run_edges
 from lifecycle_pipeline.rollup.steps.joining import GROUP, with_joints
 from lifecycle_pipeline.rollup.steps.states import (
@@ -46,14 +46,13 @@ def in_order_of_time(frame: pl.DataFrame, layout: Layout) -> tuple[pl.DataFrame,
     # A sample spares the whole check where series take turns.
     if edges_if_in_order(frame.head(_SAMPLE_ROWS)) is not None and (edges := edges_if_in_order(frame)) is not None:
         return frame, edges
-    if (grouped := in_order_of_groups(frame, layout, 1)) is not None and (
-        edges := edges_if_in_order(grouped)
-    ) is not None:
-        return grouped, edges
-    by_time = frame if frame[layout.time.id].is_sorted() else frame.sort(layout.time.id)
-    if (grouped := in_order_of_groups(by_time, layout, 1)) is None:
-        grouped = by_time[np.argsort(group_numbers(by_time, keys).to_numpy(), kind="stable")]
-    return grouped, run_edges(grouped, keys)
+    numbers = group_numbers(frame, keys) if (quick := sortable_groups(frame, layout)) is None else quick
+    if (times := frame.select(time).to_series()).is_sorted():
+        frame = frame[stable_order(numbers)]
+    else:
+        by_time = stable_order(times)
+        frame = frame[by_time.gather(stable_order(numbers.gather(by_time)))]
+    return frame, run_edges(frame, keys)
 
 
 def step_states(frame: pl.DataFrame, edges: pl.Series, layout: Layout, places: Places) -> list[pl.Series]:
@@ -93,15 +92,24 @@ def _of_field(field: StepField, values: pl.Series, times: _Times, places: Places
     starts = _stretch_starts(field, values, times)
     states = _stretches(field, values, times, starts, places)
     if len(starts) > len(times.starts):
-        merges = [field.first.value.first(), field.first.instant.first(), field.last.value.last()]
-        merges += [field.last.instant.last(), *(each for state in field.inner for each in state.merge())]
-        numbered = states.with_columns(pl.Series(GROUP, np.searchsorted(times.starts, starts, "right")).set_sorted())
-        states = numbered.with_columns(with_joints(field)).group_by(GROUP, maintain_order=True).agg(merges)
+        numbers = np.searchsorted(times.starts, starts, "right")
+        is_split = pl.Series(np.bincount(numbers)[numbers] > 1)
+        states = states.with_columns(pl.Series(GROUP, numbers))
+        merged = with_joints(states.filter(is_split).lazy(), field).group_by(GROUP).agg(_merges(field))
+        states = pl.concat([states.filter(~is_split), merged.collect(engine="in-memory").select(states.columns)]).sort(
+            GROUP
+        )
     states = states.select(schema.keys()).cast(schema)  # type: ignore[arg-type]
     if states.height == groups:
         return states
     has_values = pl.Series(np.diff(times.edges) > 0)
     return states.select(pl.all().gather((has_values.cast(pl.Int64).cum_sum() - 1).set(~has_values, None)))
+
+
+def _merges(field: StepField) -> list[pl.Expr]:
+    """Of stretches in order."""
+    edges = [*(each.first() for each in field.first.values), *(each.last() for each in field.last.values)]
+    return [*edges, *(each for state in field.inner for each in state.merge())]
 
 
 def _stretch_starts(field: StepField, values: pl.Series, times: _Times) -> Integers:

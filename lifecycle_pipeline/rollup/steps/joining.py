@@ -1,5 +1,8 @@
 """Adding the step from one summary to the next, so that plain sums merge them."""
 
+from collections.abc import Callable
+from functools import lru_cache, reduce
+
 import polars as pl
 
 from lifecycle_pipeline.model.layout import Layout
@@ -7,7 +10,12 @@ from lifecycle_pipeline.rollup.grouping import BUCKET, group_numbers
 from lifecycle_pipeline.rollup.steps.states import Step, StepField, step_fields
 
 GROUP = "_group_number"
-_TWO = {"sum": pl.Expr.add, "min": pl.min_horizontal, "max": pl.max_horizontal}
+_EARLIER = ("_earlier_time", "_earlier_value", "_earlier_group")
+_OF_TWO: dict[str, Callable[[pl.Expr, pl.Expr], pl.Expr]] = {
+    "sum": pl.Expr.add,
+    "min": pl.min_horizontal,
+    "max": pl.max_horizontal,
+}
 
 
 def joined(states: pl.DataFrame, layout: Layout) -> pl.DataFrame:
@@ -20,26 +28,26 @@ def joined(states: pl.DataFrame, layout: Layout) -> pl.DataFrame:
         *(edge.value for edge in (fields[0].first, fields[0].last)),
     ]
     numbers = group_numbers(states, [BUCKET, *layout.group_ids[1:]]).alias(GROUP)
-    ordered = states.with_columns(numbers).sort(order).lazy()
-    return ordered.with_columns(each for field in fields for each in with_joints(field)).collect(engine="in-memory")
+    return reduce(with_joints, fields, states.with_columns(numbers).sort(order).lazy()).collect(engine="in-memory")
 
 
-def with_joints(field: StepField) -> list[pl.Expr]:
-    """The inner states of summaries in order of GROUP and time, each with the step that leads to it.
+def with_joints(states: pl.LazyFrame, field: StepField) -> pl.LazyFrame:
+    """Of summaries in order of GROUP and time: adds to each the step that leads to it."""
+    own_group = pl.when(field.first.instant.is_not_null()).then(GROUP)
+    earlier = dict(zip(_EARLIER, (field.last.instant, field.last.value, own_group), strict=True))
+    previous = (each.shift().forward_fill().alias(name) for name, each in earlier.items())
+    return states.with_columns(previous).with_columns(_joints(field)).drop(_EARLIER)
 
-    Where two overlap, their values took turns in an order that is no longer known, and so the states are lost.
-    """
 
-    def previous(values: pl.Expr) -> pl.Expr:
-        return values.shift().forward_fill()
-
-    step = Step(previous(field.last.instant), previous(field.last.value), field.first.instant, field.first.value)
-    has_values = step.end.is_not_null()
-    follows = has_values & (previous(pl.when(has_values).then(GROUP)) == pl.col(GROUP))
+@lru_cache(maxsize=4096)
+def _joints(field: StepField) -> list[pl.Expr]:
+    """Where two summaries overlap, their values took turns in an order that is no longer known, so steps are lost."""
+    start, before, group = map(pl.col, _EARLIER)
+    step = Step(start, before, field.first.instant, field.first.value)
     is_in_order = (step.length > 0) | ((step.length == 0) & (step.after >= step.before))
     return [
-        pl.when(follows)
-        .then(pl.when(is_in_order & own.is_not_null()).then(_TWO[fold](own, joint)))  # type: ignore[operator]
+        pl.when(step.end.is_not_null(), group == pl.col(GROUP))
+        .then(pl.when(is_in_order, own.is_not_null()).then(_OF_TWO[fold](own, joint)))
         .otherwise(own)
         .alias(name)
         for state in field.inner
