@@ -17,8 +17,11 @@ from polars.testing import assert_frame_equal
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.ageing.clean_up import clean_up
 from lifecycle_pipeline.engine import packed_sample
+from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline.store.maintenance import table_packing
 from lifecycle_pipeline.store.maintenance.clean_up import needs_clean_up
+from lifecycle_pipeline.store.maintenance.segment_packing import loose_segments
+from lifecycle_pipeline.store.segments import tight_packing
 from lifecycle_pipeline.store.segments.tight_packing import pack_tightly, unpack
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.drawing import FIELDS, KEYS, RESULTS, some_rows
@@ -35,6 +38,17 @@ def series(count, **values):
     """One row a minute for each name."""
     times = pl.Series([at("01-01") + timedelta(minutes=minute) for minute in range(count)])
     return pl.concat(pl.DataFrame({"t": times, "k": name, "v": each}) for name, each in values.items()).sort("t", "k")
+
+
+def test_rows_that_packing_would_enlarge_stay_as_they_are(store, monkeypatch):
+    monkeypatch.setattr(tight_packing, "_LEVEL", -1000)
+    rows = series(1500, a=np.zeros(1500), b=np.ones(1500)).with_columns(note=pl.format("line {}", pl.int_range(3000)))
+    define(store, ["9 years: 1 day"], {"k": TEXT, "v": {"type": "float"}, "note": TEXT | {"operations": []}})
+    lp.collect(store, "d", rows)
+    loose = size(store)
+    clean_up(store, "d")
+    assert size(store) == loose and not loose_segments(store, load_dataset(store, "d"))
+    assert_frame_equal(lp.sql(store, "d", "FROM collected ORDER BY t, k"), rows, check_exact=True)
 
 
 def test_each_kind_of_series_comes_back_exactly(store):

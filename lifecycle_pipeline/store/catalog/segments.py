@@ -24,7 +24,7 @@ class SegmentFile:
     indexed: str  # JSON: the ids that rows are clustered by, each with its values if it is text and they are few
     earliest: int
     latest: int
-    is_packed: bool | int  # as SQLite gives it: whether it has the smallest form, which clean-up writes
+    is_packed: bool | int  # as SQLite gives it: whether clean-up has left it in its smallest form
 
     @property
     def index(self) -> dict[str, list[str | None] | None]:

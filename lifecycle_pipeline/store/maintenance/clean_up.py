@@ -50,7 +50,7 @@ def pack(session: Changing) -> None:
 
         pack_tables(store, dataset)
     if loose:
-        pack_segments(store, dataset)
+        pack_segments(store, dataset, loose)
         file_gc.remove_unlisted_files(store, dataset)
     if loose or has_tables:
         catalog.datasets.update(store, dataset.id, packed_at=store.now())

@@ -28,10 +28,8 @@ def loose_segments(store: Store, dataset: Dataset) -> list[Segment]:
     return loose if waiting > min(_LOOSE_SHARE * packed, _MOST_BYTES) and has_room(store.home, waiting) else []
 
 
-def pack_segments(store: Store, dataset: Dataset) -> None:
-    """In a changing session."""
-    if not (loose := loose_segments(store, dataset)):
-        return
+def pack_segments(store: Store, dataset: Dataset, loose: Sequence[Segment]) -> None:
+    """In a changing session. Rows that would grow, as where hardly any key repeats, keep the form that they have."""
     from lifecycle_pipeline.store.segments.rewrite import rewrite
 
     most_rows, cut = _most_rows(dataset), catalog.segments.undo_steps(store, dataset)
@@ -45,7 +43,12 @@ def pack_segments(store: Store, dataset: Dataset) -> None:
     ]
     groups += ([each] for each in set(loose).difference(uncut))
     for packed in rewrite(store, dataset.name, groups, tightly=True):
-        packed.save(store)
+        if packed.file and packed.file.bytes > sum(each.bytes for each in packed.segments):
+            with store.transaction():
+                for each in packed.segments:
+                    catalog.segments.update(store, each, is_packed=True)
+        else:
+            packed.save(store)
 
 
 def packed_bytes_per_row(dataset: Dataset, segments: Sequence[Segment]) -> float:
@@ -60,5 +63,5 @@ def packed_bytes_per_row(dataset: Dataset, segments: Sequence[Segment]) -> float
         groups = list(in_groups(loose, _most_rows(dataset), _MOST_BYTES))
         sample = pl.concat(all_rows(dataset, each) for each in groups[len(groups) // 2]).drop(BATCH).collect()
         content, *_ = segment_content(dataset, sample.rechunk(), tightly=True)
-        size += len(content) / sample.height * sum(each.rows for each in loose)
+        size += min(len(content) / sample.height * sum(each.rows for each in loose), sum(each.bytes for each in loose))
     return size / (sum(each.rows for each in segments) or 1)

@@ -15,9 +15,11 @@ from lifecycle_pipeline.store.catalog.segments import Live, Segment, SegmentFile
 from lifecycle_pipeline.store.catalog.writer import Writer
 from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.home import Store
-from lifecycle_pipeline.store.parallel import in_parallel
+from lifecycle_pipeline.store.parallel import WORKERS, in_parallel
 from lifecycle_pipeline.store.segments.files import BATCH, read_segment, write_segment
 
+# Packing holds several copies of a segment's rows.
+_PACKED_AT_ONCE = 2
 # Gets all rows of the segment's file, retired ones too, with every field and `_batch`. None leaves it as it is.
 Edit = Callable[[pl.DataFrame, Segment], pl.DataFrame | None]
 
@@ -118,4 +120,4 @@ def rewrite(
             )
         return Rewritten(group, file, stages)
 
-    return filter(None, in_parallel(rewritten, groups))
+    return filter(None, in_parallel(rewritten, groups, at_once=_PACKED_AT_ONCE if tightly else WORKERS))

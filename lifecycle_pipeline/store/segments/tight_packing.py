@@ -210,7 +210,7 @@ def _parquet(columns: dict[str, pa.Array], recipes: dict[str, Any]) -> memoryvie
 
 def unpack(file: pq.ParquetFile, names: list[str]) -> pl.DataFrame:
     """These columns. A float column with `places` comes as its whole numbers, like that of any other segment."""
-    recipes, present = json.loads(file.schema_arrow.metadata[RECIPES]), set(file.schema_arrow.names)
+    recipes, present = json.loads((file.schema_arrow.metadata or {}).get(RECIPES, "{}")), set(file.schema_arrow.names)
     parts = [part for name in names for part in (name, *(f"{name}/{each}" for each in _PARTS)) if part in present]
     stored = pl.DataFrame(file.read(parts, use_threads=False))
     return pl.DataFrame(
