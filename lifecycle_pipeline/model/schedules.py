@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime
-from itertools import islice
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 from zoneinfo import ZoneInfo
 
@@ -14,6 +13,9 @@ _FORMS = "write a daily time such as '05:00', or a cron rule of five parts such 
 # What every cron agrees on. Dagster reads these rules with a parser of its own.
 _ITEM = r"(\*|\w+-\w+)(/\d+)?|\d+|[a-z]{3}"
 _PART = re.compile(rf"({_ITEM})(,({_ITEM}))*|l", re.ASCII | re.IGNORECASE)
+_CLOCK_CHANGE = timedelta(hours=2)
+# Daily, weekly and monthly rules, for which Dagster has a way of its own.
+_SIMPLE = re.compile(r"\d+ \d+ (\* \* [\w*,/-]+|(1?\d|2[0-8]) \* \*)")
 
 
 def checked_schedule(written: str) -> str:
@@ -49,6 +51,33 @@ def sentence(schedule: str, zone: str) -> str:
 
 def next_runs(schedules: Iterable[str], zone: str, after: datetime, count: int = 3) -> list[datetime]:
     """In UTC. Schedules that coincide give one run."""
-    start = after.astimezone(ZoneInfo(zone))
-    runs = {run.astimezone(UTC) for each in schedules for run in islice(CronSim(cron_rule(each), start), count)}
+    runs = {run for each in schedules for run in _runs_after(cron_rule(each), ZoneInfo(zone), after, count)}
     return sorted(runs)[:count]
+
+
+def _runs_after(rule: str, zone: ZoneInfo, after: datetime, count: int) -> list[datetime]:
+    """At least `count`. It goes by the wall clock, on which a later time may have come before an earlier one."""
+    runs: set[datetime] = set()
+    for wall in CronSim(rule, after.astimezone(zone).replace(tzinfo=None) - _CLOCK_CHANGE):
+        first = min(_passes(wall, zone))
+        if sum(run < first for run in runs) >= count:
+            break
+        runs.update(run for run in _as_dagster_runs(rule, wall, zone) if run > after)
+    return sorted(runs)
+
+
+def _passes(wall: datetime, zone: ZoneInfo) -> list[datetime]:
+    """The time by the offsets before and after a change of the clocks. Far from one, they are equal."""
+    return [wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1)]
+
+
+def _as_dagster_runs(rule: str, wall: datetime, zone: ZoneInfo) -> list[datetime]:
+    """Dagster runs the schedules, so its choices at a change of the clocks are the true ones."""
+    earlier, later = _passes(wall, zone)
+    is_hourly, is_usual_hour = rule.split()[1] == "*", wall.hour in (1, 2, 3)
+    if earlier > later:  # skipped
+        end_of_gap = _passes(wall.replace(minute=0), zone)[0]
+        return [] if is_hourly else [end_of_gap if is_usual_hour else earlier]
+    if is_hourly:
+        return [earlier, later]
+    return [later if is_usual_hour or not _SIMPLE.fullmatch(rule) else earlier]

@@ -81,15 +81,18 @@ class Snapshot:
             yield states
 
     def at_creation_of(self, history: HistoryState) -> Snapshot:
-        """The tiers as they were when the history table was made. Only a changing session may ask."""
+        """The tiers as they were when the history table was made."""
+        return self.at(max(history.created, catalog.datasets.state(self.store, self.dataset).final_commit))
+
+    def at(self, commit: int) -> Snapshot:
+        """The tiers as of a commit that is not before the final one. Only a changing session may ask."""
         from lifecycle_pipeline.store.tables.rows import Rows
 
-        store, dataset = self.store, self.dataset
-        commit = max(history.created, catalog.datasets.state(store, dataset).final_commit)
-        segments = catalog.segments.as_of(store, dataset, self.listed_segments, commit)
+        segments = catalog.segments.as_of(self.store, self.dataset, self.listed_segments, commit)
         then = replace(self, commit=commit, listed_segments=segments)
+        children = [child for child in self.dataset.children if child.name in self.held]
         with then.database() as database:
-            return replace(then, held={child.name: database.count(child, Rows()) for child in dataset.children})
+            return replace(then, held={child.name: database.count(child, Rows()) for child in children})
 
 
 def take_snapshot(store: Store, name: str, *, as_stored: bool = False, with_all_tables: bool = False) -> Snapshot:

@@ -19,7 +19,7 @@ from lifecycle_pipeline.actions.defining.change_rules import (
     retyped,
     series_question,
 )
-from lifecycle_pipeline.actions.defining.change_text import Change, changes_between
+from lifecycle_pipeline.actions.defining.change_text import Change, changes_between, shared_changes
 from lifecycle_pipeline.actions.defining.expiring import expiring_sooner
 from lifecycle_pipeline.engine.clean_up import clean_up
 from lifecycle_pipeline.engine.definition_file import Origin, from_mapping, read_file, to_yaml
@@ -57,7 +57,9 @@ class ChangePlan:
 
     @property
     def questions(self) -> list[str]:
-        return [question for old, new in self.datasets if (question := series_question(old, new))]
+        asked = [series_question(old, new) for old, new in self.datasets]
+        asked += [question for old, new in self.datasets if old for question in _schedule_questions(old, new)]
+        return list(dict.fromkeys(filter(None, asked)))
 
     @property
     def reshaping(self) -> dict[str, Dataset]:
@@ -210,6 +212,14 @@ def _checked_losses(store: Store, old: Dataset, new: Dataset | None) -> Iterator
         yield f"its last cycles can no longer be undone ({store.spelled(first)})"
 
 
+def _schedule_questions(old: Dataset, new: Dataset) -> Iterator[str]:
+    """A file that was written before a schedule was added would take it away unnoticed."""
+    for name, view in new.views.items():
+        if name in old.views and len(view.schedules) < len(earlier := old.views[name].schedules):
+            gone = ", ".join(f"'{each}'" for each in earlier if each not in view.schedules)
+            yield f"The load view '{name}' will no longer run at {gone}. To keep that, list it under 'schedules'."
+
+
 def _renames(current: Definitions, wanted: Definitions, name: str, origin: Origin) -> dict[str, str]:
     """Former names by new ones. A `renamed_from` counts once, so it can stay in the file."""
     renames: dict[str, str] = {}
@@ -254,7 +264,7 @@ def _save(store: Store, plan: ChangePlan) -> None:
     details = {each.name: "; ".join(each.details) for each in plan.changes if each.kind == "datasets"}
     for old, new in plan.datasets:
         dataset_id = catalog.definitions.save_dataset(store, new)
-        changed = details.get(new.name) or "its rules or load views"
+        changed = "; ".join(filter(None, [details.get(new.name), *(shared_changes(old, new) if old else ())]))
         catalog.log.add(
             store, dataset_id, f"Changed: {changed}" if old else f"Created with {counted(len(new.columns), 'field')}."
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lifecycle_pipeline.actions.defining.usages import definition_usages
+from lifecycle_pipeline.model.base import Frozen
 from lifecycle_pipeline.model.definitions import SINGULAR, Definitions, Kind
 from lifecycle_pipeline.model.field import GROUPBY
 from lifecycle_pipeline.model.layout import Layout
@@ -44,6 +45,17 @@ def changes_between(
                     kind, name, "change", tuple(_differences(before, after)), reached + _users(wanted, kind, name)
                 )
         yield from (Change(kind, name, "remove") for name in stored if name not in section)
+
+
+def shared_changes(old: Dataset, new: Dataset) -> Iterator[str]:
+    """What changes for a dataset through its rules and load views, which are defined apart from it."""
+
+    def shared(dataset: Dataset) -> dict[str, Any]:
+        parts: dict[str, Frozen] = {f"rule {number}": rule for number, rule in enumerate(dataset.rules, start=1)}
+        parts |= {f"load view {name}": view for name, view in dataset.views.items()}
+        return {name: each.model_dump(mode="json", exclude_defaults=True) for name, each in parts.items()}
+
+    return _differences(shared(old), shared(new))
 
 
 def _users(definitions: Definitions, kind: Kind, name: str) -> tuple[str, ...]:

@@ -44,4 +44,4 @@ def _edit(store: Store, view: str, edit: Callable[[list[str]], list[str]]) -> No
         written["schedules"] = list(dict.fromkeys(edit(written["schedules"])))
         return current.overlaid(from_mapping({"load_views": {view: written}}, Path.cwd()))
 
-    change(store, edited)
+    change(store, edited, yes=True)  # whoever names a schedule needs no question about it

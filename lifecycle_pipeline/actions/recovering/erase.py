@@ -9,7 +9,7 @@ from lifecycle_pipeline.engine.erasing.erasure import Erasure
 from lifecycle_pipeline.engine.erasing.selection import Selection, erasable_fields
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.calendar import Calendar
-from lifecycle_pipeline.model.errors import InputError, RefusedError
+from lifecycle_pipeline.model.errors import InputError, NotFoundError, RefusedError
 from lifecycle_pipeline.model.instants import parse_range
 from lifecycle_pipeline.model.periods import Grain
 from lifecycle_pipeline.model.resolved import Dataset
@@ -28,13 +28,21 @@ class Erased:
     unreached: tuple[str, ...]
     joined: tuple[str, ...] = ()  # the results that are made of steps
 
+    @property
+    def is_nothing(self) -> bool:
+        return not self.rows and not self.places
+
     def plan(self, dataset: str) -> str:
+        if self.is_nothing:
+            return self._told(f"No row of '{dataset}' matches, so there is nothing to erase.")
         places = [f"    {place}: {counted(rows, 'row')}" for place, rows in self.places.items()]
         steps = f"Steps then join the rows that remain, so {', '.join(self.joined)} can change before and after these."
         erasing = f"Erase {counted(self.rows, 'accepted row')} from '{dataset}', for good."
         return self._told(erasing, *places, *[steps] * bool(self.joined))
 
     def __str__(self) -> str:
+        if self.is_nothing:
+            return self._told("No row matches, so nothing was erased.")
         return self._told(f"Erased {counted(self.rows, 'accepted row')}, for good.")
 
     def _told(self, *lines: str) -> str:
@@ -50,10 +58,11 @@ def erase(
     start: datetime | date | str | None = None,
     end: datetime | date | str | None = None,
     yes: Answer = False,
+    must_match: bool = False,
 ) -> Erased:
     """Removes the rows that pass `where` from `start` up to `end`. They count as deleted.
 
-    `where` is SQL over keys, and over fields that only raw rows have.
+    `where` is SQL over keys, and over fields that only raw rows have. With `must_match`, finding no row is an error.
     """
     if where is None and start is None and end is None:
         raise InputError(
@@ -69,6 +78,8 @@ def erase(
         erasure = Erasure(Selection(snapshot, *span, row_filter), where or "")
         joined = tuple(result.name for result in resolved.layout("all").results if result.steps)
         erased = Erased(erasure.rows, dict(sorted((+erasure.places).items())), tuple(erasure.unreached), joined)
+        if must_match and erased.is_nothing and not catalog.erasures.is_unfinished(store, resolved):
+            raise NotFoundError(erased.plan(dataset), "Check the condition and the range.")
         if not is_confirmed:
             confirm(store, yes, erased.plan(dataset), [resolved], "erase", where, span)
             is_confirmed = True

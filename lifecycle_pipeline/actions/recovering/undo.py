@@ -1,5 +1,6 @@
 """Taking back cycles."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lifecycle_pipeline.actions.confirmation import Answer, confirm
@@ -8,9 +9,11 @@ from lifecycle_pipeline.engine.publishing import republish
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import NotFoundError, RefusedError
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.session import Changing, changing
+from lifecycle_pipeline.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,8 @@ def undo(store: Store, dataset: str, *, to: int | None = None, yes: Answer = Fal
         resolved = session.snapshot().dataset
         chosen = _chosen(store, resolved, to)
         if len(chosen) > 1 or isinstance(yes, str):
-            text = "\n".join([f"Deactivate '{dataset}', and undo:", *(f"    {each}" for each in chosen)])
+            lines = [f"Deactivate '{dataset}', and undo:", *(f"    {each}" for each in chosen)]
+            text = "\n".join([*lines, *_coming_back(session.snapshot(), chosen[0].first_commit)])
             confirm(store, yes, text, [resolved], "undo", [each.first_commit for each in chosen])
         deleted = catalog.deletions.total(store, resolved)
         returned = session.until_current(lambda: _take_back(session, chosen[0].first_commit))
@@ -47,6 +51,19 @@ def undo(store: Store, dataset: str, *, to: int | None = None, yes: Answer = Fal
         catalog.log.add(store, resolved.id, str(undone))
         republish(store, session.dataset, only_automatic=True)
     return undone
+
+
+def _coming_back(now: Snapshot, first: int) -> Iterator[str]:
+    then = now.at(first - 1)
+    raw_now, raw_then = (sum(each.live_rows for each in moment.segments) for moment in (now, then))
+    yield "Rows come back to where they were:"
+    yield f"    {COLLECTED}: from {raw_now:,} to {counted(raw_then, 'row')}"
+    undeleted = raw_then - raw_now
+    for child in now.dataset.children:
+        yield f"    {child.name}: from {now.holding(child).rows:,} to {counted(then.holding(child).rows, 'row')}"
+        undeleted += then.holding(child).raw_rows - now.holding(child).raw_rows
+    if undeleted > 0:
+        yield f"    no longer deleted: {counted(undeleted, 'accepted row')}"
 
 
 def _take_back(session: Changing, first: int) -> int:
