@@ -1,12 +1,14 @@
 """Polling a dataset's sources, and collecting from them. One that fails holds up no other."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future
 
 from lifecycle_pipeline.actions.collecting.reports import Report
 from lifecycle_pipeline.engine.sources import backlogs_after, explained, sources_of
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.input import Overlap
+from lifecycle_pipeline.model.periods import MINUTE
 from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.sources.base import Delivery, FileDelivery, Source, SourceError, SourceStoppedError, Step
@@ -23,18 +25,19 @@ class SourceFailure(Report):
 
 
 def has_news(store: Store, dataset: Dataset) -> bool:
-    """Asks the sources that are not paused, stopped or backing off, all at once, and notes their lag or failure."""
+    """Asks the sources that are not stopped or backing off, all at once, and notes their lag or failure."""
     asked = [
         source
         for source in sources_of(store, dataset)
-        if not (state := source_states.read(store, dataset, source.label)).paused
-        and not state.is_backing_off(store.now())
+        if not source_states.read(store, dataset, source.label).is_backing_off(store.now())
         and not catalog.positions.stop_of(store, dataset, source.key)
     ]
     positions = {source.key: catalog.positions.read(store, dataset, source.key) for source in asked}
     news = False
     for source, answer in backlogs_after((source, positions[source.key]) for source in asked):
-        if not answer.done():
+        if source_states.read(store, dataset, source.label).paused:
+            _note_lag_of_paused(store, dataset, source, answer)
+        elif not answer.done():
             # Only slow, perhaps. A run can wait for it, and a sensor cannot.
             news = True
         elif error := answer.exception():
@@ -47,7 +50,29 @@ def has_news(store: Store, dataset: Dataset) -> bool:
             news = True
         else:
             source_states.note_caught_up(store, dataset, source.label)
+            news |= _forget_refusals_if_files_are_gone(store, dataset, source, positions[source.key])
     return news
+
+
+def _note_lag_of_paused(store: Store, dataset: Dataset, source: Source, answer: Future[int]) -> None:
+    """It may be paused because its server is being worked on, so no answer counts as a failure, or stops it."""
+    if answer.done() and not answer.exception():
+        source_states.update(store, dataset, source.label, backlog=answer.result())
+    else:
+        source_states.update(store, dataset, source.label, backlog=None, retry_at=store.now() + MINUTE)
+
+
+def _forget_refusals_if_files_are_gone(store: Store, dataset: Dataset, source: Source, position: Position) -> bool:
+    """Removing a refused file ends the trouble. Returns whether others are left, which are then judged again."""
+    if not (refused := catalog.positions.refusals(store, dataset, source.key)):
+        return False
+    [(_, left)] = backlogs_after([(source, {key: value for key, value in position.items() if key not in refused})])
+    if not left.done() or left.exception() or left.result() >= len(refused):
+        return False
+    with store.transaction():
+        if catalog.positions.read(store, dataset, source.key) == position:
+            catalog.positions.advance(store, dataset, source.key, dict.fromkeys(refused))
+    return bool(left.result())
 
 
 @pausing_lock_order

@@ -23,6 +23,11 @@ class Report:
     dry_run: bool = False
     refusal: LifecycleError | None = None
 
+    @property
+    def headline(self) -> str:
+        """Without the rows that a refusal quotes on its later lines."""
+        return str(self).splitlines()[0]
+
     def __str__(self) -> str:
         if self.refusal:
             return f"{self.source} was refused. {self.refusal.problem}"
@@ -56,3 +61,4 @@ class BatchesRefusedError(InputError):
             else "Nothing was changed.",
         )
         self.reports = list(reports)
+        self.without_examples = "\n".join([report.headline for report in reports if report.refusal][:20] + more)

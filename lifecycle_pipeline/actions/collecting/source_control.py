@@ -36,12 +36,14 @@ def source_status(store: Store, dataset: str | None = None, *, check: bool = Fal
     datasets = [load_dataset(store, name) for name in ([dataset] if dataset else catalog.definitions.names(store))]
     for each in datasets if check else ():
         has_news(store, each)
-    return [_status(store, each, source) for each in datasets for source in sources_of(store, each)]
+    return [status_of_source(store, each, source) for each in datasets for source in sources_of(store, each)]
 
 
-def _status(store: Store, dataset: Dataset, source: Source) -> SourceStatus:
+def status_of_source(store: Store, dataset: Dataset, source: Source) -> SourceStatus:
     state = catalog.source_states.read(store, dataset, source.label)
     stop = catalog.positions.stop_of(store, dataset, source.key)
+    refused = next(iter(catalog.positions.refusals(store, dataset, source.key).items()), None)
+    error = f"{refused[0]} was refused. {refused[1]}" if refused and not state.failures else state.error
     working = "new" if state.backlog is None else "behind" if state.backlog else "current"
     caught_up, next_try, error_at = (
         None if instant is None else to_datetime(instant)
@@ -50,12 +52,12 @@ def _status(store: Store, dataset: Dataset, source: Source) -> SourceStatus:
     return SourceStatus(
         dataset.name,
         source.label,
-        "paused" if state.paused else "failing" if state.failures or stop else working,
-        None if state.backlog is None or state.paused or stop else counted(state.backlog, source.unit),
+        "paused" if state.paused else "failing" if state.failures or stop or refused else working,
+        None if state.backlog is None or stop else counted(state.backlog, source.unit),
         caught_up,
         state.failures,
         None if stop else next_try,
-        f"{stop.problem} {store.spelled(stop.advice)}" if stop else state.error,
+        f"{stop.problem} {store.spelled(stop.advice)}" if stop else error,
         error_at,
     )
 

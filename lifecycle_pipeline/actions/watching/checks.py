@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from lifecycle_pipeline.actions.watching.status import DatasetStatus, rested_at, status
-from lifecycle_pipeline.model.advice import Action
+from lifecycle_pipeline.engine.sources import sources_of
+from lifecycle_pipeline.model.advice import Action, Advice
 from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.model.instants import EARLIEST, to_text
 from lifecycle_pipeline.model.periods import DAY, HOUR, MINUTE
 from lifecycle_pipeline.model.plan import plan_cycle
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.statistics import Figure
 from lifecycle_pipeline.store.home import Store
@@ -16,7 +18,7 @@ from lifecycle_pipeline.store.home import Store
 # What a sensor may need to notice due rows and move them.
 _GRACE = 30 * MINUTE
 
-Verdict = tuple[bool, str]
+Verdict = tuple[bool, Advice]
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,13 @@ def checks(store: Store, dataset: str | None = None, *, tag: str | None = None) 
 
 
 def checks_of(store: Store, found: DatasetStatus) -> list[Check]:
-    return [Check(found.dataset.name, name, *judge(store, found)) for name, (judge, _) in _CHECKS.items()]
+    judged = verdicts(store, found).items()
+    return [Check(found.dataset.name, name, passed, store.spelled(finding)) for name, (passed, finding) in judged]
+
+
+def verdicts(store: Store, found: DatasetStatus) -> dict[str, Verdict]:
+    """By each check's name, with the actions in its finding as values."""
+    return {name: judge(store, found) for name, (judge, _) in _CHECKS.items()}
 
 
 def _law_holds(store: Store, found: DatasetStatus) -> Verdict:
@@ -44,9 +52,7 @@ def _law_holds(store: Store, found: DatasetStatus) -> Verdict:
     counts = f"Of {found.accepted:,} accepted rows, {held:,} are held and {found.deleted:,} were deleted."
     if found.accepted == held + found.deleted:
         return True, counts
-    return False, store.spelled(
-        (f"{counts} That does not add up: run ", Action("verify", dataset=found.dataset.name), ".")
-    )
+    return False, (f"{counts} That does not add up: run ", Action("verify", dataset=found.dataset.name), ".")
 
 
 def _nothing_overdue(store: Store, found: DatasetStatus) -> Verdict:
@@ -55,12 +61,16 @@ def _nothing_overdue(store: Store, found: DatasetStatus) -> Verdict:
         return True, f"It {'is inactive' if dataset.rules else 'has no strategy'}, so no rows are due."
     for step, source, tier in zip(plan_cycle(dataset, {}, waited), found.tiers, found.tiers[1:], strict=False):
         if tier.error:
-            return False, f"Rule {step.number} is in error, and holds up its rows: {tier.error}"
+            restart = Action("restart", dataset=dataset.name, rule=step.number)
+            problem = f"Rule {step.number} is in error, and holds up its rows: {tier.error}"
+            return False, (problem, " Remove the cause, then run ", restart, ".")
         idle = tier.state != "running" and rested_at(step.rule, tier.ran_at, found.at) <= waited
         if idle and source.held.overlaps(EARLIEST, step.cutoff):
             return False, (
                 f"{source.name} holds rows from {to_text(source.held.earliest or 0)}, which rule {step.number} should "
-                f"have moved. Start Dagster, or run {store.spelled((Action('run', dataset=dataset.name),))}."
+                "have moved. See that Dagster runs with its sensor age_due_rows on, or run ",
+                Action("run", dataset=dataset.name),
+                ".",
             )
     return True, "No rule is behind."
 
@@ -88,10 +98,28 @@ def _data_arrives(store: Store, found: DatasetStatus) -> Verdict:
     return in_time, f"Rows last arrived at {to_text(last)}, {'and' if in_time else 'but'} are expected every {every}."
 
 
+def _sources_work(store: Store, found: DatasetStatus) -> Verdict:
+    dataset, problems = found.dataset, []
+    for source in sources_of(store, dataset):
+        state = catalog.source_states.read(store, dataset, source.label)
+        if refused := catalog.positions.refusals(store, dataset, source.key):
+            file, reason = next(iter(refused.items()))
+            others = f" So {'was' if len(refused) == 2 else 'were'} {counted(len(refused) - 1, 'other file')}."
+            problems += [f"{file} was refused. ", reason, others * (len(refused) > 1), " "]
+        if stop := catalog.positions.stop_of(store, dataset, source.key):
+            problems += [f"The source '{source.label}' has stopped. ", stop.problem, " "]
+        elif state.failures and not state.paused:
+            problems += [f"The source '{source.label}' fails. ", state.error or "", " "]
+    if problems:
+        return False, (*problems, "See ", Action("source_status"), ".")
+    return True, "No source fails, and none has a refused file." if dataset.definition.sources else "It has no source."
+
+
 _CHECKS: dict[str, tuple[Callable[[Store, DatasetStatus], Verdict], str]] = {
     "law_holds": (_law_holds, "Every accepted row is in exactly one tier, or was counted as deleted."),
     "nothing_overdue": (_nothing_overdue, "No rule is in error, or has left rows past its cutoff."),
     "few_rejected": (_few_rejected, "The rows rejected in the last 24 hours are within input.max_rejected."),
     "data_arrives": (_data_arrives, "Rows have arrived within expect_every."),
+    "sources_work": (_sources_work, "No source fails, has stopped or has a file that was refused."),
 }
 CHECKS = {name: description for name, (_, description) in _CHECKS.items()}

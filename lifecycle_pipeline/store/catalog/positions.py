@@ -58,10 +58,12 @@ def outlast(store: Store, batches: Sequence[int]) -> None:
         insert(store, "positions", "REPLACE", dataset=dataset, source=source, key=key, value=value)
 
 
-def refusals(store: Store, dataset: Dataset) -> dict[str, str]:
+def refusals(store: Store, dataset: Dataset, source: str | None = None) -> dict[str, str]:
     """What the sources delivered in vain and will not offer again as things are, with the reason."""
-    query = "SELECT key, refusal FROM positions WHERE dataset = ? AND refused_under = ?"
-    return store.mapping(query, dataset.id, _definition_hash(dataset))
+    query = (
+        "SELECT key, refusal FROM positions WHERE dataset = ? AND refused_under = ? AND source = coalesce(?, source)"
+    )
+    return store.mapping(query, dataset.id, _definition_hash(dataset), source)
 
 
 def came_from_source(store: Store, batch: int) -> bool:
