@@ -1,20 +1,26 @@
 """Starting a load without waiting for it: as a Dagster run where Dagster is up, and otherwise in this process."""
 
-import json
 import logging
 import threading
 import time
 from contextlib import ExitStack
-from http.client import HTTPConnection, HTTPException
-from typing import Any
-from urllib.parse import urlsplit
 
 from lifecycle_pipeline.actions.load_views.control import ask_to_stop
+from lifecycle_pipeline.actions.load_views.in_dagster import (
+    LOCATION,
+    RESERVED_RUN_TAG,
+    NoAnswerError,
+    ask,
+    cancel,
+    in_dagster,
+    job_name,
+)
 from lifecycle_pipeline.actions.load_views.running import carry_out, reserved
-from lifecycle_pipeline.model.errors import LifecycleError
+from lifecycle_pipeline.model.errors import LifecycleError, RefusedError
 from lifecycle_pipeline.model.load_request import LoadRequest
 from lifecycle_pipeline.store.catalog import load_runs
-from lifecycle_pipeline.store.catalog.load_runs import RESERVED_RUN_TAG, LoadRun
+from lifecycle_pipeline.store.catalog.definitions import view_named
+from lifecycle_pipeline.store.catalog.load_runs import LoadRun
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.servers import running_dagster
 
@@ -22,15 +28,18 @@ _LAUNCH = """mutation ($run: ExecutionParams!) {
     launchRun(executionParams: $run) { __typename ... on LaunchRunSuccess { run { runId } } }
 }"""
 _STATUS = "query ($id: ID!) { runOrError(runId: $id) { ... on Run { status } } }"
-_ENDED = ("SUCCESS", "FAILURE", "CANCELED", None)
-_ANSWER_SECONDS = 60
+_ENDED = ("SUCCESS", "FAILURE", None)
 _STOP_SECONDS = 10
 # A Dagster run that has not begun by then is stuck in its queue, or has no daemon.
 _PATIENCE_SECONDS = 180
 
 
 def start_load(store: Store, view: str, request: LoadRequest) -> LoadRun:
-    """Refused while any view runs."""
+    """Refused while any view runs, or is queued in Dagster."""
+    view_named(store, view)
+    if queued := in_dagster(store).unrecorded:
+        problem = f"The load view '{queued[0].view}' is queued in Dagster, and only one runs at a time."
+        raise RefusedError(problem, "Start again when it has ended.")
     reservation = ExitStack()
     run = load_runs.numbered(store, reservation.enter_context(reserved(store, view, request, alone=True)))
     _Watcher(store, run, request, reservation).start()
@@ -59,7 +68,7 @@ def _see_through(store: Store, run: LoadRun, request: LoadRequest, reservation: 
         if (dagster := running_dagster(store)) and dagster.address:
             try:
                 _hand_to_dagster(store, dagster.address, run, request)
-            except (OSError, HTTPException, LookupError, TypeError, ValueError) as error:
+            except NoAnswerError as error:
                 load_runs.log(store, run.run, f"Dagster did not take the run: {error}", "WARNING")
         # Only one process can move a run on from STARTING, so a Dagster run that comes late does nothing.
         if load_runs.numbered(store, run.run).state == "STARTING":
@@ -70,29 +79,29 @@ def _see_through(store: Store, run: LoadRun, request: LoadRequest, reservation: 
 
 
 def _hand_to_dagster(store: Store, url: str, run: LoadRun, request: LoadRequest) -> None:
-    """Returns when the load has begun, or when Dagster will not begin it."""
-    selector = {"repositoryLocationName": "lifecycle", "repositoryName": "__repository__"}
+    """Returns when the load has begun or was stopped, or when Dagster will not begin it."""
+    selector = {"repositoryLocationName": LOCATION, "repositoryName": "__repository__"}
     tags = {RESERVED_RUN_TAG: str(run.run), "lifecycle/who": store.who}
     launch = {
-        "selector": selector | {"jobName": f"load_view_{run.view}"},
+        "selector": selector | {"jobName": job_name(run.view)},
         "runConfigData": {key: value for key, value in vars(request).items() if value},
         "executionMetadata": {"tags": [{"key": key, "value": value} for key, value in tags.items()]},
     }
-    if "run" not in (answer := _ask(url, _LAUNCH, run=launch)["launchRun"]):
-        raise ValueError(answer["__typename"])
+    if "run" not in (answer := ask(store, _LAUNCH, run=launch)["launchRun"]):
+        raise NoAnswerError(answer["__typename"])
     launched, deadline = answer["run"]["runId"], time.monotonic() + _PATIENCE_SECONDS
     load_runs.log(store, run.run, f"Launched in Dagster: {url}/runs/{launched}")
-    while load_runs.numbered(store, run.run).state == "STARTING" and time.monotonic() < deadline:
-        if _ask(url, _STATUS, id=launched)["runOrError"].get("status") in _ENDED:
+    while load_runs.numbered(store, run.run).state == "STARTING":
+        status = ask(store, _STATUS, id=launched)["runOrError"].get("status")
+        if status in ("CANCELING", "CANCELED"):
+            ask_to_stop(store, run.run, by="a cancellation in Dagster")
+        elif status in _ENDED:
+            return
+        elif status == "QUEUED" and time.monotonic() > deadline:
+            load_runs.log(store, run.run, "It is still in Dagster's queue, so the API's own process loads it.")
+            cancel(store, launched)
             return
         time.sleep(1)
-
-
-def _ask(url: str, query: str, **variables: object) -> Any:
-    connection = HTTPConnection(urlsplit(url).netloc, timeout=_ANSWER_SECONDS)
-    try:
-        body = json.dumps({"query": query, "variables": variables})
-        connection.request("POST", "/graphql", body, {"Content-Type": "application/json"})
-        return json.load(connection.getresponse())["data"]
-    finally:
-        connection.close()
+    # A stop that came while the run was being launched found nothing to cancel.
+    if any(each.run_id == launched for each in in_dagster(store).queued) and load_runs.numbered(store, run.run).ended:
+        cancel(store, launched)

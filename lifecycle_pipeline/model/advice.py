@@ -11,9 +11,20 @@ Interface = Literal["python", "command", "dagster", "http"]
 ACTIONS: dict[str, tuple[str, str | None]] = {
     **{
         name: (name, name)
-        for name in ("collect", "activate", "deactivate", "batches", "cycles", "undo", "retract", "erase")
+        for name in (
+            "collect",
+            "activate",
+            "deactivate",
+            "batches",
+            "cycles",
+            "undo",
+            "retract",
+            "erase",
+            "init",
+            "publish",
+        )
     },
-    **{name: (name, None) for name in ("init", "publish", "sql")},
+    "sql": ("sql", None),
     "add_user": ("user add", None),
     "apply": ("apply", "apply_definitions"),
     "assign": ("assign", "assign_strategy"),
@@ -23,7 +34,7 @@ ACTIONS: dict[str, tuple[str, str | None]] = {
     "resume": ("resume", "resume_source"),
     "rollback_view": ("load-view rollback", "rollback_load_view"),
     "run_view": ("load-view run", None),
-    "run": ("run", "collect_and_age"),
+    "run": ("run", "run_cycle"),
     "source_status": ("sources", None),
     "unassign": ("unassign", "unassign_and_archive"),
     "verify": ("verify", "verify"),
@@ -79,17 +90,23 @@ def _words(action: Action) -> Iterator[str]:
             yield f"{flag} {shlex.quote(str(value))}"
 
 
+def job_for(action: Action) -> tuple[str | None, dict[str, object]]:
+    """Its Dagster job, if it has a name and a job, and its options as that job's config."""
+    options = {"confirm" if key == "yes" else key: value for key, value in action.options.items()}
+    if action.name == "run_view":
+        return f"load_view_{options.pop('view')}", options
+    # That job is given YAML, and the other names an archive by itself.
+    options = {
+        key: value for key, value in options.items() if key != "definitions" and (key, value) != ("archive", True)
+    }
+    return ACTIONS[action.name][1] if action.name else None, options
+
+
 def _as_job(action: Action) -> str:
-    job = ACTIONS[action.name][1] if action.name else None
+    job, options = job_for(action)
     if action.name and not job:
-        return f"{_as_command(action)} in a terminal"
-    # These two jobs take no such keys: one is given YAML, and the other a choice of assets.
-    options = {} if action.name in ("apply", "run") else action.options
-    config = ", ".join(
-        f"confirm: {value}" if key == "yes" else f"{key}: {json.dumps(value)}"
-        for key, value in options.items()
-        if (key, value) != ("archive", True)
-    )
+        return "the asset sources" if action.name == "source_status" else f"{_as_command(action)} in a terminal"
+    config = ", ".join(f"{key}: {value if key == 'confirm' else json.dumps(value)}" for key, value in options.items())
     return f"the job {job}{f' ({config})' * bool(config)}" if job else f"'{config}'"
 
 

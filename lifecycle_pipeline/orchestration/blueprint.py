@@ -25,6 +25,10 @@ class Blueprint:
     strategies: tuple[str, ...] = ()
 
     @property
+    def has_sources(self) -> bool:
+        return any(dataset.definition.sources for dataset in self.datasets.values())
+
+    @property
     def views(self) -> dict[str, LoadView]:
         return {name: view for dataset in self.datasets.values() for name, view in dataset.views.items()}
 

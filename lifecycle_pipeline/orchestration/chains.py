@@ -8,16 +8,18 @@ import dagster as dg
 from lifecycle_pipeline.actions.ageing.cycle import run_rules
 from lifecycle_pipeline.actions.collecting.polling import collect_sources
 from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError, Report
-from lifecycle_pipeline.actions.watching.status import DatasetStatus, status_of
+from lifecycle_pipeline.actions.watching.status import status_of
 from lifecycle_pipeline.model.errors import LifecycleError, RuleError
 from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
-from lifecycle_pipeline.orchestration.checks import check_specs, evaluations
-from lifecycle_pipeline.orchestration.markdown import escaped, prose
-from lifecycle_pipeline.orchestration.runs import AS_OF_TAG, OUTCOME_TAG, TASK_TAG, run_store
-from lifecycle_pipeline.orchestration.tiers import Metadata, tier_key, tier_metadata, tier_specs
+from lifecycle_pipeline.orchestration.checks import as_result, check_specs, evaluations
+from lifecycle_pipeline.orchestration.facts import FactReader
+from lifecycle_pipeline.orchestration.markdown import Metadata, escaped, prose
+from lifecycle_pipeline.orchestration.pages import DatasetPages
+from lifecycle_pipeline.orchestration.runs import AS_OF_TAG, OUTCOME_TAG, TASK_TAG, run_store, told
+from lifecycle_pipeline.orchestration.tiers import tier_key, tier_specs
 from lifecycle_pipeline.orchestration.workers import summariser_for
 from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline.store.home import Store
@@ -41,7 +43,7 @@ def _chain(dataset: Dataset) -> dg.AssetsDefinition:
         name=f"{dataset.name}_tiers", specs=tier_specs(dataset), check_specs=check_specs(dataset), can_subset=True
     )
     def chain(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        with run_store(context) as store:
+        with run_store(context, config={"dataset": dataset.name}) as store:
             yield from _materialize(context, store, load_dataset(store, dataset.name))
 
     return chain
@@ -62,14 +64,17 @@ def _materialize(context: dg.AssetExecutionContext, store: Store, dataset: Datas
         except LifecycleError as error:
             failures.append(error)
     # Reported only now, because each rule changes what the tier before it holds.
-    found = status_of(store, dataset.name)
-    for tier in found.tiers:
+    facts = FactReader(store, context.instance).of(status_of(store, dataset.name))
+    pages = DatasetPages(store, facts)
+    for tier in facts.status.tiers:
         key = tier_key(dataset.name, tier.name)
         if tier.name in done:
-            yield dg.MaterializeResult(asset_key=key, metadata=done[tier.name] | tier_metadata(store, dataset, tier))
+            yield pages.result(key, done[tier.name])
         elif tier.name in selected and not failures:
             yield dg.AssetObservation(key, metadata={"outcome": prose(_why_idle(dataset))})
-    yield from _check(context, store, found)
+    yield from (
+        as_result(each) for each in evaluations(facts) if each.asset_check_key in context.selected_asset_check_keys
+    )
     if failures:
         _fail(context, failures)
 
@@ -80,16 +85,8 @@ def _fail(context: dg.AssetExecutionContext, failures: list[LifecycleError]) -> 
         outcome = "rule in error" if isinstance(failures[-1], RuleError) else "refused"
         context.instance.add_run_tags(context.run.run_id, {OUTCOME_TAG: outcome})
     for error in failures[:-1]:
-        context.log.error(error.told_in("dagster"))
+        context.log.error(told(error))
     raise failures[-1]
-
-
-def _check(context: dg.AssetExecutionContext, store: Store, found: DatasetStatus) -> Events:
-    for each in evaluations(store, found):
-        if each.asset_check_key in context.selected_asset_check_keys:
-            yield dg.AssetCheckResult(
-                passed=each.passed, asset_key=each.asset_key, check_name=each.check_name, metadata=each.metadata
-            )
 
 
 def _collect(context: dg.AssetExecutionContext, store: Store, dataset: Dataset) -> Work:
@@ -99,7 +96,7 @@ def _collect(context: dg.AssetExecutionContext, store: Store, dataset: Dataset) 
         for report in collect_sources(store, dataset, patient=TASK_TAG in context.run.tags):
             reports.append(report)
             if len(reports) <= _LOGGED_BATCHES:
-                (context.log.warning if report.rejected or report.refusal else context.log.info)(str(report))
+                (context.log.warning if report.rejected or report.refusal else context.log.info)(report.headline)
     rows, rejected = sum(each.rows for each in reports), sum(each.rejected for each in reports)
     refused = any(report.refusal for report in reports)
     outcome = f"Collected {counted(rows, 'row')}." if dataset.definition.sources else "There is no source to read."

@@ -1,59 +1,55 @@
-"""Statistics and states, drawn for Markdown. Every event stores its own, so they are small hand-made SVG."""
+"""Statistics and states, drawn for Markdown. Only short Markdown shows in a page, so they are small hand-made SVG."""
 
 from base64 import b64encode
-from collections.abc import Sequence
 
 from lifecycle_pipeline.actions.watching.statistics import Measure, Series
-from lifecycle_pipeline.actions.watching.status import State
-from lifecycle_pipeline.orchestration.markdown import Markup, escaped, table, unbroken
+from lifecycle_pipeline.orchestration.markdown import Markup, escaped, unbroken
 
-_WIDTH, _HEIGHT = 280, 36
+TROUBLE = "trouble"
+_BARS, _STEP, _HEIGHT = 7, 18, 32
 # Both show on Dagster's light and dark pages.
 _BEFORE, _NOW = "#a5abb8", "#6d5ff5"
-_COLOURS: dict[State, str] = {
-    "error": "#e5484d",
-    "archiving": "#ab4aba",
-    "running": "#0090ff",
-    "ready": "#30a46c",
-    "inactive": "#ffb224",
-    "orphan": "#a5abb8",
+_RED, _AMBER, _GREEN, _BLUE = "#e5484d", "#ffb224", "#30a46c", "#0090ff"
+_COLOURS = {
+    **dict.fromkeys((TROUBLE, "error", "failing", "ERROR"), _RED),
+    **dict.fromkeys(("inactive", "paused"), _AMBER),
+    **dict.fromkeys(("ready", "current"), _GREEN),
+    **dict.fromkeys(("running", "archiving", "behind", "STARTING", "STARTED", "STOPPING"), _BLUE),
 }
 
 
-def state_badge(state: State) -> Markup:
-    """The state after a dot of its colour."""
-    dot = _image("", 10, 10, f'<circle cx="5" cy="5" r="5" fill="{_COLOURS[state]}"/>')
+def badge(state: str) -> Markup:
+    """The state of a dataset, rule, source or load view, after a dot of its colour."""
+    dot = _image("", 10, 10, f'<circle cx="5" cy="5" r="5" fill="{_COLOURS.get(state, _BEFORE)}"/>')
     return Markup(f"{dot}\N{NO-BREAK SPACE}{state}")
 
 
-def statistics_table(measures: Sequence[Measure]) -> Markup:
-    rows = [
-        (
-            unbroken(each.name.capitalize()),
-            unbroken(each.text(each.value)),
-            unbroken(each.text(each.previous)),
-            each.trend,
-            None if each.growth is None else f"{each.growth:+z,.1%}",
-            _bars(each.name, each.previous_series, each.series),
-        )
-        for each in measures
-    ]
-    return table(["", "Last week", "Week before", "Trend", "Growth", "Week before (grey) and last week"], rows)
+def compared(measure: Measure) -> Markup:
+    growth = "" if measure.growth is None else f", {measure.growth:+z,.1%}"
+    now, before = unbroken(measure.text(measure.value)), unbroken(measure.text(measure.previous))
+    return Markup(f"{now} after {before} ({measure.trend}{growth})")
 
 
-def _bars(title: str, before: Series, now: Series) -> Markup:
-    """The period before in grey, then this one, on one scale from zero."""
-    top, step = max(filter(None, [*before, *now]), default=1), _WIDTH / max(1, len(before) + len(now))
+def bars(measure: Measure) -> Markup:
+    """A bar for each day, on one scale from zero: the week before in grey, then this one."""
+    before, now = (_by_day(series, measure.is_level) for series in (measure.previous_series, measure.series))
+    top = max(filter(None, [*before, *now]), default=1)
 
     def path(values: Series, first: int, colour: str) -> str:
         strokes = "".join(
-            f"M{(first + index + 0.5) * step:.1f} {_HEIGHT}v-{max(1, round(_HEIGHT * value / top))}"
+            f"M{(first + index) * _STEP + _STEP // 2} {_HEIGHT}v-{max(1, round(_HEIGHT * value / top))}"
             for index, value in enumerate(values)
             if value is not None
         )
-        return f'<path stroke="{colour}" stroke-width="{step * 0.8:.1f}" d="{strokes}"/>'
+        return f'<path stroke="{colour}" stroke-width="{_STEP - 3}" d="{strokes}"/>'
 
-    return _image(title, _WIDTH, _HEIGHT, path(before, 0, _BEFORE) + path(now, len(before), _NOW))
+    return _image(measure.name, 2 * _BARS * _STEP, _HEIGHT, path(before, 0, _BEFORE) + path(now, _BARS, _NOW))
+
+
+def _by_day(series: Series, is_level: bool) -> Series:
+    size = len(series) // _BARS
+    days = (series[start : start + size] for start in range(0, len(series), size))
+    return tuple(day[-1] if is_level else sum(filter(None, day)) for day in days)
 
 
 def _image(title: str, width: int, height: int, shapes: str) -> Markup:

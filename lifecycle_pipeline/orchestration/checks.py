@@ -1,14 +1,18 @@
-"""Asset checks: the dataset's on collected, and on each child that its rule is not in error."""
+"""Asset checks: the dataset's on collected, on each child that its rule works, and on the overview that all do."""
+
+from collections.abc import Mapping, Sequence
 
 import dagster as dg
 
-from lifecycle_pipeline.actions.watching.checks import CHECKS, checks_of
-from lifecycle_pipeline.actions.watching.status import DatasetStatus
+from lifecycle_pipeline.actions.watching.checks import CHECKS
+from lifecycle_pipeline.model.advice import Action, Advice
 from lifecycle_pipeline.model.resolved import Dataset, child_name
-from lifecycle_pipeline.orchestration.markdown import prose
-from lifecycle_pipeline.orchestration.tiers import tier_key
-from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.orchestration.facts import Facts
+from lifecycle_pipeline.orchestration.links import linked
+from lifecycle_pipeline.orchestration.overview_page import in_trouble
+from lifecycle_pipeline.orchestration.tiers import OVERVIEW, tier_key
 
+OVERVIEW_CHECK = dg.AssetCheckSpec("all_well", asset=OVERVIEW, description="No dataset is in trouble.")
 _RULE_WORKS = "rule_works"
 
 
@@ -20,16 +24,28 @@ def check_specs(dataset: Dataset) -> list[dg.AssetCheckSpec]:
     ]
 
 
-def evaluations(store: Store, found: DatasetStatus) -> list[dg.AssetCheckEvaluation]:
-    def evaluation(key: dg.AssetKey, name: str, passed: bool, message: str) -> dg.AssetCheckEvaluation:
-        return dg.AssetCheckEvaluation(key, name, passed, {"finding": prose(message)})
+def evaluations(facts: Facts) -> list[dg.AssetCheckEvaluation]:
+    name = facts.name
+    found = [_evaluation(tier_key(name), check, *verdict) for check, verdict in facts.checks.items()]
+    for number, tier in enumerate(facts.status.tiers):
+        if tier.rule:
+            cure = ("Remove the cause, then run ", Action("restart", dataset=name, rule=number), ".")
+            finding = (f"{tier.error} ", *cure) if tier.error else "It is not in error."
+            found.append(_evaluation(tier_key(name, tier.name), _RULE_WORKS, not tier.error, finding))
+    return found
 
-    name = found.dataset.name
-    return [
-        *(evaluation(tier_key(name), each.name, each.passed, each.message) for each in checks_of(store, found)),
-        *(
-            evaluation(tier_key(name, tier.name), _RULE_WORKS, not tier.error, tier.error or "It is not in error.")
-            for tier in found.tiers
-            if tier.rule
-        ),
-    ]
+
+def overview_evaluation(datasets: Sequence[Facts], unreadable: Mapping[str, str]) -> dg.AssetCheckEvaluation:
+    troubled = in_trouble(datasets, unreadable)
+    finding = f"In trouble: {', '.join(troubled)}." if troubled else "No dataset is in trouble."
+    return _evaluation(OVERVIEW, OVERVIEW_CHECK.name, not troubled, finding)
+
+
+def as_result(each: dg.AssetCheckEvaluation) -> dg.AssetCheckResult:
+    return dg.AssetCheckResult(
+        passed=each.passed, asset_key=each.asset_key, check_name=each.check_name, metadata=each.metadata
+    )
+
+
+def _evaluation(key: dg.AssetKey, name: str, passed: bool, finding: Advice) -> dg.AssetCheckEvaluation:
+    return dg.AssetCheckEvaluation(key, name, passed, {"finding": dg.MetadataValue.md(linked(finding))})

@@ -4,9 +4,8 @@ import dagster as dg
 from pydantic import Field
 
 from lifecycle_pipeline.model.input import Overlap
-from lifecycle_pipeline.model.paths import expanded
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
-from lifecycle_pipeline.orchestration.use_cases import DatasetConfig, use_case_job
+from lifecycle_pipeline.orchestration.use_cases import DatasetConfig, beside, use_case_job
 from lifecycle_pipeline.store.home import Store
 
 _LOGGED_BATCHES = 50
@@ -29,8 +28,7 @@ def collect(store: Store, config: CollectConfig) -> str:
     if config.rejected:
         reports = collect_rejected(store, config.dataset, overlap=config.overlap, dry_run=config.dry_run)
     else:
-        # A run's own working folder is inside the store.
-        files = [store.home.parent / expanded(each) for each in config.files or () if each]
+        files = [beside(store, each) for each in config.files or () if each]
         reports = collect(store, config.dataset, files or None, overlap=config.overlap, dry_run=config.dry_run)
     more = [f"… and {len(reports) - _LOGGED_BATCHES:,} more, in the store's log."] * (len(reports) > _LOGGED_BATCHES)
     return "\n".join([*map(str, reports[:_LOGGED_BATCHES]), *more]) or "Nothing is new."

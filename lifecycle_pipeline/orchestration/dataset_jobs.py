@@ -77,6 +77,20 @@ def deactivate(store: Store, config: DatasetConfig) -> str:
     return f"'{config.dataset}' is inactive{'' if activation.deactivate(store, config.dataset) else ' already'}."
 
 
+def run_cycle(store: Store, config: DatasetConfig) -> str:
+    """Runs all rules of an active dataset now, however lately they ran."""
+    from lifecycle_pipeline.actions.ageing.cycle import run
+
+    return "\n".join(map(str, run(store, config.dataset)))
+
+
+def publish(store: Store, config: DatasetConfig) -> object:
+    """Brings the Parquet copy in the definition's publish folder up to date."""
+    from lifecycle_pipeline.actions.querying.publish import publish
+
+    return publish(store, config.dataset)
+
+
 class RestartConfig(DatasetConfig):
     rule: int = Field(description="Its number, from 1.")
 
@@ -115,6 +129,8 @@ def build(blueprint: Blueprint) -> dg.Definitions:
             use_case_job(set_tags, blueprint),
             use_case_job(activate, blueprint),
             use_case_job(deactivate, blueprint),
+            use_case_job(run_cycle, blueprint),
+            use_case_job(publish, blueprint),
             use_case_job(restart_rule, blueprint),
             use_case_job(unassign_and_archive, blueprint),
             use_case_job(unassign_and_delete, blueprint),

@@ -8,8 +8,12 @@ from pydantic import Field
 from lifecycle_pipeline.actions.defining import apply, editing, removal, usages
 from lifecycle_pipeline.engine import definition_file
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
-from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, DatasetConfig, use_case_job
+from lifecycle_pipeline.orchestration.links import asset_address, launchpad
+from lifecycle_pipeline.orchestration.tiers import details_key
+from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, DatasetConfig, Outcome, use_case_job
 from lifecycle_pipeline.store.home import Store
+
+_LINKED_DATASETS = 3
 
 
 class ApplyConfig(ConfirmConfig):
@@ -20,9 +24,17 @@ class ApplyConfig(ConfirmConfig):
 def apply_definitions(store: Store, config: ApplyConfig) -> object:
     """Creates or changes datasets, strategies, rules, tags and load views. Only a loss of detail needs confirming."""
     written, origin = definition_file.read_text(config.yaml, "yaml", store.home.parent)
-    return apply.change(
+    plan = apply.change(
         store, lambda current: current.overlaid(written), origin=origin, yes=config.answer, dry_run=config.dry_run
     )
+    if config.dry_run:
+        return Outcome(plan, {"Apply it": launchpad("apply_definitions", {"yaml": config.yaml})})
+    links = {}
+    for _, dataset in plan.datasets[:_LINKED_DATASETS]:
+        if dataset.rules and not dataset.active:
+            links[f"Activate {dataset.name}"] = launchpad("activate", {"dataset": dataset.name})
+        links[f"Open {dataset.name}"] = asset_address(details_key(dataset.name))
+    return Outcome(plan, links)
 
 
 def export_definitions(store: Store, config: dg.Config) -> str:

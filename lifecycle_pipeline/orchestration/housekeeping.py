@@ -1,6 +1,6 @@
 """Keeping the store and Dagster's own records in order."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
@@ -8,12 +8,15 @@ from lifecycle_pipeline.actions.ageing import clean_up as cleaning
 from lifecycle_pipeline.model.errors import LifecycleError, RefusedError
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.dead_runs import free_dead_runs
-from lifecycle_pipeline.orchestration.erase_filters import forget_filters
+from lifecycle_pipeline.orchestration.erasing import forget_filters
 from lifecycle_pipeline.orchestration.pruning import prune
 from lifecycle_pipeline.orchestration.sensing import UNFINISHED, current_datasets, running_sensor, sparing_others
 from lifecycle_pipeline.orchestration.use_cases import use_case_job
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.maintenance.clean_up import needs_clean_up
+
+# Those of plans that nobody confirmed. With the sensor's interval, that is an hour.
+_FILTERS_KEPT = timedelta(minutes=50)
 
 
 class CleanUpConfig(dg.Config):
@@ -60,7 +63,7 @@ def build(blueprint: Blueprint) -> dg.Definitions:
     @running_sensor(seconds=600)
     def prune_history(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         """Deletes old runs with their files. The store's own log and statistics stay."""
-        forget_filters(context.instance)  # of runs that were cancelled before they began
+        forget_filters(context.instance, before=datetime.now(UTC) - _FILTERS_KEPT)
         return dg.SkipReason(f"Runs pruned: {prune(context.instance, datetime.now(UTC))}.")
 
     return dg.Definitions(jobs=[job], sensors=[give_space_back, fail_dead_runs, prune_history])

@@ -15,6 +15,7 @@ from lifecycle_pipeline.orchestration.sensing import UNFINISHED, current_dataset
 from lifecycle_pipeline.orchestration.tiers import tier_key, tier_names
 from lifecycle_pipeline.store.home import Store
 
+AGEING_JOB = "collect_and_age"
 # Dagster drops a tick that takes a minute, as one with many slow sources could.
 _TICK_SECONDS = 30
 _FIRST_RETRY_SECONDS = 30
@@ -26,7 +27,7 @@ def build(blueprint: Blueprint) -> dg.Definitions:
         return dg.Definitions()
     keys = [tier_key(name, tier) for name, dataset in blueprint.datasets.items() for tier in tier_names(dataset)]
     job = dg.define_asset_job(
-        "collect_and_age",
+        AGEING_JOB,
         dg.AssetSelection.assets(*keys),
         description="Collects from the sources and runs the rules. Sensors launch the part of it that is due.",
     )
@@ -38,7 +39,7 @@ def build(blueprint: Blueprint) -> dg.Definitions:
 
     @running_sensor(seconds=10, job=job)
     def age_due_rows(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        """Runs the rules of active datasets when rows have passed their cutoff, as often as `every` allows."""
+        """Runs the rules of active datasets when rows have passed their cutoff, as often as each may."""
         return _launch(context, blueprint, "cycle", _tiers_due, "No rule is due.")
 
     return dg.Definitions(jobs=[job], sensors=[collect_new_rows, age_due_rows])

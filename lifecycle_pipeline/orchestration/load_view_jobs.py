@@ -1,5 +1,7 @@
 """Jobs that watch, stop, rebuild and take back load views, and change their schedules."""
 
+from typing import Any
+
 import dagster as dg
 from pydantic import Field
 
@@ -10,7 +12,8 @@ from lifecycle_pipeline.orchestration.load_views import completed
 from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, use_case_job
 from lifecycle_pipeline.store.home import Store
 
-_WHEN = "In quotes, a daily time such as '05:00' or a cron rule such as '0 */6 * * 1-5'."
+_WHEN = "A daily time such as '05:00', or a cron rule in quotes such as '0 */6 * * 1-5'."
+_LOG_LINES = 30
 
 
 class ViewConfig(dg.Config):
@@ -21,10 +24,21 @@ def show_load_view(store: Store, config: ViewConfig) -> str:
     """Logs a load view's state and task, its schedules with their next runs, its latest runs and its log."""
     found = view_status(store, config.view)
     lines = (
-        f"{line.at:%F %T} {line.level} run {line.run}: {line.message}" for line in view_log(store, config.view, 30)
+        f"{line.at:%F %T} {line.level} run {line.run}: {line.message}"
+        for line in view_log(store, config.view, _LOG_LINES)
     )
     state = f"'{found.view}' is {found.state}. {found.task}"
-    return "\n".join([state, _schedules(store, config), "", *map(str, found.runs), "", *lines]).strip()
+    return "\n".join(
+        [
+            state,
+            _schedules(store, config),
+            "",
+            *map(str, found.runs),
+            "",
+            f"Its log, up to the newest {_LOG_LINES} lines:",
+            *lines,
+        ]
+    ).strip()
 
 
 def stop_load_view(store: Store, config: ViewConfig) -> str:
@@ -55,29 +69,38 @@ def rebuild_load_view(store: Store, config: RebuildConfig) -> object:
 
 
 class ScheduleConfig(ViewConfig):
-    schedule: str = Field(description=_WHEN)
+    schedule: Any = Field(description=_WHEN)
 
 
 def add_schedule(store: Store, config: ScheduleConfig) -> str:
     """Adds a daily time or a cron rule to a load view, in the view's time zone."""
-    view_schedules.add_schedule(store, config.view, config.schedule)
+    view_schedules.add_schedule(store, config.view, _as_typed(store, config.schedule))
     return _schedules(store, config)
 
 
 class EditScheduleConfig(ScheduleConfig):
-    to: str = Field(description=f"What takes its place. {_WHEN}")
+    to: Any = Field(description=f"What takes its place. {_WHEN}")
 
 
 def edit_schedule(store: Store, config: EditScheduleConfig) -> str:
     """Replaces one of a load view's schedules."""
-    view_schedules.edit_schedule(store, config.view, config.schedule, config.to)
+    view_schedules.edit_schedule(store, config.view, _as_typed(store, config.schedule), _as_typed(store, config.to))
     return _schedules(store, config)
 
 
 def remove_schedule(store: Store, config: ScheduleConfig) -> str:
     """Removes one of a load view's schedules."""
-    view_schedules.remove_schedule(store, config.view, config.schedule)
+    view_schedules.remove_schedule(store, config.view, _as_typed(store, config.schedule))
     return _schedules(store, config)
+
+
+def _as_typed(store: Store, schedule: object) -> str:
+    """The launchpad's YAML reads a bare 17:30 as 17 × 60 + 30."""
+    if type(schedule) is not int or not 60 <= schedule < 24 * 60:
+        return str(schedule)
+    time = f"{schedule // 60:02}:{schedule % 60:02}"
+    store.notify(f"The schedule came as the number {schedule}, which is how YAML reads {time} without quotes.")
+    return time
 
 
 def _schedules(store: Store, config: ViewConfig) -> str:

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import dagster as dg
 
-# Dagster squeezes shorter Markdown into a narrow cell, and opens longer in a window.
-_WINDOW_FROM = 1000
+Metadata = dict[str, Any]
+
+# Dagster shows shorter Markdown in the page. Longer opens in a dialog, which closes at the asset's next event.
+_DIALOG_FROM = 1000
+LINE_BREAK = "  \n"
 # An address becomes a link however it is escaped, unless it is set as code.
 _ADDRESS = r"(?<![\w.+-])(?:[\w.+-]+(?:://|@)|(?:[\w.+-]*[._+-])?www\.)[\w./:@%?=+-]*"
 _INTERPRETED = re.compile(rf"(?P<address>{_ADDRESS})|[\\`*\[\]<>|#&~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]", re.IGNORECASE)
@@ -30,21 +34,68 @@ def unbroken(value: object) -> Markup:
     return Markup(re.sub("(?<=[0-9])-", "\N{NON-BREAKING HYPHEN}", escaped(value)).replace(" ", "\N{NO-BREAK SPACE}"))
 
 
-def prose(*paragraphs: object) -> dg.MetadataValue[str]:
+def shortened(text: str, most: int = 300) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def breakable(text: str, longest: int = 32) -> str:
+    """With places to break in each long word, such as a path, which would else widen the whole page."""
+
+    def broken(word: re.Match[str]) -> str:
+        return "\N{ZERO WIDTH SPACE}".join(
+            re.findall(f".{{1,{longest}}}$|.{{1,{longest - 1}}}[/_]|.{{{longest}}}", word[0])
+        )
+
+    return re.sub(rf"\S{{{longest + 1},}}", broken, text)
+
+
+def wrapping(value: object) -> Markup:
+    return value if isinstance(value, Markup) else escaped(breakable(str(value)))
+
+
+def joined(parts: Iterable[object], between: str = " · ") -> Markup:
+    """Those that are not empty."""
+    return Markup(between.join(wrapping(part) for part in parts if part))
+
+
+def strong(text: str) -> Markup:
+    return Markup(f"**{wrapping(shortened(text))}**")
+
+
+def link(text: object, address: str) -> Markup:
+    return Markup(f"[{wrapping(text)}]({address})")
+
+
+def prose(text: str) -> dg.MetadataValue[str]:
     """Users' text as metadata that wraps."""
-    return dg.MetadataValue.md("\n\n".join(map(escaped, paragraphs)))
+    return dg.MetadataValue.md(wrapping(shortened(text, 450)))
 
 
-def wide(markdown: str) -> dg.MetadataValue[str]:
-    """Metadata that opens in a window, where a table has room."""
-    return dg.MetadataValue.md(f"{markdown}\n\n".ljust(_WINDOW_FROM))
+def in_page(label: str, parts: Iterable[object], between: str = LINE_BREAK) -> Metadata:
+    """The parts under one label, or under as many as it takes to need no dialog. Without parts, nothing."""
+    entries: list[str] = []
+    for part in map(wrapping, filter(None, parts)):
+        if entries and len(longer := f"{entries[-1]}{between}{part}") < _DIALOG_FROM:
+            entries[-1] = longer
+        else:
+            entries.append(part)
+    return {
+        f"{label} ({number})" if number > 1 else label: dg.MetadataValue.md(entry)
+        for number, entry in enumerate(entries, start=1)
+    }
 
 
-def asset_link(text: object, *key: str) -> Markup:
-    return Markup(f"[{escaped(text)}](/assets/{'/'.join(key)})")
+def in_dialog(markdown: str) -> dg.MetadataValue[str]:
+    """Where a table has room. Only for an asset's definition, whose dialogs events do not close."""
+    return dg.MetadataValue.md(f"{markdown}\n\n".ljust(_DIALOG_FROM))
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
     """Escapes each cell that is not Markup."""
     lines = [columns, [Markup("---")] * len(columns), *rows]
     return Markup("\n".join(f"| {' | '.join(map(escaped, line))} |" for line in lines))
+
+
+def key_label(name: str) -> str:
+    """A name as a key of metadata, whose column would grow with it."""
+    return breakable(name, 20)

@@ -5,8 +5,7 @@ import dagster as dg
 from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
 from lifecycle_pipeline.model.sizes import counted
-from lifecycle_pipeline.orchestration.markdown import prose
-from lifecycle_pipeline.orchestration.tiers import Metadata
+from lifecycle_pipeline.orchestration.markdown import Metadata, prose
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
 

@@ -1,18 +1,11 @@
 """The ways back, as jobs."""
 
-from pathlib import Path
-
 import dagster as dg
 import pydantic
 
-from lifecycle_pipeline.model.errors import InputError
-from lifecycle_pipeline.model.instants import parse_range
-from lifecycle_pipeline.model.paths import expanded
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
-from lifecycle_pipeline.orchestration.erase_filters import forget_filters
-from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, DatasetConfig, use_case_job
-from lifecycle_pipeline.store.catalog.definitions import load_dataset
+from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, DatasetConfig, beside, use_case_job
 from lifecycle_pipeline.store.home import Store
 
 
@@ -51,7 +44,8 @@ def batches(store: Store, config: BatchesConfig) -> str:
         f"Batch {each.batch}: {counted(each.rows, 'row')} from {each.source}, at {each.collected_at:%Y-%m-%dT%H:%M:%SZ}"
         for each in batches(store, config.dataset, last=config.last)
     ]
-    return "\n".join(lines) or f"'{config.dataset}' has no batches."
+    more = [f"These are the newest {config.last:,}. For more, raise 'last'."] * (len(lines) == config.last)
+    return "\n".join([*more, *lines]) or f"'{config.dataset}' has no batches."
 
 
 class RetractConfig(DatasetConfig, ConfirmConfig):
@@ -65,42 +59,6 @@ def retract(store: Store, config: RetractConfig) -> object:
     return retract(store, config.dataset, config.batch, yes=config.answer)
 
 
-class EraseConfig(DatasetConfig, ConfirmConfig):
-    where: str | None = pydantic.Field(
-        None, description="A SQL condition over keys, or fields that only raw rows have. The run does not keep it."
-    )
-    start: str | None = pydantic.Field(None, description="The first time to erase.")
-    end: str | None = pydantic.Field(None, description="The first time to keep.")
-
-
-def erase(store: Store, config: EraseConfig) -> object:
-    """Removes rows for good, from every tier, history, published copy, rejected and the undo files."""
-    from lifecycle_pipeline.actions.recovering.erase import erase
-    from lifecycle_pipeline.engine.erasing.histories import CutBucketError
-    from lifecycle_pipeline.engine.erasing.selection import erasable_fields
-
-    if config.where is None:
-        return erase(store, **config.arguments())
-    dataset = load_dataset(store, config.dataset)
-    parse_range(config.start, config.end, dataset.definition.timezone)
-    # Any other fault of input is the filter's, and quotes it. Dagster would log it even as another error's context.
-    try:
-        return erase(store, **config.arguments())
-    except InputError as error:
-        if isinstance(error, CutBucketError):
-            raise
-    keys = ", ".join(key.name for key in erasable_fields(dataset)) or "it has none"
-    raise InputError(
-        f"'where' is not a SQL condition over the fields of '{dataset.name}' that it may name ({keys}).",
-        "Text goes in single quotes. 'lifecycle erase' names the fault, which here would put the filter in the log.",
-    )
-
-
-def _beside(store: Store, path: str) -> Path:
-    """A run's own working folder is inside the store."""
-    return store.home.parent / expanded(path)
-
-
 class BackupConfig(dg.Config):
     folder: str = pydantic.Field(description="A new or empty folder on the store's machine.")
 
@@ -109,7 +67,7 @@ def backup(store: Store, config: BackupConfig) -> object:
     """Copies the whole store as it is at one moment, while everything runs, and verifies the copy."""
     from lifecycle_pipeline.actions.recovering.backup import backup
 
-    return backup(store, _beside(store, config.folder))
+    return backup(store, beside(store, config.folder))
 
 
 class RestoreConfig(dg.Config):
@@ -121,7 +79,7 @@ def restore(store: Store, config: RestoreConfig) -> object:
     """Makes another store from a backup, and verifies it. This one is not touched."""
     from lifecycle_pipeline.actions.recovering.backup import restore
 
-    return restore(_beside(store, config.folder), _beside(store, config.home))
+    return restore(beside(store, config.folder), beside(store, config.home))
 
 
 class FreeSpaceConfig(ConfirmConfig):
@@ -152,5 +110,4 @@ def verify(store: Store, config: VerifyConfig) -> str:
 
 def build(blueprint: Blueprint) -> dg.Definitions:
     use_cases = (undo, cycles, batches, retract, backup, restore, verify, free_space)
-    jobs = [use_case_job(use_case, blueprint) for use_case in use_cases]
-    return dg.Definitions(jobs=[*jobs, use_case_job(erase, blueprint, first=forget_filters)])
+    return dg.Definitions(jobs=[use_case_job(use_case, blueprint) for use_case in use_cases])

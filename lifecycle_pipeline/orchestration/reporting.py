@@ -1,176 +1,204 @@
-"""Keeps Dagster's pages and checks true to the store, whoever changed it."""
+"""The sensor that keeps every page and check true to the store, whoever changed it."""
 
 import json
 import re
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 
 import dagster as dg
-from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
-from xxhash import xxh64_hexdigest
 
-from lifecycle_pipeline.actions.watching.status import DatasetStatus, status
-from lifecycle_pipeline.model.periods import HOUR, MINUTE
+from lifecycle_pipeline.actions.load_views.in_dagster import job_name
+from lifecycle_pipeline.actions.watching.status import status
+from lifecycle_pipeline.model.periods import MINUTE
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
-from lifecycle_pipeline.orchestration.checks import evaluations
-from lifecycle_pipeline.orchestration.details import details_page, next_cycle_text
+from lifecycle_pipeline.orchestration.checks import evaluations, overview_evaluation
+from lifecycle_pipeline.orchestration.dataset_page import next_cycle_text
+from lifecycle_pipeline.orchestration.erasing import forget_filters
+from lifecycle_pipeline.orchestration.facts import FactReader, Facts
+from lifecycle_pipeline.orchestration.launching import AGEING_JOB
+from lifecycle_pipeline.orchestration.markdown import Metadata
+from lifecycle_pipeline.orchestration.old_samples import remove_old_samples
 from lifecycle_pipeline.orchestration.outside import aged_outside, collected_outside
-from lifecycle_pipeline.orchestration.overview import overview_page
-from lifecycle_pipeline.orchestration.pruning import forget, oldest_kept
-from lifecycle_pipeline.orchestration.sensing import running_sensor, sparing_others
-from lifecycle_pipeline.orchestration.tiers import OVERVIEW, details_key, tier_key, tier_metadata
+from lifecycle_pipeline.orchestration.pages import SHOWS_TAG, DatasetPages, digest, statistics_period, store_pages
+from lifecycle_pipeline.orchestration.sensing import FINISHED, running_sensor, sparing_others
+from lifecycle_pipeline.orchestration.tiers import SOURCES, details_key, tier_key
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.definitions import unreadable_datasets
 from lifecycle_pipeline.store.home import Store
 
-_MARKS = "lifecycle/reported"
-_RENEWED = {"outcome": "No work was done. This takes the place of records whose sample rows may be gone."}
+_MARKS = "lifecycle/shown"
+_ALL = ""
+_NO_WORK: Metadata = {"outcome": "Brought up to date with the store.", "rows_in": 0, "rows_out": 0}
 _TICK_SECONDS = 5
-# Rows may stream in all the time. A change of state is shown at once, and a change of figures this often.
-_LEAST_BETWEEN = MINUTE // 3
-# Statistics move with the clock.
-_MOST_BETWEEN = 6 * HOUR
+# Rows may stream in all the time. While they do, figures are shown this often, and a commit or a new state at once.
+_LEAST_BETWEEN = MINUTE // 6
 
 
 @dataclass
 class Mark:
-    """What Dagster was last told of a dataset, or of all in the overview."""
+    """How things stood when a dataset's pages, or those about all, were last compared with the store."""
 
     at: int = 0
     states: str = ""
-    figures: str = ""
+    facts: str = ""
     dataset_id: int = 0
     batch: int = 0
     rule_run: int = 0
     erasures: int = 0
-    tiers: list[str] = field(default_factory=list)
-    checks: dict[str, str] = field(default_factory=dict)
+    # By asset or by check: a digest of what was reported.
+    reported: dict[str, str] = field(default_factory=dict)
 
-    def is_stale(self, now: int, states: str, figures: str) -> bool:
-        limit = _MOST_BETWEEN if figures == self.figures else _LEAST_BETWEEN
-        return states != self.states or not 0 <= now - self.at < limit
+    def can_wait(self, now: int, states: str, batch: int) -> bool:
+        return states == self.states and batch > self.batch and 0 <= now - self.at < _LEAST_BETWEEN
+
+    def is_news(self, name: str, *shown: object) -> bool:
+        """Notes it as reported."""
+        earlier, self.reported[name] = self.reported.get(name), digest(*shown)
+        return earlier != self.reported[name]
 
 
 def build(blueprint: Blueprint) -> dg.Definitions:
     @running_sensor(seconds=5)
     def report_changes(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        """Updates the overview, the datasets' pages and their checks, and records work done outside Dagster."""
+        """Brings every page and check up to date with the store, and records work done outside Dagster."""
         if not blueprint.fingerprint:
             return dg.SkipReason("There is no store yet.")
         # Not in the sensor's cursor, of which Dagster keeps a copy for every tick.
         storage = context.instance.daemon_cursor_storage
-        saved = storage.get_cursor_values({_MARKS}).get(_MARKS, "{}")
-        marks = {name: Mark(**mark) for name, mark in json.loads(saved).items()}
+        saved = storage.get_cursor_values({_MARKS}).get(_MARKS)
+        if not saved and not remove_old_samples(context.instance):
+            return dg.SkipReason("Removing the sample rows of release 0.1.0.")
+        looked_at, written = json.loads(saved) if saved else (time.time(), {})
+        marks = {name: Mark(**mark) for name, mark in written.items()}
+        looked_at = _distrust_what_runs_reported(context.instance, marks, looked_at)
         outcome = _report_all(context, Store(interface="dagster"), marks)
-        if (text := json.dumps({name: asdict(mark) for name, mark in marks.items()})) != saved:
+        if (text := json.dumps([looked_at, {name: asdict(mark) for name, mark in marks.items()}])) != saved:
             storage.set_cursor_values({_MARKS: text})
         return dg.SkipReason(outcome)
 
     return dg.Definitions(sensors=[report_changes])
 
 
+def _distrust_what_runs_reported(instance: dg.DagsterInstance, marks: Mapping[str, Mark], since: float) -> float:
+    """A run's record may arrive after a newer one of ours, or not at all. Returns up to when runs were seen."""
+    now, ended = time.time(), dg.RunsFilter(statuses=FINISHED, updated_after=datetime.fromtimestamp(since, UTC))
+    runs = instance.get_runs(ended)
+    for run in runs:
+        # A page's dataset is the last part of its key, and a tier's the first.
+        names = {name for key in run.asset_selection or () for name in (key.path if len(key.path) > 1 else [_ALL])}
+        is_of_all = not names and run.job_name.startswith((AGEING_JOB, job_name("")))
+        for name in marks.keys() if is_of_all else names & marks.keys():
+            marks[name].facts, marks[name].reported = "", {}
+    return now if runs else since
+
+
 def _report_all(context: dg.SensorEvaluationContext, store: Store, marks: dict[str, Mark]) -> str:
-    deadline, datasets, unreadable = time.monotonic() + _TICK_SECONDS, status(store), unreadable_datasets(store)
-    _report_overview(context.instance, store, datasets, unreadable, marks.setdefault("", Mark()))
-    for name in marks.keys() - {"", *unreadable, *(each.dataset.name for each in datasets)}:
-        forget(context.instance, _keys_of(context.instance, name))
+    instance, updated, problems = context.instance, 0, list[str]()
+    reader, found, unreadable = FactReader(store, instance), status(store), unreadable_datasets(store)
+    for name in marks.keys() - {_ALL, *unreadable, *(each.dataset.name for each in found)}:
+        _remove_assets(instance, name)
+        forget_filters(instance, name)
         del marks[name]
-    updated, problems = 0, list[str]()
+    datasets = []
+    for each in found:
+        unreadable[each.dataset.name] = "Its state cannot be read. The sensor report_changes says why."
+        with sparing_others(context, each.dataset.name, problems):
+            datasets.append(reader.of(each))
+            del unreadable[each.dataset.name]
+    _report_store(instance, store, datasets, unreadable, marks.setdefault(_ALL, Mark()))
+    deadline = time.monotonic() + _TICK_SECONDS
     # Longest unreported first, so that none starves when a tick runs out of time.
-    for found in sorted(datasets, key=lambda each: marks.setdefault(each.dataset.name, Mark()).at):
-        if time.monotonic() < deadline and found.state != "running":
-            with sparing_others(context, found.dataset.name, problems):
-                updated += _report_dataset(context.instance, store, found, marks[found.dataset.name])
+    for facts in sorted(datasets, key=lambda each: marks.setdefault(each.name, Mark()).at):
+        if time.monotonic() < deadline:
+            with sparing_others(context, facts.name, problems):
+                updated += _report_dataset(instance, store, facts, marks[facts.name])
     return " ".join([f"Updated {counted(updated, 'dataset')}." if updated else "Nothing has changed.", *problems])
 
 
-def _report_overview(
-    instance: dg.DagsterInstance, store: Store, datasets: list[DatasetStatus], unreadable: dict[str, str], mark: Mark
+def _states(facts: Facts) -> object:
+    paused = [each.status.state == "paused" for each in facts.sources]
+    loads = [each.status.state for each in facts.histories.values()]
+    return facts.name, facts.status.state, facts.failing, facts.last_commit, paused, loads
+
+
+def _report_store(
+    instance: dg.DagsterInstance, store: Store, datasets: list[Facts], unreadable: Mapping[str, str], mark: Mark
 ) -> None:
-    now = store.now()
-    states = _digest(
-        [(each.dataset.name, each.state, each.dataset.definition.strategy) for each in datasets], unreadable
-    )
-    figures = _digest([(d.rows, d.bytes, d.tags, len(d.tiers), next_cycle_text(d)) for d in datasets])
-    if mark.is_stale(now, states, figures):
-        page = overview_page(datasets, unreadable)
-        instance.report_runless_asset_event(dg.AssetMaterialization(OVERVIEW, metadata=page))
-        mark.at, mark.states, mark.figures = now, states, figures
+    now, states, batch = store.now(), digest(*map(_states, datasets), unreadable), catalog.batches.last_id(store)
+    if mark.can_wait(now, states, batch):
+        return
+    pages = store_pages(datasets, unreadable)
+    if SOURCES not in pages and mark.reported.pop(SOURCES.to_user_string(), ""):
+        instance.wipe_assets([SOURCES])
+    for key, page in pages.items():
+        if mark.is_news(key.to_user_string(), page):
+            instance.report_runless_asset_event(dg.AssetMaterialization(key, metadata=page))
+            mark.at = now
+    mark.states, mark.batch = states, batch
+    _report_checks(instance, [overview_evaluation(datasets, unreadable)], mark)
 
 
-def _report_dataset(instance: dg.DagsterInstance, store: Store, found: DatasetStatus, mark: Mark) -> bool:
-    dataset, now, checks = found.dataset, store.now(), evaluations(store, found)
-    last_entry = catalog.log.last_entry_at(store, dataset)
-    states = _digest(dataset.id, [(tier.state, tier.error) for tier in found.tiers], [each.passed for each in checks])
-    figures = _digest([tier.held for tier in found.tiers], found.accepted, last_entry, next_cycle_text(found))
-    if not mark.is_stale(now, states, figures):
+def _report_dataset(instance: dg.DagsterInstance, store: Store, facts: Facts, mark: Mark) -> bool:
+    dataset, now, states = facts.status.dataset, facts.status.at, digest(_states(facts))
+    all_facts = digest(facts.timeless(), next_cycle_text(facts.status), statistics_period(now))
+    if all_facts == mark.facts or mark.can_wait(now, states, facts.last_batch):
         return False
-    renewed = _forget_what_is_gone(instance, store, found, mark) + _with_old_samples(instance, store, found)
-    with store.transaction(read_only=True):
-        outside = collected_outside(store, dataset, mark.batch) | aged_outside(store, dataset, mark.rule_run)
-        newest = catalog.batches.last_id(store), catalog.cycles.newest_rule_run(store)
-    for tier in found.tiers:
-        key = tier_key(dataset.name, tier.name)
-        if work := outside.get(tier.name, _RENEWED if key in renewed else None):
-            metadata = work | tier_metadata(store, dataset, tier)
-            instance.report_runless_asset_event(dg.AssetMaterialization(key, metadata=metadata))
-    page = details_page(store, found)
-    instance.report_runless_asset_event(dg.AssetMaterialization(details_key(dataset.name), metadata=page))
-    mark.at, mark.states, mark.figures, (mark.batch, mark.rule_run) = now, states, figures, newest
-    _report_checks(instance, checks, mark)
-    return True
-
-
-def _report_checks(instance: dg.DagsterInstance, checks: list[dg.AssetCheckEvaluation], mark: Mark) -> None:
-    """Dagster shows a result only if it names the asset's latest materialization."""
-    targets = {
-        record.asset_entry.asset_key: AssetCheckEvaluationTargetMaterializationData(
-            storage_id=last.storage_id, run_id=last.run_id, timestamp=last.timestamp
-        )
-        for record in instance.get_asset_records(list({check.asset_key for check in checks}))
-        if (last := record.asset_entry.last_materialization_record)
-    }
-    for check in checks:
-        name, target = f"{check.asset_key.path[-1]}/{check.check_name}", targets.get(check.asset_key)
-        if mark.checks.get(name) != (finding := _digest(check.passed, check.metadata, target)):
-            instance.report_runless_asset_event(
-                dg.AssetCheckEvaluation(check.asset_key, check.check_name, check.passed, check.metadata, target)
-            )
-            mark.checks[name] = finding
-
-
-def _with_old_samples(instance: dg.DagsterInstance, store: Store, found: DatasetStatus) -> list[dg.AssetKey]:
-    """Pruning spares a tier's latest record, whose sample would outlive the rows for good."""
-    keys = [tier_key(found.dataset.name, tier.name) for tier in found.tiers]
-    oldest = oldest_kept(store.clock()).timestamp()
-    latest = instance.get_latest_materialization_events(keys)
-    return [key for key, event in latest.items() if event and event.timestamp < oldest]
-
-
-def _forget_what_is_gone(
-    instance: dg.DagsterInstance, store: Store, found: DatasetStatus, mark: Mark
-) -> list[dg.AssetKey]:
-    """Sample rows must not outlive their tier, their dataset or an erasure. Returns the assets that are now blank."""
-    dataset, tiers = found.dataset, [tier.name for tier in found.tiers]
-    erasures = catalog.commits.erasures(store, dataset)
-    if mark.dataset_id and (dataset.id, erasures) != (mark.dataset_id, mark.erasures):
-        gone = _keys_of(instance, dataset.name)
+    pages = DatasetPages(store, facts)
+    _remove_assets(instance, facts.name, but=pages.keys if mark.dataset_id in (0, dataset.id) else ())
+    if mark.dataset_id != dataset.id:
+        mark.reported = {}
+    if (dataset.id, facts.erasures) != (mark.dataset_id or dataset.id, mark.erasures):
+        forget_filters(instance, facts.name)
+    if facts.status.state == "running":  # its tiers follow when the cycle is over
+        updated = _report_pages(instance, pages, [details_key(facts.name)], {})
     else:
-        gone = [tier_key(dataset.name, tier) for tier in mark.tiers if tier not in tiers]
-    if gone:
-        forget(instance, gone)
-        mark.checks.clear()
-    mark.dataset_id, mark.erasures, mark.tiers = dataset.id, erasures, tiers
-    return gone
+        with store.transaction(read_only=True):
+            outside = collected_outside(store, dataset, mark.batch) | aged_outside(store, dataset, mark.rule_run)
+            newest = catalog.batches.last_id(store), catalog.cycles.newest_rule_run(store)
+        updated = _report_pages(instance, pages, pages.keys, outside)
+        mark.batch, mark.rule_run = newest
+    _report_checks(instance, evaluations(facts), mark)
+    mark.at, mark.states, mark.facts, mark.dataset_id, mark.erasures = (
+        now,
+        states,
+        all_facts,
+        dataset.id,
+        facts.erasures,
+    )
+    return updated
 
 
-def _keys_of(instance: dg.DagsterInstance, dataset: str) -> list[dg.AssetKey]:
+def _report_pages(
+    instance: dg.DagsterInstance, pages: DatasetPages, keys: Sequence[dg.AssetKey], work: Mapping[str, Metadata]
+) -> bool:
+    """Those whose latest record shows anything else than the store does, and the tiers that had work done."""
+    tiers = {tier_key(pages.facts.name, tier.name): tier for tier in pages.facts.status.tiers}
+    latest, updated = instance.get_latest_materialization_events(keys), False
+    for key in keys:
+        record = (event := latest.get(key)) and event.asset_materialization
+        tier, tags = tiers.get(key), pages.tags(key)
+        done = work.get(tier.name) if tier else None
+        is_true = (record.tags or {}).get(SHOWS_TAG) == tags[SHOWS_TAG] if record else tier and not tier.held.rows
+        if done or not is_true:
+            metadata = (done or (_NO_WORK if tier else {})) | pages.page(key)
+            instance.report_runless_asset_event(dg.AssetMaterialization(key, metadata=metadata, tags=tags))
+            updated = True
+    return updated
+
+
+def _report_checks(instance: dg.DagsterInstance, checks: Sequence[dg.AssetCheckEvaluation], mark: Mark) -> None:
+    """After the pages, as Dagster hides a result that is older than a run's record of the asset."""
+    for check in checks:
+        if mark.is_news(check.asset_check_key.to_user_string(), check.passed, check.metadata):
+            instance.report_runless_asset_event(check)
+
+
+def _remove_assets(instance: dg.DagsterInstance, dataset: str, but: Sequence[dg.AssetKey] = ()) -> None:
     """Its page, tiers and history tables. A Dagster that is shared may have other assets that start with its name."""
     ours = re.compile(r"collected|archive|rule_\d|history_\w+")
-    stored = instance.get_asset_keys(prefix=[dataset])
-    return [details_key(dataset), *(key for key in stored if ours.fullmatch("/".join(key.path[1:])))]
-
-
-def _digest(*values: object) -> str:
-    return xxh64_hexdigest(repr(values).encode())
+    stored = [key for key in instance.get_asset_keys(prefix=[dataset]) if ours.fullmatch("/".join(key.path[1:]))]
+    if gone := [key for key in (details_key(dataset), *stored) if key not in but]:
+        instance.wipe_assets(gone)

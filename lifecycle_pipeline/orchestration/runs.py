@@ -5,7 +5,9 @@ from contextlib import contextmanager
 
 import dagster as dg
 
+from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError
 from lifecycle_pipeline.model.errors import LifecycleError
+from lifecycle_pipeline.orchestration.links import Config, cures
 from lifecycle_pipeline.store.disk import STORAGE_ERRORS
 from lifecycle_pipeline.store.home import Store
 
@@ -20,8 +22,13 @@ RunContext = dg.OpExecutionContext | dg.AssetExecutionContext
 
 
 @contextmanager
-def run_store(context: RunContext, *, create: bool = False) -> Iterator[Store]:
-    """The store, reporting to the run's log. A failure that users can act on ends the run with its message alone."""
+def run_store(
+    context: RunContext, *, create: bool = False, job: str | None = None, config: Config | None = None
+) -> Iterator[Store]:
+    """The store, reporting to the run's log. A failure that users can act on ends the run with links to its cures.
+
+    `job` is the one to launch again with other options, and `config` says what the run is about.
+    """
     tags = context.run.tags
     launcher = tags.get(WHO_TAG) or tags.get("dagster/sensor_name") or tags.get("dagster/schedule_name")
     try:
@@ -32,5 +39,18 @@ def run_store(context: RunContext, *, create: bool = False) -> Iterator[Store]:
             interface="dagster",
         )
     except (LifecycleError, *STORAGE_ERRORS) as error:
-        context.log.error(message := error.told_in("dagster") if isinstance(error, LifecycleError) else str(error))
-        raise dg.Failure(message, allow_retries=False) from None
+        context.log.error(message := told(error) if isinstance(error, LifecycleError) else str(error))
+        addresses = cures(error.next_steps, job, config or {}) if isinstance(error, LifecycleError) else {}
+        raise dg.Failure(message, as_links(addresses), allow_retries=False) from None
+
+
+def as_links(addresses: dict[str, str]) -> dict[str, dg.UrlMetadataValue]:
+    """The only metadata that a run's log shows as a link, without a dialog."""
+    return {label: dg.MetadataValue.url(address) for label, address in addresses.items()}
+
+
+def told(error: LifecycleError) -> str:
+    """Without the rows that a refusal quotes: Dagster's storage holds none, as `erase` could not reach them."""
+    if isinstance(error, BatchesRefusedError):
+        error = LifecycleError(error.without_examples, error.next_steps, changed=error.changed)
+    return error.told_in("dagster")

@@ -2,6 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 from zlib import crc32
@@ -10,8 +14,12 @@ import dagster as dg
 import pydantic
 
 from lifecycle_pipeline.model.errors import RefusedError, UnconfirmedError
+from lifecycle_pipeline.model.paths import expanded
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
-from lifecycle_pipeline.orchestration.runs import DATASET_TAG, OUTCOME_TAG, PLAN_TAG, run_store
+from lifecycle_pipeline.orchestration.links import Config, asset_address, launchpad
+from lifecycle_pipeline.orchestration.runs import DATASET_TAG, OUTCOME_TAG, PLAN_TAG, as_links, run_store
+from lifecycle_pipeline.orchestration.tiers import details_key
+from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
 
 AnyConfig = TypeVar("AnyConfig", bound=dg.Config)
@@ -37,17 +45,35 @@ class ConfirmConfig(dg.Config):
         return self.model_dump(exclude={"confirm"}) | {"yes": self.answer}
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """What a use case logs, with the addresses of what comes next."""
+
+    text: object
+    links: dict[str, str]
+
+
+def beside(store: Store, path: str) -> Path:
+    """A run's own working folder is inside the store, so a relative path counts from the folder that holds it."""
+    return store.home.parent / expanded(path)
+
+
+def _as_given(context: dg.OpExecutionContext) -> AbstractContextManager[tuple[Config, Config]]:
+    return nullcontext((context.op_config, context.op_config))
+
+
 def use_case_job(
     use_case: Callable[[Store, AnyConfig], object],
     blueprint: Blueprint,
     *,
     choices: Mapping[str, Collection[str]] | None = None,
     creates_store: bool = False,
-    first: Callable[[dg.DagsterInstance, str], None] = lambda instance, run_id: None,
+    configured: Callable[[dg.OpExecutionContext], AbstractContextManager[tuple[Config, Config]]] = _as_given,
 ) -> dg.JobDefinition:
     """A job with the name and docstring of `use_case(store, config)`, which logs what that returns.
 
     The launchpad offers `choices` for the config keys that they name, and the datasets for `dataset`.
+    `configured` gives the config for the use case and that for links, and ends normally only if the work was done.
     """
     name, description = use_case.__name__, inspect.getdoc(use_case)
     config_type = get_type_hints(use_case)["config"]
@@ -55,35 +81,52 @@ def use_case_job(
 
     @dg.op(name=f"{name}_step", description=description, config_schema=fields, out=dg.Out(dg.Nothing))
     def step(context: dg.OpExecutionContext) -> None:
-        first(context.instance, context.run.run_id)
-        config = config_type(**context.op_config)
         if dataset := context.op_config.get("dataset"):
             context.instance.add_run_tags(context.run.run_id, {DATASET_TAG: dataset})
-        with run_store(context, create=creates_store) as store:
-            try:
-                outcome = use_case(store, config)
-            except UnconfirmedError as unconfirmed:
-                context.instance.add_run_tags(context.run.run_id, {PLAN_TAG: unconfirmed.code})
-                if given := context.op_config["confirm"]:
-                    why = (
-                        "'confirm: true' confirms no plan."
-                        if given is True
-                        else "That code is used up, or is another plan's."
-                    )
-                    raise RefusedError(f"{why} The plan is:\n{unconfirmed.plan}", unconfirmed.next_steps) from None
-                context.log.info(unconfirmed.plan)
-                context.log.warning(
-                    f"Nothing was changed. To carry out this plan, launch it again with 'confirm: {unconfirmed.code}'."
-                )
-                context.instance.add_run_tags(context.run.run_id, {OUTCOME_TAG: "plan only"})
-            else:
-                context.log.info("Done." if outcome is None else str(outcome))
+        try:
+            with configured(context) as (config, in_links):
+                # A code is for the plan that showed it, and not for one with other options.
+                in_links = {key: value for key, value in in_links.items() if key != "confirm" and value is not None}
+                with run_store(context, create=creates_store, job=name, config=in_links) as store:
+                    outcome = _attempt(context, partial(use_case, store, config_type(**config)))
+        except _OnlyPlanned as planned:
+            links = {"Confirm this plan": launchpad(name, {**in_links, "confirm": planned.code})}
+        else:
+            text, links = (outcome.text, outcome.links) if isinstance(outcome, Outcome) else (outcome, {})
+            context.log.info("Done." if text is None else str(text))
+            if dataset in catalog.definitions.names(store):
+                links = links | {"Back to the dataset": asset_address(details_key(dataset))}
+        context.add_output_metadata(as_links(links))
 
     @dg.job(name=name, description=description, config=flat_config(step.name, fields))
     def job() -> None:
         step()
 
     return job
+
+
+class _OnlyPlanned(Exception):
+    def __init__(self, code: str) -> None:
+        self.code = code
+
+
+def _attempt(context: dg.OpExecutionContext, use_case: Callable[[], object]) -> object:
+    try:
+        return use_case()
+    except UnconfirmedError as unconfirmed:
+        context.instance.add_run_tags(context.run.run_id, {PLAN_TAG: unconfirmed.code})
+        if given := context.op_config["confirm"]:
+            why = (
+                "'confirm: true' confirms no plan." if given is True else "That code is used up, or is another plan's."
+            )
+            raise RefusedError(f"{why} The plan is:\n{unconfirmed.plan}", unconfirmed.next_steps) from None
+        context.log.info(unconfirmed.plan)
+        context.log.warning(
+            "Nothing was changed. To carry out this plan, open the link below, "
+            f"or launch it again with 'confirm: {unconfirmed.code}'."
+        )
+        context.instance.add_run_tags(context.run.run_id, {OUTCOME_TAG: "plan only"})
+        raise _OnlyPlanned(unconfirmed.code) from None
 
 
 def flat_config(step: str, fields: Mapping[str, dg.Field]) -> dg.ConfigMapping:

@@ -42,7 +42,10 @@ class LogsConfig(dg.Config):
 
 def show_log(store: Store, config: LogsConfig) -> str:
     """Logs what was done to a dataset or by a rule, and by whom."""
-    return "\n".join(map(str, logs(store, **config.model_dump()))) or "Nothing was logged in that time."
+    entries = logs(store, **config.model_dump(exclude={"limit"}), limit=max(config.limit, 0) + 1)
+    shown = entries[1:] if len(entries) > config.limit else entries
+    more = [f"Older entries are left out: these are the newest {len(shown):,}. For more, raise 'limit'."]
+    return "\n".join([*more * (shown is not entries), *map(str, shown)]) or "Nothing was logged in that time."
 
 
 def build(blueprint: Blueprint) -> dg.Definitions:

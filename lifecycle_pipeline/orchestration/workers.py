@@ -10,11 +10,10 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dagster._core.storage.event_log import SqliteEventLogStorage
-
 from lifecycle_pipeline.model.errors import LifecycleError, RefusedError
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.model.worker_settings import BROKER, worker_settings
+from lifecycle_pipeline.orchestration.dagster_storage import SqliteEvents
 from lifecycle_pipeline.orchestration.runs import RunContext
 
 if TYPE_CHECKING:
@@ -42,7 +41,7 @@ def _is_for_workers(context: RunContext, tasks: list[Task]) -> bool:
     try:
         if sum(task.rows for task in tasks) < worker_settings().least_rows:
             return False
-        if context.instance.is_ephemeral or isinstance(context.instance.event_log_storage, SqliteEventLogStorage):
+        if context.instance.is_ephemeral or isinstance(context.instance.event_log_storage, SqliteEvents):
             raise RefusedError("Workers cannot reach Dagster's storage.", "Give it PostgreSQL in dagster.yaml.")
         from lifecycle_pipeline.orchestration.worker_app import require_worker
 

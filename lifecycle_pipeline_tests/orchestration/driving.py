@@ -2,8 +2,10 @@
 
 import os
 import re
+from urllib.parse import parse_qs, urlsplit
 
 import dagster as dg
+from dagster_shared.yaml_utils import load_run_config_yaml
 
 from lifecycle_pipeline.orchestration.factory import build_definitions
 
@@ -15,9 +17,46 @@ def launch(instance, job, config=None, *, assets=None, tags=None, defs=None):
 
 
 def confirmed(instance, job, config, **options):
-    """The config with the code of the plan that the job shows for it."""
-    planned = launch(instance, job, config, **options)
-    return config | {"confirm": re.search(r"'confirm: (\w+)'", logged(instance, planned))[1]}
+    """The config behind the link that ends the job's plan."""
+    linked_job, linked = launchpad(links(launch(instance, job, config, **options))["Confirm this plan"])
+    assert linked_job == job
+    return linked
+
+
+def links(result):
+    """Those that end a run's log, by their labels."""
+    found = {}
+    for event in result.all_events:
+        if event.is_successful_output:
+            found |= plain(event.step_output_data.metadata)
+        elif event.is_step_failure and event.step_failure_data.user_failure_data:
+            found |= plain(event.step_failure_data.user_failure_data.metadata)
+    return found
+
+
+def launchpad(address):
+    """The job that an address opens, and its config as Dagster reads it."""
+    parts = urlsplit(address)
+    job = re.fullmatch(r"/locations/lifecycle/jobs/(\w+)/playground/setup", parts.path)[1]
+    return job, load_run_config_yaml(parse_qs(parts.query)["config"][0])
+
+
+def page(instance, key):
+    """The metadata of an asset's latest record."""
+    event = instance.get_latest_materialization_event(dg.AssetKey(key.split("/")))
+    return event and plain(event.asset_materialization.metadata)
+
+
+def read(markdown):
+    """As a person does: without images, addresses, escapes and special spaces."""
+    text = re.sub(r"!\[.*?\]\(.*?\)\s?|(?<!\\)\]\(.*?\)|(?<!\\)[\[*]|\u200b", "", markdown)
+    return " ".join(re.sub(r"\\(.)", r"\1", text).replace("\N{NON-BREAKING HYPHEN}", "-").split())
+
+
+def addresses(shown):
+    """Of all links in a page, by their text."""
+    markdown = " ".join(each for each in shown.values() if isinstance(each, str))
+    return {read(text): address for text, address in re.findall(r"(?<!!)\[([^\[\]]+)\]\((/\S*?)\)", markdown)}
 
 
 def materialize(instance, *assets, **options):

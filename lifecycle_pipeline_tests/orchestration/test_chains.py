@@ -37,7 +37,7 @@ def test_materializations_say_what_moved_and_what_is_held_at_the_end(store, inst
     assert hourly["time_range"] == "2024-01-20T09:00:00Z to 2024-01-20T09:00:00Z"
     assert hourly["bytes_held"] > 0
     assert [column.name for column in hourly["dagster/column_schema"].columns] == ["t", "v_SUM", "v_AVG", "_rows"]
-    assert "| 2024-01-20T09:00:00Z | 4 | 4 | 1 |" in hourly["sample"]
+    assert "(/lifecycle/d/log?rule=1)" in hourly["look_at"]
     assert "Rule 1 aggregated 3 rows of collected" in logged(instance, run)
 
 

@@ -2,7 +2,17 @@ import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.orchestration.factory import build_definitions
-from lifecycle_pipeline_tests.orchestration.driving import confirmed, launch, logged
+from lifecycle_pipeline_tests.orchestration.driving import (
+    addresses,
+    confirmed,
+    follow,
+    launch,
+    launchpad,
+    links,
+    logged,
+    page,
+    tick,
+)
 from lifecycle_pipeline_tests.support import add, define, select, write_rows
 
 OLD = [("01-01 10:05", 1), ("01-01 10:10", 2)]
@@ -100,13 +110,42 @@ def test_a_code_confirms_only_the_plan_that_showed_it_and_only_once(store, insta
     assert [each.undone for each in lp.cycles(store, "other")] == [False, True]
 
 
+def test_links_lead_from_an_empty_store_to_aged_rows(store, instance, tmp_path):
+    def open_link(address, **typed):
+        job, config = launchpad(address)
+        return launch(instance, job, config | typed)
+
+    (tmp_path / "pump [1].csv").write_text("time,flow\n" + "".join(f"01/02/2024 10:{m}0,1.5\n" for m in range(6)))
+    tick(instance, "report_changes")
+    asked = open_link(addresses(page(instance, "overview"))["add one from a file"], file="pump [1].csv", name="d")
+    assert (
+        not asked.success and "fields.time.format=" in logged(instance, asked) and "--" not in logged(instance, asked)
+    )
+    [again] = links(asked).values()
+    inferred = open_link(again, set=["fields.time.format=%d/%m/%Y %H:%M"])
+    assert "lifecycle " not in logged(instance, inferred) and lp.status(store) == []
+    applied = open_link(links(inferred)["Look it over and apply it"])
+    follow(instance, "collect_new_rows")
+    assert open_link(links(open_link(links(applied)["Activate d"]))["Confirm this plan"]).success
+    follow(instance, "age_due_rows")
+    assert [tier.held.raw_rows for tier in lp.status(store)[0].tiers][::-1][0] == 6
+
+
+def test_an_error_links_to_its_cure(store, instance):
+    define(store)
+    refused = launch(instance, "rename_field", {"dataset": "d", "field": "v", "to": "w"})
+    assert launchpad(links(refused)["deactivate"]) == ("deactivate", {"dataset": "d"})
+
+
 def test_jobs_that_only_look(store, job):
     define(store)
     add(store, OLD)
     assert "aggregate 2 rows" in job("show_plan", dataset="d")
     assert "rows collected: 2" in job("show_statistics", dataset="d", period="1 day")
     job("deactivate", dataset="d")
-    assert "(Dagster (run " in job("show_log", dataset="d", limit=1)
+    notice, newest = job("show_log", dataset="d", limit=1).splitlines()
+    assert "Older entries are left out" in notice and "(Dagster (run " in newest
+    assert "left out" not in job("show_log", dataset="d")
     assert job("show_log", level="ERROR") == "Nothing was logged in that time."
     assert select(store, "SELECT count(*) FROM collected") == [(2,)]
 
@@ -132,5 +171,5 @@ def test_the_job_collect_takes_a_choice_for_an_overlap(store, instance, job):
     corrected = {"dataset": "d", "files": [str(write_rows(store, [("01-01 10:05", 7)]))]}
     refused = launch(instance, "collect", corrected)
     assert not refused.success and 'overlap: "replace"' in logged(instance, refused)
-    job("collect", **corrected, overlap="replace")
+    assert launch(instance, *launchpad(links(refused)["overlap: replace"])).success
     assert select(store, "SELECT v FROM collected ORDER BY t") == [(7,), (2,)]

@@ -1,22 +1,53 @@
-from lifecycle_pipeline_tests.orchestration.driving import follow, launch, plain, tick
+import lifecycle_pipeline as lp
+from lifecycle_pipeline.orchestration.factory import build_definitions
+from lifecycle_pipeline_tests.orchestration.driving import (
+    addresses,
+    deliver,
+    follow,
+    launch,
+    launchpad,
+    links,
+    page,
+    read,
+    tick,
+)
 from lifecycle_pipeline_tests.support import define, select
 
 
-def test_lag_and_last_error_are_shown_and_a_source_can_be_paused(store, instance, tmp_path):
+def test_lag_and_last_error_are_shown_also_while_a_source_is_paused(store, instance, tmp_path):
     absent = {"kind": "database", "url": f"sqlite://{tmp_path}/*absent*.db", "table": "t", "cursor": "id"}
     define(store, sources=[{"kind": "monte_carlo", "rows": 25}, absent])
-    assert launch(instance, "pause_source", {"dataset": "d", "source": "monte_carlo"}).success
-    assert not tick(instance, "collect_new_rows").run_requests
-    assert launch(instance, "resume_source", {"dataset": "d", "source": "monte_carlo"}).success
-    assert tick(instance, "collect_new_rows").run_requests
+    defs = build_definitions()
+    assert launch(instance, "pause_source", {"dataset": "d", "source": "monte_carlo"}, defs=defs).success
+    assert not tick(instance, "collect_new_rows", defs=defs).run_requests
+    tick(instance, "report_changes", defs=defs)
+    shown = page(instance, "sources")
+    failing, paused = (read(entry) for label, entry in shown.items() if label.startswith("d #"))
+    assert "There is no database at" in failing and "*absent*" in failing
+    assert paused.startswith("paused") and "Lag: 25 rows" in paused
+    assert (shown["failing"], shown["paused"]) == (1, 1)
 
-    shown = tick(instance, "show_sources")
-    metadata = plain(shown.asset_events[0].metadata)
-    failing, behind = metadata["sources"].split("\n\n")
-    assert "There is no database at" in failing
-    assert r"\*absent\*" in failing
-    assert "25 rows" in behind
-    assert not tick(instance, "show_sources", shown.cursor).asset_events
-
-    assert [run.success for run in follow(instance, "collect_new_rows")] == [True]
+    assert launch(instance, *launchpad(addresses({"": shown["d #1"]})["resume_source"]), defs=defs).success
+    assert [run.success for run in follow(instance, "collect_new_rows", defs=defs)] == [True]
     assert select(store, "SELECT count(*) FROM collected") == [(25,)]
+
+
+def test_a_refused_file_is_trouble_until_it_is_cured_or_gone(store, instance, tmp_path):
+    def trouble():
+        tick(instance, "report_changes", defs=defs)
+        checked = {each.name: each.passed for each in lp.checks(store)}
+        is_failing, entry = bool(page(instance, "sources")["failing"]), read(page(instance, "overview")["d"])
+        assert is_failing == entry.startswith("trouble") == (not checked["sources_work"])
+        return is_failing and entry
+
+    define(store, rules=(), sources=[{"kind": "files", "path": str(tmp_path / "*.csv")}])
+    defs = build_definitions()
+    for name, value in {"a": 1, "b": 2, "c": 3}.items():
+        deliver(tmp_path / f"{name}.csv", f"t,v\n2024-01-01T00:00:00Z,{value}\n")
+    follow(instance, "collect_new_rows", defs=defs)
+    assert "2 files refused" in trouble()
+    (tmp_path / "c.csv").unlink()
+    [refused] = follow(instance, "collect_new_rows", defs=defs)
+    assert "1 file refused" in trouble()
+    assert launch(instance, *launchpad(links(refused)["overlap: replace"]), defs=defs).success
+    assert not trouble() and select(store, "SELECT v FROM collected") == [(2,)]

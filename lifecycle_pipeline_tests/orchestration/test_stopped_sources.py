@@ -1,6 +1,15 @@
 import pytest
 
-from lifecycle_pipeline_tests.orchestration.driving import confirmed, follow, launch, logged, plain, tick
+from lifecycle_pipeline_tests.orchestration.driving import (
+    addresses,
+    confirmed,
+    follow,
+    launch,
+    launchpad,
+    logged,
+    page,
+    tick,
+)
 from lifecycle_pipeline_tests.sources.tables import EMPTY, SQLite, create, rows, start, upto, values
 
 
@@ -13,9 +22,11 @@ def test_the_sensor_finds_ids_that_start_again_and_the_job_chooses(store, instan
     assert not run.success
     assert all(each in logged(instance, run) for each in ("rebuild_source", 'treat_as: "new"'))
     assert not tick(instance, "collect_new_rows").run_requests
-    shown = plain(tick(instance, "show_sources").asset_events[0].metadata)
-    assert (shown["failing"], "rebuild_source" in shown["sources"]) == (1, True)
+    tick(instance, "report_changes")
+    shown = page(instance, "sources")
+    assert (shown["failing"], launchpad(addresses(shown)["treat_as: new"])[0]) == (1, "rebuild_source")
 
     assert launch(instance, "rebuild_source", confirmed(instance, "rebuild_source", {"dataset": "d"} | choice)).success
     assert values(store) == [1, 2, 3, *added]
-    assert plain(tick(instance, "show_sources").asset_events[0].metadata)["failing"] == 0
+    tick(instance, "report_changes")
+    assert page(instance, "sources")["failing"] == 0

@@ -33,27 +33,50 @@ class Operator:
         """The value of one key in an asset's metadata."""
         return self.page.locator(f"tr:has(> td:first-child :text-is('{label}')) > td:last-child")
 
-    def window(self, label):
-        self.entry(label).get_by_text("[Show Markdown]").click()
-        return self.page.get_by_role("dialog")
-
     def launch(self, job, config):
         self.open(f"/locations/lifecycle/jobs/{job}/playground")
+        self.type_config(config)
+        self.press_launch(job)
+
+    def type_config(self, config):
         self.page.locator(".CodeMirror").click()
         self.page.keyboard.press("ControlOrMeta+a")
         self.page.keyboard.insert_text(config)
+
+    def press_launch(self, name, ending="Success"):
         self.sees("No errors")
-        self.photograph(f"launchpad-{job}")
+        self.photograph(f"launchpad-{name}")
         self.page.get_by_role("button", name="Launch Run").click()
         self.page.wait_for_url(re.compile("/runs/"))
-        self.sees(self.page.get_by_text("Success", exact=True))
+        self.sees(self.page.get_by_text(ending, exact=True))
+        self.photograph(f"run-{name}")
 
-    def confirm(self, job, keys):
-        """Launches the job for its plan, and again with that plan's code."""
-        self.launch(job, f"{{{keys}}}")
-        advice = self.sees(re.compile("launch it again with")).inner_text()
-        self.photograph(f"plan-{job}")
-        self.launch(job, f"{{{keys}, {re.search('confirm: [0-9a-z]+', advice)[0]}}}")
+    def click(self, link):
+        """In this tab, though a run's links open another."""
+        self.open(self.sees(link).get_attribute("href"))
+
+    def follow(self, label):
+        """A link at the end of a run's log, which must be in sight."""
+        link = self.entry(label).get_by_role("link").first
+        expect(link).to_be_in_viewport(timeout=PATIENCE)
+        self.click(link)
+
+    def act(self, dataset, action, *, confirming=False):
+        """By the link on the dataset's page, and then by the one that ends the plan."""
+        self.open(f"/assets/Datasets/{dataset}")
+        self.click(self.page.get_by_role("link", name=action, exact=True))
+        self.press_launch(action)
+        if confirming:
+            self.confirm(action)
+
+    def confirm(self, name):
+        self.follow("Confirm this plan")
+        self.press_launch(f"{name}-confirmed")
+
+    def is_cut_off(self):
+        """Whether the metadata is wider than its place."""
+        table = self.page.locator("table:has(td:text-is('Timestamp'))")
+        return table.evaluate("table => table.parentElement.scrollWidth > table.parentElement.clientWidth")
 
     def photograph(self, name):
         if folder := os.environ.get("SCREENSHOTS"):
@@ -62,7 +85,7 @@ class Operator:
 
 
 @contextmanager
-def operating(store, height=1000):
-    with serving(store.home, "up") as server, sync_playwright() as playwright:
+def operating(home, height=800):
+    with serving(getattr(home, "home", home), "up") as server, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
-        yield Operator(browser.new_page(viewport={"width": 1400, "height": height}), server.url), server
+        yield Operator(browser.new_page(viewport={"width": 1280, "height": height}), server.url), server

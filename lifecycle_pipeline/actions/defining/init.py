@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from lifecycle_pipeline.actions.defining.init_proposal import Proposer, checked
-from lifecycle_pipeline.actions.defining.init_text import commented
+from lifecycle_pipeline.actions.defining.init_text import Proposal, commented
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading.formats import decoding
 from lifecycle_pipeline.reading.settling import AmbiguousError
@@ -22,6 +22,10 @@ _NUMBERS = ("min", "max", "max_rejected", "scale", "drop_at_rule", "unit_rows", 
 
 def init(file: str | Path, name: str | None = None, settings: Mapping[str, Any] | None = None) -> str:
     """Returns commented YAML. `settings` are keys of the dataset by their path, such as {"input.decimal": ","}."""
+    return "\n".join(commented(proposed(file, name, settings))) + "\n"
+
+
+def proposed(file: str | Path, name: str | None, settings: Mapping[str, Any] | None) -> Proposal:
     delivery, *_ = delivered(file)
     stem = re.sub(r"[^a-z0-9]+", "_", Path(delivery.source).name.partition(".")[0].lower())
     name = name or re.sub(r"^[^a-z]+", "", stem).rstrip("_")[:100] or "data"
@@ -30,13 +34,12 @@ def init(file: str | Path, name: str | None = None, settings: Mapping[str, Any] 
         bare = {"time_field": "t", "fields": {"t": {"type": "date"}}, "input": {"interval": "1 hour"} | given["input"]}
         encoding = checked(name, bare).input.encoding
         with ExitStack() as opened, decoding():
-            proposal = Proposer(open_delivered(delivery, encoding, opened, None), name, given).proposal()
+            return Proposer(open_delivered(delivery, encoding, opened, None), name, given).proposal()
     except AmbiguousError as error:
         choices = " or ".join(f"--set '{choice}'" for choice in error.choices)
         raise InputError(f"{delivery.source}: {error.problem}", f"Run init again with {choices}.") from None
     except InputError as error:
         raise InputError(f"{delivery.source}: {error.problem}", error.next_steps) from None
-    return "\n".join(commented(proposal)) + "\n"
 
 
 def parse_settings(assignments: list[str]) -> dict[str, Any]:

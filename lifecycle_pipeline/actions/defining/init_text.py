@@ -8,7 +8,7 @@ from lifecycle_pipeline.engine.definition_file import dumped
 
 _KEY_REMARKS = {
     "timezone": "where days and months start",
-    "structure": "'lifecycle structures' lists its metrics",
+    "structure": "a built-in list of metrics",
 }
 _INPUT_REMARKS = {
     "timezone": "of times without an offset",
@@ -48,11 +48,12 @@ def _remarked(line: str, remark: str | None) -> str:
     return f"{line}  {_comment(remark)}" if remark else line
 
 
-def commented(proposal: Proposal) -> Iterator[str]:
+def commented(proposal: Proposal, *, with_commands: bool = True) -> Iterator[str]:
     name, written = proposal.name, proposal.written
     yield from map(_comment, proposal.notes)
-    yield "# Look it over, then:"
-    yield f"#   lifecycle apply {name}.yaml; lifecycle collect {name} FILE; lifecycle activate {name}"
+    if with_commands:
+        yield "# Look it over, then:"
+        yield f"#   lifecycle apply {name}.yaml; lifecycle collect {name} FILE; lifecycle activate {name}"
     if not written.keys() & {"strategy", "retention"}:
         written = written | {"strategy": name}
         yield from ("strategies:", f"  {_flow(name)}:")

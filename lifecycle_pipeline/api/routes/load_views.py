@@ -8,7 +8,8 @@ from fastapi import APIRouter, FastAPI, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
 
-from lifecycle_pipeline.actions.load_views.control import ViewStatus, stop_view, view_log, view_status
+from lifecycle_pipeline.actions.load_views.control import ViewStatus, status_given, stop_view, view_log, view_status
+from lifecycle_pipeline.actions.load_views.in_dagster import in_dagster
 from lifecycle_pipeline.actions.load_views.rollback import rollback_view
 from lifecycle_pipeline.actions.load_views.running import rebuild_view
 from lifecycle_pipeline.api.access import Admin, Reader, Writer
@@ -46,7 +47,8 @@ class Start(BaseModel):
 @router.get("")
 def list_views(store: Reader) -> list[ViewStatus]:
     """Every load view, with its latest run."""
-    return [view_status(store, view, 1) for view in catalog.definitions.views(store)]
+    dagster = in_dagster(store)
+    return [status_given(store, view, 1, dagster) for view in catalog.definitions.views(store)]
 
 
 @router.get("/{view}/status")
@@ -63,7 +65,7 @@ def logs(store: Reader, view: str, limit: Limit = 100) -> list[LogLine]:
 
 @router.post("/{view}/start", status_code=202, openapi_extra=documented(Start))
 async def start(request: Request, store: Writer, view: str) -> LoadRun:
-    """Answers at once, and needs no body. While any load view runs, the answer is 409."""
+    """Answers at once, and needs no body. While any load view runs or is queued, the answer is 409."""
     asked = LoadRequest(**(await read_json(request, Start)).model_dump())
     return await run_in_threadpool(start_load, store, view, asked)
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from lifecycle_pipeline.cli.terminal import open_store, say
+from lifecycle_pipeline.model.errors import NotFoundError
 
 app = typer.Typer()
 _PANEL = "Start"
@@ -40,8 +41,15 @@ def demo(
 def up(port: Port = 3000, api_port: ApiPort = None) -> None:
     """Start Dagster's web UI and daemon, and the HTTP API, on your store. Sensors collect and age what is due.
 
+    Where there is no store yet, it starts with an empty one.
+
     Example: lifecycle up --port 3000
     """
     from lifecycle_pipeline.cli.supervisor import serve
 
-    serve(open_store(), port, api_port)
+    try:
+        store = open_store()
+    except NotFoundError:
+        store = open_store(create=True)
+        say(f"There was no store at {store.home}, so this is a new and empty one.")
+    serve(store, port, api_port)

@@ -26,7 +26,6 @@ from lifecycle_pipeline.store.places import Place
 from lifecycle_pipeline.store.rejected import read_rejected, remove_rejected
 from lifecycle_pipeline.store.segments.files import read_segment
 from lifecycle_pipeline.store.segments.rewrite import rewrite
-from lifecycle_pipeline.store.servers import dagster_home
 from lifecycle_pipeline.store.session import Changing
 
 
@@ -145,8 +144,6 @@ class Erasure:
         yield from (
             f"the backup at {path}, of {to_text(at)}" for path, at in catalog.backups.times(self._store).items()
         )
-        if (dagster := dagster_home(self._store)).exists():
-            yield f"the sample rows in {dagster}, which Dagster removes as soon as it runs"
 
     def carry_out(self, session: Changing) -> None:
         selection, dataset, records = self._selection, self._dataset, ErasedRecords(self._selection)

@@ -16,8 +16,6 @@ from lifecycle_pipeline.store.home import Store
 ViewState = Literal["STOPPED", "STARTING", "STARTED", "STOPPING", "ERROR"]
 RunKind = Literal["load", "rebuild", "rollback"]
 KEPT_RUNS = 1000
-# Tells a Dagster run which STARTING run it is to carry out.
-RESERVED_RUN_TAG = "lifecycle/load_run"
 
 
 @dataclass(frozen=True)
@@ -95,6 +93,8 @@ def update(writer: Writer, run: int, **values: str | int) -> None:
 
 
 def count(writer: Writer, run: int, read: int, loaded: int, written: int) -> None:
+    """Of the one dataset whose load has just been added."""
+    loads.count_newest(writer, run, loads.Counts(read, loaded, written))
     changes = "read = read + ?, loaded = loaded + ?, written = written + ?"
     writer.execute(f"UPDATE load_runs SET {changes} WHERE run = ?", read, loaded, written, run)
 

@@ -21,6 +21,14 @@ class Load(NamedTuple):
     earlier: dict[str, HistoryState]  # of each table that it loaded
 
 
+class Counts(NamedTuple):
+    """One dataset's part in a run's counts."""
+
+    read: int = 0
+    loaded: int = 0
+    written: int = 0
+
+
 def add(
     writer: Writer, dataset: Dataset, run: int, view: str, commit: int, until: int, earlier: Mapping[str, HistoryState]
 ) -> None:
@@ -36,6 +44,21 @@ def add(
     states = json.dumps({name: as_json().dump_python(state, mode="json") for name, state in earlier.items()})
     values = {"commit_id": commit, "reversible_until": until, "first_batch": first_batch, "earlier": states}
     insert(writer, "loads", dataset=dataset.id, run=run, view=view, **values)
+
+
+def count_newest(writer: Writer, run: int, counts: Counts) -> None:
+    writer.execute("UPDATE loads SET read = ?, loaded = ?, written = ? WHERE run = ? AND read IS NULL", *counts, run)
+
+
+def counts(store: Store, dataset: Dataset, run: int) -> Counts | None:
+    """None for a load of format 1, which did not record them."""
+    found = store.rows("SELECT read, loaded, written FROM loads WHERE dataset = ? AND run = ?", dataset.id, run)
+    return Counts() if not found else None if found[0][0] is None else Counts(*found[0])
+
+
+def datasets_of(store: Store, run: int) -> list[str]:
+    """Those whose history the run has changed."""
+    return store.column("SELECT name FROM loads JOIN datasets ON id = dataset WHERE run = ? ORDER BY name", run)
 
 
 def latest(store: Store, view: str) -> list[Load]:

@@ -79,10 +79,6 @@ def in_pieces(store: Store, wanted: Wanted) -> Iterator[list[LogEntry]]:
         last, wanted = found[-1]["id"], wanted._replace(since=found[-1]["at"])
 
 
-def last_entry_at(store: Store, dataset: Dataset) -> int:
-    return int(store.value("SELECT coalesce(max(at), 0) FROM log WHERE dataset = ?", dataset.id))
-
-
 def name_dataset_in_entries(store: Store, name: str) -> None:
     """Before it is removed, as its entries outlast it."""
     own = "dataset = (SELECT id FROM datasets WHERE name = ?1)"

@@ -18,6 +18,10 @@ CREATE TABLE loads (
     reversible_until INTEGER NOT NULL,
     first_batch INTEGER NOT NULL,
     earlier TEXT NOT NULL,
+    -- Its part in the run's counts. NULL from format 1.
+    read INTEGER,
+    loaded INTEGER,
+    written INTEGER,
     PRIMARY KEY (dataset, run)
 );
 CREATE INDEX loads_by_view ON loads (view, run);

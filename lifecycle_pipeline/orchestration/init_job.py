@@ -1,0 +1,42 @@
+"""The job that turns a file into a definition, for the operator to look over and apply."""
+
+import glob
+
+import dagster as dg
+from pydantic import Field
+
+from lifecycle_pipeline.model.advice import Action, spelled
+from lifecycle_pipeline.model.errors import InputError, LifecycleError
+from lifecycle_pipeline.orchestration.blueprint import Blueprint
+from lifecycle_pipeline.orchestration.links import launchpad
+from lifecycle_pipeline.orchestration.use_cases import Outcome, beside, use_case_job
+from lifecycle_pipeline.store.home import Store
+
+
+class InitConfig(dg.Config):
+    file: str = Field(description="A file, folder or pattern on the store's machine. It becomes the dataset's source.")
+    name: str | None = Field(None, description="The dataset's name. By default, the file's.")
+    set: list[str] | None = Field(None, description="Keys of the dataset, such as ['timezone=Europe/Brussels'].")
+
+
+def init(store: Store, config: InitConfig) -> Outcome:
+    """Infers a definition from a file, and links to it in the launchpad of apply_definitions. It changes nothing."""
+    from lifecycle_pipeline.actions.defining.init import parse_settings, proposed
+    from lifecycle_pipeline.actions.defining.init_text import commented
+
+    if not config.file:
+        raise InputError("'file' is empty.", "Give the path of a file with time-stamped rows.")
+    path = beside(store, config.file)
+    source = {"kind": "files", "path": glob.escape(str(path)) if path.exists() else str(path)}
+    try:
+        proposal = proposed(path, config.name, {"sources": [source]} | parse_settings(config.set or []))
+    except LifecycleError as error:
+        advice = spelled(error.next_steps, "dagster").replace("--set", "set:").replace("--name", "name:")
+        again = (f"{advice} To go on, add to ", Action(set=config.set or []), ".")
+        raise InputError(error.problem, again) from None
+    text = "\n".join(commented(proposal, with_commands=False)) + "\n"
+    return Outcome(text, {"Look it over and apply it": launchpad("apply_definitions", {"yaml": text})})
+
+
+def build(blueprint: Blueprint) -> dg.Definitions:
+    return dg.Definitions(jobs=[use_case_job(init, blueprint, creates_store=True)])
