@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import uvicorn
 from playwright.sync_api import sync_playwright
 
-from lifecycle_pipeline_tests.scenarios.browser import CHROMIUM, PATIENCE
+from lifecycle_pipeline_tests.scenarios.browser import CHROMIUM
 
 
 @contextmanager
@@ -20,7 +20,7 @@ def tab_on(app):
             with sync_playwright() as playwright:
                 browser = playwright.chromium.launch(executable_path=CHROMIUM)
                 page = browser.new_page(base_url=address, viewport={"width": 1280, "height": 800})
-                page.set_default_timeout(PATIENCE)
+                page.set_default_timeout(90_000)
                 yield page
         finally:
             server.should_exit = True

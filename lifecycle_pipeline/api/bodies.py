@@ -30,4 +30,6 @@ async def read_json(request: Request, model: type[Model]) -> Model:
 def documented(model: type[BaseModel]) -> dict[str, Any]:
     """The `openapi_extra` of a route that calls `read_json`."""
     schema = model.model_json_schema()
-    return {"requestBody": {"required": "required" in schema, "content": {"application/json": {"schema": schema}}}}
+    # Without an example, /docs would fill in every optional key with "string" or 0.
+    content = {"schema": schema} if "required" in schema else {"schema": schema, "example": {}}
+    return {"requestBody": {"required": "required" in schema, "content": {"application/json": content}}}

@@ -35,6 +35,10 @@ async def _answer(connection: HTTPConnection, error: Exception) -> JSONResponse:
     # A request can hold half of a surrogate pair, which has no UTF-8.
     cause, advice = (text.encode(errors="replace").decode() for text in texts)
     headers = error.headers if isinstance(error, HTTPException) else None
+    if status == 401 and connection.headers.get("sec-fetch-dest") == "empty":
+        # A page's script asked, as that of /docs does. At a Basic challenge the browser would hold the answer back,
+        # and open its own login box.
+        headers = {"WWW-Authenticate": 'Bearer realm="lifecycle"'}
     return JSONResponse({"error": cause, "advice": advice}, status, headers)
 
 
