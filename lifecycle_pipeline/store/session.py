@@ -217,8 +217,6 @@ class Changing:
                 if changes_the_past:
                     commit.ends_snapshots()
                 yield commit
-        # data.duckdb has its size only once it is closed.
-        catalog.statistics.update_levels(store, dataset)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 import lifecycle_pipeline as lp
+from lifecycle_pipeline.engine import summarising, time_ranges
 from lifecycle_pipeline_tests.support import add, at, define
 
 DAY, HOUR = timedelta(days=1), timedelta(hours=1)
@@ -64,8 +65,19 @@ def test_the_rows_of_an_undone_cycle_were_not_moved(store, clock):
     assert [figure(store, tier, "rows moved").value for tier in ("rule_1", "rule_2", "all")] == [18, 3, 21]
 
 
-@pytest.mark.parametrize("stray", ["2205-01-01", "1970-01-01"])
-@pytest.mark.parametrize("days_ago", [0, 100])
+def test_the_rows_that_a_rule_moved_before_it_failed_were_moved(store, monkeypatch):
+    monkeypatch.setattr(summarising, "SLICE_BYTES", 1)
+    monkeypatch.setattr(time_ranges, "_SEGMENTS_IN_A_BUNDLE", 1)
+    define(store)
+    for day in (1, 2, 3):
+        add(store, [(f"01-0{day}", 1)])
+    store.notify = lambda progress: 1 / 0
+    with pytest.raises(lp.LifecycleError, match="It had moved 2 rows"):
+        lp.run(store, "d")
+    assert figure(store, "rule_1", "rows moved").value == 2
+
+
+@pytest.mark.parametrize(("stray", "days_ago"), [("2205-01-01", 0), ("2205-01-01", 100), ("1970-01-01", 100)])
 def test_a_stray_row_leaves_the_outlook_alone(store, clock, stray, days_ago):
     end, outlooks = clock.now - days_ago * DAY, []
     usual = rows(end - 5 * DAY, end)

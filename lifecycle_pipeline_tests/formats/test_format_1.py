@@ -9,6 +9,7 @@ import sys
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,15 @@ def test_it_gives_the_same_answers_before_and_after_taking_work_back(folder):
     lp.rollback_view(store, "nightly")
     assert answers(store) == expected(folder, "taken back")
     lp.verify(store)
+
+
+def test_its_statistics_keep_past_rows_and_do_not_estimate_past_space(folder):
+    store = lp.Store(folder / "store", clock=Clock(NOW + timedelta(days=2)))
+    past = {(each.tier, each.name): each.previous for each in lp.stats(store, "rich", period="1 day").measures}
+    collected, child, *_ = (status := lp.status(store, "rich")[0]).tiers
+    assert (past["all", "rows held"], past["rule_1", "rows held"]) == (status.rows, child.held.rows)
+    assert past["collected", "space used"] == pytest.approx(collected.held.bytes, abs=1)
+    assert past["rule_1", "space used"] is past["all", "space used"] is None
 
 
 def test_its_backup_is_restored_and_left_as_it_was(folder):

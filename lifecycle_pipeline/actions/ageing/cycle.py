@@ -19,6 +19,7 @@ from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.definitions import load_dataset
+from lifecycle_pipeline.store.disk import if_writable
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.session import Changing, changing, pausing_lock_order
 
@@ -124,6 +125,9 @@ class _Cycle:
         try:
             self.session.until_current(lambda: self._move(outcome))
         except BaseException as error:
+            if outcome.rows_in:
+                with if_writable():
+                    self._count(outcome, started)
             if not (reason := reason_of(error)):
                 raise
             with store.transaction():
@@ -131,13 +135,18 @@ class _Cycle:
                 catalog.log.add(store, dataset.id, f"Rule {number} failed: {reason}", "ERROR", number)
             done = f"It had moved {counted(outcome.rows_in, 'row')}; the rest" if outcome.rows_in else "Its rows"
             raise self._error(number, f"failed: {reason}", f"{done} stay in {step.source}.") from error
-        outcome.seconds = time.perf_counter() - started
-        figures = {name: getattr(outcome, name) for name in ("rows_in", "rows_out", "raw_rows", "seconds")}
         with store.transaction():
-            catalog.cycles.add_rule_run(store, dataset, self.id, rule=number, cutoff=step.cutoff, **figures)
+            self._count(outcome, started)
             catalog.rule_states.update(store, dataset, number, ran_at=store.now())
             catalog.log.add(store, dataset.id, str(outcome), rule=number, is_routine=True)
         return outcome
+
+    def _count(self, outcome: RuleRun, started: float) -> None:
+        outcome.seconds, session, step = time.perf_counter() - started, self.session, outcome.step
+        figures = {name: getattr(outcome, name) for name in ("rows_in", "rows_out", "raw_rows", "seconds")}
+        catalog.cycles.add_rule_run(
+            session.store, session.dataset, self.id, rule=step.number, cutoff=step.cutoff, **figures
+        )
 
     def _error(self, number: int, what: str, changed: str) -> RuleError:
         name = self.session.dataset.name

@@ -1,7 +1,6 @@
 """The space that a dataset saves, and the size at which it levels off if rows keep coming as they do today."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import cast
@@ -34,6 +33,7 @@ class Outlook:
     retired_bytes: int  # the part of that which holds rows only for undo
     level_off_bytes: int | None  # None where nothing is deleted or nothing comes in
     yearly_bytes: int  # the growth that remains once all rules are at work
+    problem: str = ""  # why its rows could not be read
 
     @property
     def saved_bytes(self) -> int:
@@ -48,6 +48,8 @@ class Outlook:
         return "none yet" + f", as the tiers take {kept} and the raw rows only {raw}" * (raw != kept)
 
     def __str__(self) -> str:
+        if self.problem:
+            return f"How it will grow is not known. {self.problem}"
         if not self.rows_per_day:
             return "There are too few rows to tell how it will grow."
         inflow = f"At {self.rows_per_day:,.0f} rows a day" if self.rows_per_day >= 1 else "At under a row a day"
@@ -59,7 +61,10 @@ class Outlook:
 def outlook_of(store: Store, found: DatasetStatus) -> Outlook:
     dataset, raw_size, retired = found.dataset, _raw_bytes_per_row(store, found), _retired_bytes(store, found)
     sizes = round(found.accepted * raw_size), found.bytes, retired
-    rows = _daily_rows(store, found)
+    try:
+        rows = _daily_rows(store, found)
+    except (DamageError, OutdatedError) as error:  # statistics are wanted most when something is broken
+        return Outlook(0, *sizes, None, 0, error.problem)
     if not (inflow := rows[0]):
         return Outlook(0, *sizes, None, 0)
     children = dataset.children[: len(rows) - 1]
@@ -128,13 +133,11 @@ def _daily_rows(store: Store, found: DatasetStatus) -> list[float]:
     """
     from lifecycle_pipeline.engine.row_times import AHEAD, RowTimes
 
-    # Statistics are wanted most when something is broken.
-    with suppress(DamageError, OutdatedError), reading(store, found.dataset.name, as_stored=True) as snapshot:
+    with reading(store, found.dataset.name, as_stored=True) as snapshot:
         rows = [RowTimes(snapshot).rows_per_day(found.at + AHEAD)]
         for child in found.dataset.children if found.dataset.rules and rows[0] else ():
             rows.append(min(rows[-1], _rows_per_bucket(snapshot, child, rows[0]) * DAY / child.grain.length))
-        return rows
-    return [0]
+    return rows
 
 
 def _rows_per_bucket(snapshot: Snapshot, child: Table, inflow: float) -> float:

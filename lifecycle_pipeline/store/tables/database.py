@@ -218,6 +218,8 @@ def open_for_writing(store: Store, dataset: Dataset) -> Iterator[Database]:
             database.replay_last_commit()
         database.check_in_step(database.row("SELECT id FROM data.last_commit")[0])
         yield database
+    # The file has its size only once it is closed.
+    catalog.statistics.update_levels(store, dataset)
 
 
 @contextmanager
