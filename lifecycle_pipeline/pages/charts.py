@@ -39,6 +39,8 @@ _STYLE = {
 }
 _LETTER_WIDTH = 7.5
 _LONGEST_LABEL = 40
+# Matplotlib's arithmetic overflows beyond it. Such values are placeholders, as infinity is.
+_LARGEST = 1e300
 _FEW_POINTS = 60
 # A line is broken where rows are so many times further apart than usual.
 _GAP = 3
@@ -59,7 +61,7 @@ def result_chart(dataset: Dataset, result: pl.DataFrame, column: str) -> Chart:
     keys, time = key_names(dataset, result), dataset.time.name
     named = {"value": result[column].cast(pl.Float64), **{f"key {n}": result[key] for n, key in enumerate(keys)}}
     rows = pl.DataFrame(named | ({"time": result[time], GRAIN: result[GRAIN]} if time in result.columns else {}))
-    rows = rows.with_columns(value=pl.when(pl.col("value").is_finite()).then("value"))
+    rows = rows.with_columns(value=pl.when(pl.col("value").abs() < _LARGEST).then("value"))
     keys, count, drawn = list(named)[1:], 1, rows
     if keys:
         peaks = rows.group_by(keys, maintain_order=True).agg(pl.max("value"))
@@ -84,19 +86,14 @@ def result_chart(dataset: Dataset, result: pl.DataFrame, column: str) -> Chart:
 
 def _draw_line(axes: Axes, rows: pl.DataFrame, colour: str) -> None:
     """It is broken where the grain changes, and where rows or values are missing."""
-    gap = pl.col("time").cast(pl.Datetime).to_physical().diff().over(GRAIN)
-    rows = rows.with_columns(gap=gap)
-    starts = (
-        rows.select((pl.col("gap") > _GAP * pl.median("gap").over(GRAIN)).fill_null(True))
-        .to_series()
-        .arg_true()
-        .cast(int)
-    )
-    times, values = rows["time"].to_numpy(), rows["value"].to_numpy()
-    times, values = np.insert(times, starts, times[starts]), np.insert(values, starts, np.nan)
+    rows = rows.with_columns(gap=pl.col("time").cast(pl.Datetime).to_physical().diff().over(GRAIN))
+    is_start = (pl.col("gap") > _GAP * pl.median("gap").over(GRAIN)).fill_null(True)
+    rows = rows.with_columns(is_start=is_start, is_one_of_few=pl.len().over(GRAIN) <= _FEW_POINTS)
+    starts, times = np.flatnonzero(rows["is_start"].to_numpy()), rows["time"].to_numpy()
+    times, values = np.insert(times, starts, times[starts]), np.insert(rows["value"].to_numpy(), starts, np.nan)
     is_missing = np.isnan(np.pad(values, 1, constant_values=np.nan))
     # A value without neighbours makes no line.
-    dotted = (is_missing[:-2] & is_missing[2:]) | (rows.height <= _FEW_POINTS)
+    dotted = (is_missing[:-2] & is_missing[2:]) | np.insert(rows["is_one_of_few"].to_numpy(), starts, False)
     axes.plot(times, values, color=colour, linewidth=1.5, marker="o", markersize=3.5, markevery=dotted.tolist())
 
 
@@ -157,7 +154,7 @@ def _as_svg(axes: Axes, title: str, letters: int, top: int, bottom: int = 24) ->
     figure, picture = axes.get_figure(root=True), io.BytesIO()
     assert figure
     width, height = figure.bbox.size
-    figure.subplots_adjust((12 + _LETTER_WIDTH * letters) / width, bottom / height, 1 - 18 / width, 1 - top / height)
+    figure.subplots_adjust((12 + _LETTER_WIDTH * letters) / width, bottom / height, 1 - 26 / width, 1 - top / height)
     figure.savefig(picture, format="svg")
     svg = ElementTree.fromstring(picture.getvalue())
     for element in svg.iter():

@@ -25,7 +25,7 @@ from lifecycle_pipeline.store.disk import STORAGE_ERRORS
 from lifecycle_pipeline.store.home import Store
 
 SECONDS = 15.0  # for each piece of the result
-MEMORY = 1_000_000_000
+MEMORY = 1_500_000_000
 _ADVICE = "Make the condition simpler or the range shorter, or use the command 'lifecycle query'."
 _turns = threading.BoundedSemaphore(3)
 # Starting one takes longer than most queries.
@@ -102,7 +102,7 @@ class _Process:
             raise RefusedError("The query's process ended without an answer.", _ADVICE) from None
 
     def give_back(self) -> None:
-        if not self._is_busy and _idle.empty() and self.is_alive and self._process.memory_info().rss < MEMORY / 2:
+        if not self._is_busy and _idle.empty() and self.is_alive and self._process.memory_info().rss < MEMORY / 3:
             _idle.put(self)
         else:
             self.end()

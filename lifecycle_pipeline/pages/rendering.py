@@ -3,7 +3,7 @@
 from jinja2 import Environment, PackageLoader
 from starlette.responses import HTMLResponse
 
-from lifecycle_pipeline.model.sizes import counted, size_text
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.pages.visit import Visit
 
 # The pages share their origin with jobs that delete.
@@ -19,7 +19,7 @@ HEADERS = {
 _templates = Environment(
     loader=PackageLoader("lifecycle_pipeline.pages"), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
-_templates.filters.update(size=size_text, counted=counted, number="{:,.0f}".format)
+_templates.filters.update(counted=counted, number="{:,.0f}".format)
 
 
 def rendered(visit: Visit | None, status: int = 200, **refusal: str) -> HTMLResponse:

@@ -6,6 +6,7 @@ import polars as pl
 
 from lifecycle_pipeline.actions.watching.statistics import ALL, stats
 from lifecycle_pipeline.model.instants import to_datetime
+from lifecycle_pipeline.model.periods import HOUR
 from lifecycle_pipeline.model.resolved import child_name
 from lifecycle_pipeline.pages.charts import COLOURS, measure_chart
 from lifecycle_pipeline.pages.tables import time_spelling
@@ -31,6 +32,7 @@ def show(visit: Visit) -> None:
     colours, ends = dict(zip(tiers, COLOURS, strict=False)), [to_datetime(found.start), to_datetime(found.end)]
     visit.shown.update(
         found=found,
+        step_hours=found.step // HOUR,
         totals={measure.name: measure for measure in found.of(ALL)},
         colours=colours,
         rules={child_name(number): rule for number, rule in enumerate(visit.dataset.rules, start=1)},

@@ -48,7 +48,11 @@ def test_the_demo_ages_by_itself_on_loopback_and_stops_cleanly(tmp_path):
         assert eventually(lambda: lp.status(store, "meters")[0].tiers[2].held.rows)
         assert set(listening(server.family())) == {("127.0.0.1", server.port), ("127.0.0.1", server.api_port)}
 
-        assert httpx2.get(server.url, headers={"origin": "http://other.test"}, trust_env=False).status_code == 403
+        with httpx2.Client(base_url=server.url, trust_env=False, timeout=120) as client:
+            for path in ("/graphql", "/lifecycle/meters/data"):
+                assert client.get(path, headers={"origin": "http://other.test"}).status_code == 403
+            assert client.get("/", follow_redirects=True).url.path == "/assets/overview"
+            assert "Rows 1 to" in client.get("/lifecycle/meters/data", params={"where": "meter > ''"}).text
 
         second = command(store, "up", "--port", free_port(), "--api-port", free_port())
         assert second.returncode == 1 and server.url in second.stderr

@@ -61,6 +61,12 @@ def test_many_series_are_drawn_in_part_and_very_many_merged(store, client, monke
     assert all(text in answer.text for text in ("they are merged", "too many rows to chart"))
 
 
+def test_the_largest_float_is_listed_but_not_drawn(store, client):
+    define(store, (), FIELDS)
+    add(store, [("01-01", 1.7e308), ("01-02", -1.7e308)])
+    assert [row["v_MAX"] for row in table_of(client.get("data"))] == ["1.7e+308", "-1.7e+308"]
+
+
 def test_dates_decimals_missing_values_and_odd_names(store, client):
     fields = {"t": {"type": "date"}, "a, b": {"type": "integer", "operations": ["GROUPBY"]}}
     fields |= {"^v$": {"type": "decimal", "scale": 2, "operations": ["SUM"]}, "w": {"type": "float"}}
@@ -70,6 +76,13 @@ def test_dates_decimals_missing_values_and_odd_names(store, client):
         ["2024-01-01", "2024", "1,234.50", ""],
         ["2024-01-02", "", "", "0.000123"],
     ]
+
+
+def test_buckets_that_only_steps_cross_are_paged_whichever_result_is_drawn(store, client):
+    define(store, (), {"count": {"type": "float", "operations": ["INCREASE"]}, "v": {"type": "float"}})
+    add(store, [{"t": at(f"01-0{day}"), "count": 10 * day, "v": 1} for day in (1, 4, 5, 6)])
+    rows = all_pages(client, "data?by=day&chart=v&limit=2", "Later")
+    assert [row["_rows"] for row in rows] == ["1", "0", "0", "1", "1", "1"]
 
 
 @pytest.mark.server

@@ -127,15 +127,17 @@ def mark_grains(all_axes: list[Axes], rows: pl.DataFrame) -> None:
     """Shades and names each stretch of one grain. The rows have the columns `time` and `_grain`."""
     eras = rows.group_by(GRAIN).agg(pl.min("time")).sort("time").rows()
     ends: list[Any] = [*(start for _, start in eras[1:]), rows["time"].max()]
+    name_width = (ends[-1] - eras[0][1]) / 12
+    is_crowded = any(end - start < name_width for (_, start), end in zip(eras, ends, strict=True))
     for index, ((grain, start), end) in enumerate(zip(eras, ends, strict=True)):
         for axes in all_axes:
             axes.axvspan(start, end, color="gray", alpha=0.09 * (len(eras) - 1 - index), linewidth=0, zorder=0)
-        is_at_the_edge = 12 * (ends[-1] - start) < ends[-1] - eras[0][1]
+        is_at_the_edge = ends[-1] - start < name_width
         # On alternate lines, so that the names of short stretches do not run into each other.
         all_axes[0].annotate(
             grain if grain == "raw" else f"by {grain}",
             (end if is_at_the_edge else start, 1),
-            (2, 4 + 13 * (index % 2)),
+            (2, 4 + 13 * (index % 2) * is_crowded),
             xycoords=("data", "axes fraction"),
             textcoords="offset points",
             ha="right" if is_at_the_edge else "left",
