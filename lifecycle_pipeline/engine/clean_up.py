@@ -10,6 +10,10 @@ def clean_up(session: Changing, window_start: int | None = None, *, is_idle: boo
     """`window_start` shortens the undo window, this once. Unless it `is_idle`, it packs at most once an hour."""
     store, dataset = session.store, session.dataset
     give_space_back(session, window_start or before(store.now(), dataset.definition.undo_window))
+    if catalog.exports.withdrawn(store, dataset):
+        from lifecycle_pipeline.engine.keeping.exports import remove_or_warn
+
+        remove_or_warn(store, dataset)
     if catalog.erasures.is_unfinished(store, dataset):
         finish_erasure(session)
     if is_idle or has_rested(store, dataset):

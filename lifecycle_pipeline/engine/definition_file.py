@@ -125,12 +125,19 @@ def _anchored(name: str, dataset: DatasetDefinition, folder: Path, origin: Origi
             raise origin.error(((*at, *inner), text) for inner, text in explain(error, model_of(source))) from None
         except InvalidAt as problem:
             raise origin.error([((*at, *problem.location), str(problem))]) from None
-    if publish := dataset.publish:
+
+    def target(place: str | None, *at: str) -> str | None:
         try:
-            publish = refuse_password_in(publish) if "://" in publish else str(folder / expanded(publish))
+            return place and (refuse_password_in(place) if "://" in place else str(folder / expanded(place)))
         except ValueError as problem:
-            raise origin.error([(("datasets", name, "publish"), str(problem))]) from None
-    return with_offered_retention(dataset.model_copy(update={"sources": tuple(sources), "publish": publish}))
+            raise origin.error([(("datasets", name, *at), str(problem))]) from None
+
+    keep_raw = {
+        key: entry.model_copy(update={"to": target(entry.to, "keep_raw", key, "to")})
+        for key, entry in dataset.keep_raw.items()
+    }
+    anchored = {"sources": tuple(sources), "publish": target(dataset.publish, "publish"), "keep_raw": keep_raw}
+    return with_offered_retention(dataset.model_copy(update=anchored))
 
 
 def _plain(node: Any, budget: Iterator[int], depth: int = 0) -> Any:

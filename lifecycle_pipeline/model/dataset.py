@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import JsonValue, model_validator
 
-from lifecycle_pipeline.model.base import Frozen, InvalidAt
+from lifecycle_pipeline.model.base import Frozen, InvalidAt, Name
 from lifecycle_pipeline.model.errors import suggest
 from lifecycle_pipeline.model.field import GROUPBY, NUMBER_TYPES, TIME_TYPES, Field
 from lifecycle_pipeline.model.input import InputOptions
 from lifecycle_pipeline.model.instants import ZoneName
+from lifecycle_pipeline.model.keep_raw import MAX_ENTRIES, KeepRaw
 from lifecycle_pipeline.model.layout import GRAIN, ROWS
 from lifecycle_pipeline.model.periods import Age, Grain
 from lifecycle_pipeline.model.structures import with_structure
@@ -34,6 +35,7 @@ class DatasetDefinition(Frozen):
     indexes: tuple[str, ...] | None = None
     expect_every: Age | None = None
     keep_rejected: Age = Age(30, "day")
+    keep_raw: dict[Name, KeepRaw] = pydantic.Field(default_factory=dict, max_length=MAX_ENTRIES)
     undo_window: Age = Age(24, "hour")
     publish: str | None = None
     input: InputOptions = pydantic.Field(default_factory=InputOptions)
@@ -49,6 +51,15 @@ class DatasetDefinition(Frozen):
 
     def result_name(self, name: str, operation: str) -> str:
         return name if operation == GROUPBY or len(self.operations_of(name)) == 1 else f"{name}_{operation}"
+
+    @property
+    def expressions(self) -> dict[str, str]:
+        """Of the derived fields, by name."""
+        return {name: field.expression for name, field in self.fields.items() if field.expression is not None}
+
+    @property
+    def holds(self) -> dict[str, KeepRaw]:
+        return {name: entry for name, entry in self.keep_raw.items() if entry.hold}
 
     @property
     def indexed_fields(self) -> tuple[str, ...]:
@@ -97,6 +108,8 @@ class DatasetDefinition(Frozen):
         field, where = self.fields[self.time_field], ("fields", self.time_field)
         if field.type not in TIME_TYPES:
             raise InvalidAt(f"the time field must be a date or datetime, not {field.type}", *where, "type")
+        if field.expression is not None:
+            raise InvalidAt("the time field cannot be derived: 'from' and 'format' build it", *where, "expression")
         if field.drop_at_rule or field.operations == ():
             raise InvalidAt("the time field is never dropped", *where, "drop_at_rule")
         if not set(field.operations or ()) <= {GROUPBY, "MIN", "MAX"}:

@@ -114,6 +114,7 @@ class InputOptions(Frozen):
     unknown_fields: Literal["refuse", "ignore", "add"] = "refuse"
     rows: Literal["samples", "events"] = "samples"
     overlap: Overlap = "refuse"
+    where: str | None = None
     max_rejected: Annotated[float, BeforeValidator(_share)] = 0.01
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     quote: Literal['"', "none"] | None = None
@@ -155,6 +156,7 @@ class InputOptions(Frozen):
 class FieldInput(Frozen):
     """The keys of a field that only reading looks at."""
 
+    expression: str | None = None
     source: Annotated[str | tuple[str, ...] | None, pydantic.Field(alias="from")] = None
     format: Annotated[str, AfterValidator(_format)] | None = None
     min: int | float | str | None = None
@@ -166,6 +168,8 @@ class FieldInput(Frozen):
         kind = getattr(self, "type", "text")
         if self.format and kind not in ("date", "datetime"):
             raise InvalidAt("only a date or datetime field has a format", "format")
+        if self.expression is not None and (self.source or self.format):
+            raise InvalidAt("a derived field is not read from a column: leave 'from' and 'format' out", "expression")
         if self.source in ("", ()):
             raise InvalidAt("name at least one column", "from")
         for key, values in {"min": [self.min], "max": [self.max], "allowed": self.allowed or ()}.items():

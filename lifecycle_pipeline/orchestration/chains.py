@@ -19,7 +19,7 @@ from lifecycle_pipeline.orchestration.facts import FactReader
 from lifecycle_pipeline.orchestration.markdown import Metadata, escaped, prose
 from lifecycle_pipeline.orchestration.pages import DatasetPages
 from lifecycle_pipeline.orchestration.runs import AS_OF_TAG, OUTCOME_TAG, TASK_TAG, run_store, told
-from lifecycle_pipeline.orchestration.tiers import tier_key, tier_specs
+from lifecycle_pipeline.orchestration.tiers import kept_specs, tier_key, tier_specs
 from lifecycle_pipeline.orchestration.workers import summariser_for
 from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline.store.home import Store
@@ -35,7 +35,8 @@ def build(blueprint: Blueprint) -> dg.Definitions:
         dg.AssetSpec(tier_key(name), group_name=name, description=escaped(reason))
         for name, reason in blueprint.unreadable.items()
     ]
-    return dg.Definitions(assets=[*map(_chain, blueprint.datasets.values()), *unreadable])
+    kept = [spec for dataset in blueprint.datasets.values() for spec in kept_specs(dataset)]
+    return dg.Definitions(assets=[*map(_chain, blueprint.datasets.values()), *kept, *unreadable])
 
 
 def _chain(dataset: Dataset) -> dg.AssetsDefinition:

@@ -8,6 +8,7 @@ import dagster as dg
 from xxhash import xxh64_hexdigest
 
 from lifecycle_pipeline.actions.watching.statistics import ALL, Statistics, stats
+from lifecycle_pipeline.actions.watching.status import TierStatus
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.periods import HOUR
 from lifecycle_pipeline.orchestration.charts import bars, compared
@@ -68,8 +69,9 @@ class DatasetPages:
 
     @cached_property
     def _tiers(self) -> dict[dg.AssetKey, Metadata]:
-        dataset = self.facts.status.dataset
-        return {tier_key(dataset.name, tier.name): tier_page(dataset, tier) for tier in self.facts.status.tiers}
+        found = self.facts.status
+        shown = (*found.tiers, *(TierStatus(each.name, each.held) for each in found.kept))
+        return {tier_key(found.dataset.name, tier.name): tier_page(found.dataset, tier) for tier in shown}
 
     @cached_property
     def _own(self) -> Metadata:

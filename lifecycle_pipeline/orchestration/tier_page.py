@@ -4,6 +4,7 @@ import dagster as dg
 
 from lifecycle_pipeline.actions.watching.status import TierStatus
 from lifecycle_pipeline.model.instants import to_text
+from lifecycle_pipeline.model.keep_raw import is_kept
 from lifecycle_pipeline.model.layout import ROWS, Column, Result
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset
 from lifecycle_pipeline.orchestration.links import asset_link, live_link
@@ -36,7 +37,7 @@ def _column_schema(dataset: Dataset, tier: str) -> dg.TableSchema:
         parts = (role, field.description, field.unit and f"In {field.unit}")
         return dg.TableColumn(name, kind, escaped(" ".join(f"{part.rstrip('.')}." for part in parts if part)))
 
-    if tier == COLLECTED:
+    if tier == COLLECTED or is_kept(tier):
         return dg.TableSchema(
             [
                 described(name, column.type, ", ".join(dataset.definition.operations_of(name)) or "Not kept", column)

@@ -2,6 +2,7 @@
 
 import dagster as dg
 
+from lifecycle_pipeline.model.keep_raw import kept_name
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
 from lifecycle_pipeline.orchestration.markdown import escaped
 
@@ -40,6 +41,20 @@ def tier_specs(dataset: Dataset) -> list[dg.AssetSpec]:
             skippable=True,
         )
         for number, tier in enumerate(names)
+    ]
+
+
+def kept_specs(dataset: Dataset) -> list[dg.AssetSpec]:
+    """Whatever takes rows from collected writes these, so they cannot be materialized by themselves."""
+    return [
+        dg.AssetSpec(
+            tier_key(dataset.name, kept_name(name)),
+            deps=[tier_key(dataset.name)],
+            group_name=dataset.name,
+            description=escaped(f"Copies of {entry}. {entry.description}".strip()),
+            kinds={"parquet"},
+        )
+        for name, entry in dataset.definition.keep_raw.items()
     ]
 
 

@@ -61,7 +61,9 @@ class Columns:
         self.sources: dict[str, tuple[str, ...]] = {
             name: (field.source,) if isinstance(field.source, str) else field.source or (name,)
             for name, field in (definition.fields if definition else {}).items()
+            if field.expression is None
         }
+        computed = definition.expressions if definition else {}
         self._metric = (options.metric_column,) if options.metric_column else METRIC_COLUMNS
         self._is_vertical = bool(definition and definition.layout == "vertical")
         vertical = (*self._metric, options.value_column) if self._is_vertical else ()
@@ -70,6 +72,9 @@ class Columns:
         parents = {name[:at] for name in read for at, letter in enumerate(name) if letter == "."}
         self._read = read | (self._declared - parents)
         self._skipped = {folded(name) for name in options.skip}
+        # Our own exports have these. They are computed again.
+        self._derived = set(map(_as_word, computed)) - self._declared
+        self.sources |= dict.fromkeys(computed, ())
         # The number fields that a format's own decoder may read, with their decimal marks.
         self.marks: dict[str, str | None] = {}
         self._matches: dict[tuple[str, ...], Match] = {}
@@ -84,7 +89,9 @@ class Columns:
     def skips(self, name: str) -> bool:
         """Skipping a JSON path skips all that is below it."""
         steps = folded(name).split(".")
-        return any(".".join(steps[: depth + 1]) in self._skipped for depth in range(len(steps)))
+        return _as_word(name) in self._derived or any(
+            ".".join(steps[: depth + 1]) in self._skipped for depth in range(len(steps))
+        )
 
     def wants(self, name: str) -> bool:
         ignoring = self.definition is not None and self.options.unknown_fields == "ignore"
@@ -106,11 +113,12 @@ class Columns:
         fields = {
             field: tuple(map(found.__getitem__, names))
             for field, names in self.sources.items()
-            if found.keys() >= {*names}
+            if names and found.keys() >= {*names}
         }
         # Frames and our own exports have the fields' names, whatever `from` says.
         spare = [name for name in delivered if name not in found.values() and not self.skips(name)]
-        fields |= {field: (name,) for field, name in _pair([f for f in self.sources if f not in fields], spare).items()}
+        unread = [field for field, names in self.sources.items() if names and field not in fields]
+        fields |= {field: (name,) for field, name in _pair(unread, spare).items()}
         metric = next((found[name] for name in self._metric if name in found), None) if vertical else None
         pair = (metric, found[vertical[-1]]) if metric and vertical[-1] in found else None
         used = {name for names in (*fields.values(), pair or ()) for name in names}

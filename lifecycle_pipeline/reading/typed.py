@@ -26,6 +26,10 @@ class Typed:
     def lines(self) -> pl.Series:
         return self.chunk.lines.gather(self._positions)
 
+    def only(self, places: pl.Series) -> "Typed":
+        """These of its good rows, and no rejected ones."""
+        return Typed(self.rows[places], self.rejected.clear(), self.chunk, self._positions.gather(places))
+
     def skipping(self, rows: pl.Series) -> "Typed":
         return replace(self, rows=self.rows.filter(~rows), positions=self._positions.filter(~rows))
 

@@ -16,7 +16,7 @@ class Samples:
         assert match.vertical
         metric, value = match.vertical
         self._names, self._values = as_text(cells[metric]).str.strip_chars().fill_null(""), cells[value].alias("cell")
-        free = {field: sources for field, sources in columns.sources.items() if field not in match.fields}
+        free = {field: own for field, own in columns.sources.items() if own and field not in match.fields}
         fields = {folded(spelling): field for field, sources in free.items() for spelling in (field, sources[0])}
         known = {name: fields[folded(name)] for name in self._names.unique() if folded(name) in fields}
         self._fields = self._names.replace_strict(known, default=None, return_dtype=pl.String)

@@ -106,7 +106,7 @@ def _counter(field: Field, instant: NDArray[np.int64], level: Floats, jitter: Fl
 
 def _keys(definition: DatasetDefinition, series: int) -> dict[str, pl.Series]:
     """The first key that has no vocabulary tells the series apart; the others describe them."""
-    names = definition.series_keys
+    names = [name for name in definition.series_keys if name not in definition.expressions]
     identity = next((name for name in names if not _vocabulary(name, definition.fields[name])), None)
     keys, stride = {}, 1
     for name in names:

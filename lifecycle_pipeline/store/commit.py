@@ -41,6 +41,8 @@ class Commit:
         self.held_before = catalog.tables.inventory(self.store, self.dataset)
         self._histories_before = catalog.histories.states(self.store, self.dataset)
         self.histories = dict(self._histories_before)
+        # Whether `keep_raw` has its copies of the rows that leave collected.
+        self.has_kept_rows = not self.dataset.definition.keep_raw
         self._touched: dict[str, Table | None] = {}
         self._to_recount: set[str] = set()
         # By table, the buckets and keys whose steps a merge has lost.
@@ -109,6 +111,7 @@ class Commit:
 
     def retire_in_segment(self, segment: Segment, staying: Live) -> int:
         """Returns how many rows leave collected. They stay in the file until this commit is final."""
+        assert self.has_kept_rows
         catalog.segments.save_undo_step(self.ledger, segment, self.id, Live(segment.live_from, segment.live_rows))
         return -self._set_live(segment, staying)
 
@@ -150,6 +153,8 @@ class Commit:
                 checked_content(segment)
                 returned += self._set_live(segment, own[min(own)])
         catalog.segments.remove_undo_steps(self.ledger, dataset, commits)
+        catalog.kept_files.take_back(self.ledger, dataset, commits)
+        catalog.exports.take_back(self.ledger, dataset, commits)
         born, died = (f"{column} IN ({', '.join(map(str, commits))})" for column in ("_born", "_died"))
         for table in tables:
             if is_history(table.name):

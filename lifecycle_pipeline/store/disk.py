@@ -54,16 +54,20 @@ def if_writable(otherwise: Callable[[], object] = lambda: None) -> Iterator[None
 
 def keep_reserve(home: Path) -> None:
     """Unless that would take much of what is left."""
-    if not (home / _RESERVE).exists() and shutil.disk_usage(home).free > 20 * _RESERVE_BYTES:
+    if not (home / _RESERVE).exists() and free_bytes(home) > 20 * _RESERVE_BYTES:
         with if_writable(), suppress(FileExistsError):
             # A file system that compresses would keep no room for zeros.
             write_synced(home / _RESERVE, os.urandom(_RESERVE_BYTES))
             sync_folder(home)
 
 
+def free_bytes(home: Path) -> int:
+    return shutil.disk_usage(home).free
+
+
 def has_room(home: Path, size: int) -> bool:
     """For work that can wait: it must not be what fills the disk."""
-    return shutil.disk_usage(home).free > 2 * size + 20 * _RESERVE_BYTES
+    return free_bytes(home) > 2 * size + 20 * _RESERVE_BYTES
 
 
 def release_reserve(home: Path) -> None:

@@ -126,6 +126,11 @@ class Intake:
         read_as, current = self._dataset, catalog.definitions.load_dataset(self._store, self._dataset.name)
         types = {column.id: (column.type, column.scale) for column in current.columns.values()}
         kept = all(types.get(c.id, (c.type, c.scale)) == (c.type, c.scale) for c in read_as.columns.values())
+        was, now = (
+            {each.columns[name].id: text for name, text in each.definition.expressions.items()}
+            for each in (read_as, current)
+        )
+        kept &= all(was.get(c.id) == now.get(c.id) for c in read_as.columns.values() if c.id in types)
         if not kept or (current.id, current.time.id) != (read_as.id, read_as.time.id):
             raise RefusedError(f"The fields of '{read_as.name}' changed while the rows were read.", "Collect again.")
 

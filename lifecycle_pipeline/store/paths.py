@@ -10,6 +10,10 @@ def segment_folder(store: Store, dataset: Dataset) -> Path:
     return store.folder_of(dataset.name) / "collected"
 
 
+def kept_folder(store: Store, dataset: Dataset) -> Path:
+    return store.folder_of(dataset.name) / "kept"
+
+
 def rejected_folder(store: Store, dataset: Dataset) -> Path:
     return store.folder_of(dataset.name) / "rejected"
 

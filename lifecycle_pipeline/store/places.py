@@ -8,6 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple, assert_never
 
+from lifecycle_pipeline.model.keep_raw import kept_name
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, is_history, shown_name
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
@@ -19,6 +20,8 @@ class Place(StrEnum):
     CHILDREN = "children"
     HISTORIES = "histories"
     UNDO_FILES = "undo files"  # retired rows, in segments and in tables
+    KEPT = "kept rows"
+    EXPORTED = "exported rows"  # kept rows outside the store
     REJECTED = "rejected"
     PUBLISHED = "published copies"
 
@@ -46,6 +49,14 @@ def stocks(store: Store, dataset: Dataset) -> list[Stock]:
                         each.rows - each.live_rows for each in catalog.segments.with_retired_rows(store, dataset)
                     )
                 }
+            case Place.KEPT:
+                return {
+                    kept_name(name): each.rows for name, each in catalog.kept_files.holdings(store, dataset).items()
+                }
+            case Place.EXPORTED:
+                return {
+                    f"the export to {to}": rows for to, rows in catalog.exports.rows_by_target(store, dataset).items()
+                }
             case Place.REJECTED:
                 return {place.value: sum(file.rows for file in catalog.rejected_files.listed(store, dataset))}
             case Place.PUBLISHED:
@@ -64,12 +75,14 @@ def listed_files(store: Store, dataset: Dataset) -> set[Path]:
                 return catalog.segments.files(store, dataset)
             case Place.CHILDREN | Place.HISTORIES:
                 return [path := database_path(store, dataset.name), path.with_name(f"{path.name}.wal")]
+            case Place.KEPT:
+                return (each.segment.folder / each.segment.file for each in catalog.kept_files.listed(store, dataset))
             case Place.REJECTED:
                 return (
                     rejected_folder(store, dataset) / each.file
                     for each in catalog.rejected_files.listed(store, dataset)
                 )
-            case Place.UNDO_FILES | Place.PUBLISHED:  # in the files above, and outside the store
+            case Place.UNDO_FILES | Place.EXPORTED | Place.PUBLISHED:  # in the files above, and outside the store
                 return ()
         assert_never(place)
 

@@ -14,6 +14,7 @@ from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import Table
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.catalog.kept_files import KeptFile
 from lifecycle_pipeline.store.catalog.segments import Segment
 from lifecycle_pipeline.store.home import Store
 
@@ -35,6 +36,7 @@ class Snapshot:
     held: Mapping[str, Holding]
     listed_segments: list[Segment]  # those with only retired rows too
     histories: Mapping[str, HistoryState]
+    kept_files: Sequence[KeptFile]
     opened: Database | None = None
 
     @cached_property
@@ -106,7 +108,8 @@ def take_snapshot(store: Store, name: str, *, as_stored: bool = False, with_all_
                     catalog.tables.inventory(store, dataset),
                 )
                 segments, histories = catalog.segments.listed(store, dataset), catalog.histories.states(store, dataset)
-                return Snapshot(store, dataset, commit, commit, held, segments, histories)
+                kept = catalog.kept_files.listed(store, dataset) if dataset.definition.keep_raw else []
+                return Snapshot(store, dataset, commit, commit, held, segments, histories, kept)
         from lifecycle_pipeline.store.tables.database import open_for_writing
         from lifecycle_pipeline.store.tables.migrate import migrate_tables
 

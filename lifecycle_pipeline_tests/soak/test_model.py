@@ -19,7 +19,7 @@ from lifecycle_pipeline.engine import time_ranges
 from lifecycle_pipeline.model.errors import RefusedError, RuleError
 from lifecycle_pipeline.store.segments import files, packing
 from lifecycle_pipeline_tests import oracle
-from lifecycle_pipeline_tests.soak import LONG, SEED, tally
+from lifecycle_pipeline_tests.soak import LONG, SEED, model_kept, tally
 from lifecycle_pipeline_tests.soak.model import DELETED, GRAINS, KEEP_HOURS, SCOPES, Model, Row, View
 from lifecycle_pipeline_tests.soak.model_steps import FIELD, StepModel
 from lifecycle_pipeline_tests.support import Clock, at, define, write_rows
@@ -30,6 +30,7 @@ WINDOW = timedelta(hours=24)
 # A key that is missing cannot be told from one that was dropped, so no kind has both.
 KINDS = ("missing keys", "dropped keys", "keyed", "drained", "steps")
 WITH_ALL_KEYS = ("missing keys", "steps")
+KEEPING = ("dropped keys", "keyed", "drained")
 STEPS = {
     "collect": 4,
     "resend": 2,
@@ -70,6 +71,9 @@ class Life:
         kind_of_model = StepModel if kind == "steps" else Model
         self.model, self.latest_now = kind_of_model(zone, None if kind == "drained" else AGES[0]), self.clock.now
         self.added_fields, self.values, self.steps = [], iter(range(1, 10**6)), []
+        # Most lives have a derived field `w`, an input.where, and kept, held and exported rows.
+        self.keeps, self.factor = kind in KEEPING and (seed - SEED) % 3 != 1, 2
+        self.added_fields += ["w"] * self.keeps
         self.define()
         self.collect()
         self.add_view()
@@ -88,7 +92,17 @@ class Life:
             "v": {"type": "integer", "operations": ["SUM", "MIN", "LAST"]},
         } | dict.fromkeys(self.added_fields, summed)
         fields |= {"c": FIELD} if self.kind == "steps" else {}
-        define(self.store, rules, fields, timezone=model.zone, keys=["k"] if self.kind == "keyed" else [])
+        options = {"timezone": model.zone, "keys": ["k"] if self.kind == "keyed" else []}
+        if self.keeps:
+            fields["w"] = summed | {"expression": f"v * {self.factor}"}
+            options |= {"keep_raw": model_kept.entries(self.folder / "cold"), "input": {"where": "v > 0"}}
+        define(self.store, rules, fields, **options)
+
+    def derived(self, values):
+        return values | {"w": values["v"] * self.factor} if self.keeps else values
+
+    def is_held(self, row):
+        return self.keeps and model_kept.is_held(row)
 
     def some_time(self):
         # A keyed dataset rejects records in the range that its delete rule has passed.
@@ -107,7 +121,7 @@ class Life:
             times = [self.some_time() for _ in range(3)] if chance.random() < 0.5 else [self.clock.now]
             keys = chance.sample(["a", "b", *[None] * (self.kind == "missing keys")], chance.randint(1, 2))
             delivered.append([self.some_row(time, chance.choice(keys)) for time in times * chance.randint(1, 3)])
-        paths = [write_rows(self.store, rows) for rows in delivered]
+        paths = [write_rows(self.store, rows + [rows[0] | {"v": -1}] * self.keeps) for rows in delivered]
         try:
             reports = lp.collect(self.store, "d", paths)
         except lp.BatchesRefusedError as refused:
@@ -123,7 +137,7 @@ class Life:
 
     def accepted(self, report, rows):
         assert report.rows == len(rows)
-        self.model.rows += [Row(values, report.batch) for values in rows]
+        self.model.rows += [Row(self.derived(values), report.batch) for values in rows]
 
     def resend(self):
         """An excerpt of what the tiers hold or a rule has deleted, in any order and with today's fields."""
@@ -158,8 +172,13 @@ class Life:
         if not (rows := [row for row in self.model.in_tier(0) if places[row.time, row.values["k"]] == 1]):
             return False
         row = self.chance.choice(rows)
-        row.values, row.is_resent = self.some_row(row.time, row.values["k"]) | {"t": row.time}, True
-        assert lp.collect(self.store, "d", write_rows(self.store, [row.values]), overlap="replace")[0].replacing == 1
+        values = self.some_row(row.time, row.values["k"]) | {"t": row.time}
+        [report] = lp.collect(self.store, "d", write_rows(self.store, [values]), overlap="replace")
+        assert (report.replacing, report.rejected) == ((0, 1) if self.is_held(row) else (1, 0))
+        if report.rejected:
+            done["held"] += 1
+            return True
+        row.values, row.is_resent = self.derived(values), True
         self.model.replaced += 1
         if row.is_read:
             self.load_corrections(row)
@@ -188,7 +207,7 @@ class Life:
             self.load()
         path.write_text(path.read_text() + "000000\n")
         assert lp.collect(self.store, "d", path)[0].replacing == 1
-        row.values = values | {"v": start * 10**6}
+        row.values = self.derived(values | {"v": start * 10**6})
         if row.is_read:
             self.load_corrections(row)
 
@@ -208,6 +227,7 @@ class Life:
             dropped_at = self.chance.choice([None, None, 1, 2]) if self.kind not in WITH_ALL_KEYS else None
             self.model.change(self.chance.choice(AGES), dropped_at)
         self.added_fields += [f"more_{len(self.added_fields)}"] * (self.chance.random() < 0.4)
+        self.factor += 1
         self.define()
 
     def undo(self):
@@ -284,9 +304,12 @@ class Life:
         try:
             assert lp.retract(self.store, "d", batch, yes=True).rows == sum(not row.is_resent for row in rows)
         except RefusedError as refusal:
+            if "hold" in refusal.advice:
+                assert any(map(self.is_held, rows))
+                return False
             assert any(row.tier for row in rows) or ("load view" in str(refusal) and self.model.may_refuse_to_unload())
             return False
-        assert not any(row.tier for row in rows)
+        assert not any(row.tier or (self.is_held(row) and not row.is_resent) for row in rows)
         self.model.retract(batch)
         return True
 
@@ -294,6 +317,11 @@ class Life:
         start = oracle.bucket(self.some_time(), "1 day", self.model.zone)
         end, key = self.model.day_after(start, self.chance.randint(1, 4)), self.chance.choice(["a", None, "any"])
         where = {"a": "k = 'a'", None: "k IS NULL", "any": None}[key]
+        if key == "any" and any(self.is_held(row) and start <= row.time < end for row in self.model.rows):
+            with pytest.raises(RefusedError, match="hold 'case'"):
+                lp.erase(self.store, "d", start=start, end=end, yes=True)
+            done["held"] += 1
+            return
         erased = lp.erase(self.store, "d", where=where, start=start, end=end, yes=True)
         assert erased.rows == self.model.erase(key, start, end)
 
@@ -339,7 +367,11 @@ class Life:
         tiers = [
             f"SELECT '{n}' AS scope, * FROM {f'rule_{n}' if n else 'collected'}" for n in range(3 if model.ages else 1)
         ]
+        tiers += [f"SELECT '{name}' AS scope, * FROM kept_{name}" for name in ("even", "case") if self.keeps]
         found = lp.sql(self.store, "d", " UNION ALL BY NAME ".join([*tiers, "FROM history_h"]))
+        if self.keeps:
+            cleaned_at = self.clock.now if self.steps[-1] in ("cycle", "load", "clean_up") else None
+            model_kept.check_kept(model, found, self.folder / "cold", self.latest_now, cleaned_at)
         columns = ["t", "k", "v", *self.added_fields]
         expected = Counter(tuple(map(row.values.get, columns)) for row in model.in_tier(0))
         assert Counter(found.filter(scope="0")[columns].rows()) == expected

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from lifecycle_pipeline.engine.keeping.copies import keeping
 from lifecycle_pipeline.engine.merging import Raw, Source, Stored
 from lifecycle_pipeline.engine.steps.carrying import carry_past
 from lifecycle_pipeline.engine.steps.late_rows import merge_in_order
@@ -53,7 +54,8 @@ class Move:
             ends = {current[each.id]: task.end for task in done for each in task.segments}
             summarised, staying = list(ends), self._remainders(ends)
             leaving = Raw(summarised, (BatchTimeRange(end=max(ends.values())),))
-            with self._commit(leaving) as commit:
+            with keeping(self.session, ends) as copies, self._commit(leaving) as commit:
+                copies.record(commit)
                 commit.merge(child, states)
                 rows = sum(map(commit.retire_in_segment, summarised, staying))
             current |= {each.id: each.with_live(live) for each, live in zip(summarised, staying, strict=True)}
@@ -69,8 +71,9 @@ class Move:
             due,
         )
         until = max(latest, default=EARLIEST) + 1
-        staying = self._remainders(dict.fromkeys(due, cutoff))
-        with self._commit(Raw(due)) as commit:
+        staying = self._remainders(ends := dict.fromkeys(due, cutoff))
+        with keeping(self.session, ends) as copies, self._commit(Raw(due)) as commit:
+            copies.record(commit)
             self._count_deleted(commit, rows := sum(map(commit.retire_in_segment, due, staying)), until)
         yield Moved(rows, 0, rows)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from lifecycle_pipeline.actions.ageing.forecast import TierForecast, forecast
+from lifecycle_pipeline.actions.ageing.kept_preview import PlannedKeep, planned_keeps
 from lifecycle_pipeline.actions.ageing.key_warnings import key_warnings
 from lifecycle_pipeline.engine.sources import backlogs, sources_of
 from lifecycle_pipeline.model.advice import Action
@@ -46,9 +47,12 @@ class CyclePlan:
     rules: tuple[PlannedRule, ...]
     tiers: tuple[TierForecast, ...]
     warnings: tuple[str, ...]
+    kept: tuple[PlannedKeep, ...] = ()
 
     def __str__(self) -> str:
-        rules = "\n  ".join([f"A cycle of '{self.dataset}' at {to_text(self.as_of)}:", *map(str, self.rules)])
+        rules = "\n  ".join(
+            [f"A cycle of '{self.dataset}' at {to_text(self.as_of)}:", *map(str, (*self.rules, *self.kept))]
+        )
         return "\n".join([rules, "\n  ".join(["Now → afterwards:", *map(str, self.tiers)]), *self.warnings])
 
 
@@ -87,6 +91,7 @@ def plan(store: Store, dataset: str, *, as_of: datetime | str | None = None) -> 
                 *key_warnings(snapshot),
                 *_yet_to_come(store, resolved, steps[0], now),
             ),
+            tuple(planned_keeps(snapshot, steps[0].cutoff if running else EARLIEST, now)),
         )
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -19,6 +20,9 @@ from lifecycle_pipeline.reading.formats import decoding
 from lifecycle_pipeline.reading.limits import TOO_DEEP
 from lifecycle_pipeline.reading.typed import Typed
 from lifecycle_pipeline.store.intake import Entry
+
+if TYPE_CHECKING:
+    from lifecycle_pipeline.engine.deriving import Derivation
 
 _REJECTED_ROWS_PER_FILE = 100_000
 
@@ -70,6 +74,7 @@ class Batch:
     content_hash: str
     reader: Reader
     tolerant: bool = False
+    derivation: "Derivation | None" = None
     filters: list[BatchFilter] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -83,6 +88,7 @@ class Batch:
 
     rows: int = 0
     skipped: int = 0
+    left_out: int = 0
     causes: Counter[str] = field(default_factory=Counter)
     rejected_files: dict[str, int] = field(default_factory=dict)
     _unreadable: int = 0
@@ -127,7 +133,8 @@ class Batch:
                 f"Warning: {cycle} will DELETE {counted(self._to_be_deleted, 'row')} of these, "
                 f"from before {to_text(self.delete_cutoff)}."
             )
-        absent = [name for name in self.dataset.columns if name not in conversion.delivered]
+        present = conversion.delivered | self.dataset.definition.expressions.keys()
+        absent = [name for name in self.dataset.columns if name not in present]
         if absent and self.rows and self.reader.untyped and self.dataset.definition.layout == "horizontal":
             self.notes.append(f"It has no column for {shown(', '.join(absent), 200)}.")
 
@@ -139,6 +146,9 @@ class Batch:
             first = unreadable.sort("line").head(3 - len(self._examples))
             self._examples += [f"  line {line:,}: {reason}" for line, reason in first["line", "reason"].rows()]
         before = typed.rows.height + typed.rejected.height
+        if self.derivation:
+            typed = self.derivation.applied_to(typed)
+            self.left_out += before - typed.rows.height - typed.rejected.height
         for each in self.filters:
             typed = each.sift(typed) if typed.rows.height else typed
         self.skipped += before - typed.rows.height - typed.rejected.height
@@ -181,6 +191,7 @@ class Batch:
             self.causes.total(),
             skipped=self.skipped - replacing,
             replacing=replacing,
+            left_out=self.left_out,
             causes=dict(self.causes),
             notes=tuple(self.notes),
             dry_run=batch is None,

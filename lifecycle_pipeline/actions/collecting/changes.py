@@ -9,11 +9,15 @@ import polars as pl
 
 from lifecycle_pipeline.actions.collecting.batch import BatchFilter, ReadAgain
 from lifecycle_pipeline.model.dtypes import time_span
+from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.reading.typed import Typed
 from lifecycle_pipeline.store import catalog, record_marks
 from lifecycle_pipeline.store.catalog.resent_records import Resent
 from lifecycle_pipeline.store.corrections import IS_COMPLETION, WAS
 from lifecycle_pipeline.store.home import Store
+
+HELD = "it would replace a row that is under a hold"
 
 
 class Changes(BatchFilter):
@@ -24,6 +28,14 @@ class Changes(BatchFilter):
         self._judged_at = catalog.datasets.state(store, dataset).last_commit
         self._corrections: list[tuple[int, int, int]] = []  # each piece's earliest time, and its place in the file
         self._resent: list[Resent] = []
+
+    def sparing_held(self, typed: Typed, stored: pl.DataFrame) -> Typed:
+        """Rejects each row whose stored one is held."""
+        if not self._dataset.definition.holds:
+            return typed
+        from lifecycle_pipeline.store.kept_rows import are_held
+
+        return typed.rejecting(held, HELD) if (held := are_held(self._dataset, stored)).any() else typed
 
     def replace(self, rows: pl.DataFrame, stored: pl.DataFrame | None = None) -> None:
         """Without the stored rows, these are keyed records."""
@@ -58,6 +70,13 @@ class Changes(BatchFilter):
             state = catalog.datasets.state(self._store, self._dataset)
             if state.commit_pending or state.last_commit != self._judged_at:
                 raise ReadAgain
+            if (
+                catalog.definitions.load_dataset(self._store, self._dataset.name).definition.holds
+                != self._dataset.definition.holds
+            ):
+                raise RefusedError(
+                    f"The holds of '{self._dataset.name}' changed while the rows were read.", "Collect again."
+                )
 
     def commit(self, batch: int) -> None:
         for earliest, offset, size in self._corrections:

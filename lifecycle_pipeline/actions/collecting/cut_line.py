@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from lifecycle_pipeline.actions.collecting.batch import BatchFilter
-from lifecycle_pipeline.actions.collecting.changes import Changes
+from lifecycle_pipeline.actions.collecting.changes import HELD, Changes
 from lifecycle_pipeline.actions.collecting.delivered import Delivered
 from lifecycle_pipeline.actions.collecting.overlap import AGED
 from lifecycle_pipeline.actions.collecting.stored_rows import StoredRows
@@ -49,8 +49,11 @@ class CutLine(BatchFilter):
             (self._whole_time, _), (cut_time, _) = (time_span(each, dataset.time) for each in (whole, cut))
             if self._whole_time < cut_time or not whole[fixed].equals(cut[fixed]):
                 raise self._refusal("now has another time or identity", self._taking_back)
+            if self.changes.sparing_held(typed.only(is_whole.arg_true()), held).rejected.height:
+                self._whole_time = None
+                return typed.rejecting(is_whole, HELD, kind=RejectKind.NOT_COMPARABLE)
             self.changes.complete(held.drop(BATCH).with_columns(whole), held)
-        elif self._held(whole) is None and not whole.equals(cut):
+        elif self._held(whole) is None and not self._as_delivered(whole).equals(self._as_delivered(cut)):
             if not self._has_aged(cut) or self.choice == "keep":
                 return typed
             if self.choice == "skip":
@@ -61,7 +64,7 @@ class CutLine(BatchFilter):
 
     def finish(self) -> None:
         if not self._is_seen and self._cut is not None and self._held(self._cut) is not None:
-            raise self._refusal("cannot be read now that it is whole", self._taking_back)
+            raise self._refusal("cannot be read, or is left out, now that it is whole", self._taking_back)
 
     def commit(self, batch: int) -> None:
         store = self.stored.store
@@ -80,9 +83,9 @@ class CutLine(BatchFilter):
     @cached_property
     def _cut(self) -> pl.DataFrame | None:
         """The row that its start was taken for."""
-        rows = [
-            each.rows for each in Conversion(self.stored.dataset, self.cut_reader, tolerant=True) if each.rows.height
-        ]
+        pieces, derivation = Conversion(self.stored.dataset, self.cut_reader, tolerant=True), self.stored.derivation
+        taken = (derivation.applied_to(each) if derivation else each for each in pieces)
+        rows = [each.rows for each in taken if each.rows.height]
         return self._in_full(rows[-1].tail(1)) if rows and not self._rejected_start() else None
 
     def _rejected_start(self) -> dict[str, pl.Series]:
@@ -95,12 +98,16 @@ class CutLine(BatchFilter):
         columns = list(self.stored.dataset.columns.values())
         return with_all_columns(row, columns).select(column.id for column in columns)
 
+    def _as_delivered(self, row: pl.DataFrame) -> pl.DataFrame:
+        """An expression may have changed since the start was taken."""
+        return row.drop(self.stored.dataset.columns[name].id for name in self.stored.dataset.definition.expressions)
+
     def _held(self, row: pl.DataFrame) -> pl.DataFrame | None:
         """A line may have been cut more than once, so the row may be of any batch of its file."""
         batches = [each.id for each in catalog.batches.of_same_file(self.stored.store, self.earlier.id)]
         for segment in self.stored.segments(*time_span(row, self.stored.dataset.time)):
             own = self.stored.rows(segment).filter(pl.col(BATCH).is_in(batches))
-            if (found := own.join(row, on=row.columns, how="semi", nulls_equal=True)).height:
+            if (found := own.join(row, on=self._as_delivered(row).columns, how="semi", nulls_equal=True)).height:
                 return found.sort(BATCH).tail(1)
         return None
 

@@ -186,6 +186,7 @@ class _Collector:
         batch = Batch(
             dataset, source, delivery.content_hash, reader, isinstance(delivery, Delivery) and delivery.tolerant
         )
+        batch.derivation = stored.derivation
         batch.delete_cutoff, batch.after_reading = delete_cutoff(dataset, self._store.now()), stored.close
         batch.was_judged, is_tail, filters = bool(file) or self._is_judged, bool(file and file.is_tail), batch.filters
         if file:

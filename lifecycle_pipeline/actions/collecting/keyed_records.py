@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from lifecycle_pipeline.actions.collecting.batch import BatchFilter, RepeatError
-from lifecycle_pipeline.actions.collecting.changes import Changes
+from lifecycle_pipeline.actions.collecting.changes import HELD, Changes
 from lifecycle_pipeline.model.dtypes import instants, time_span, with_all_columns
 from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.layout import NANOSECONDS
@@ -29,6 +29,8 @@ from lifecycle_pipeline.store.session import Collecting
 _ROWS_IN_MEMORY = 2_000_000
 # Stand in for the hash of a record's content.
 _UNKNOWN, _RETIRED = 0, 1
+# In a dataset with holds, this bit of that hash tells whether one of them chooses the record.
+_HOLD_BIT = np.uint64(1 << 63)
 _MAYBE_OLDER = "the collected record with these keys and this time may be newer; to replace it, send this one anew"
 
 
@@ -60,8 +62,14 @@ class _Versions:
 
 def _hashes(dataset: Dataset, rows: pl.DataFrame) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
     rows = with_all_columns(rows, dataset.stored_columns)
-    groups = ([*dataset.identity, dataset.time, NANOSECONDS], dataset.columns.values())
+    derived = dataset.definition.expressions
+    delivered = [column for name, column in dataset.columns.items() if name not in derived]
+    groups = ([*dataset.identity, dataset.time, NANOSECONDS], delivered)
     identities, contents = (rows[[column.id for column in each]].hash_rows().to_numpy(writable=True) for each in groups)
+    if dataset.definition.holds:
+        from lifecycle_pipeline.store.kept_rows import are_held
+
+        contents = np.where(are_held(dataset, rows).to_numpy(), contents | _HOLD_BIT, contents & ~_HOLD_BIT)
     return identities, contents
 
 
@@ -113,7 +121,10 @@ class _RecordFilter(BatchFilter):
     def sift(self, typed: Typed) -> Typed:
         typed = self._with_nanoseconds(typed)
         identities, contents = _hashes(self._dataset, typed.rows)
-        held, aged = self._held(typed.rows, identities)
+        held, aged, is_under_hold = self._held(typed.rows, identities)
+        if (barred := is_under_hold & pl.Series(held != contents)).any():
+            typed = typed.rejecting(barred, HELD)
+            return self.sift(typed) if typed.rows.height else typed
         wanted = pl.Series(identities).is_last_distinct() & pl.Series(held != contents)
         too_late = wanted & (pl.Series(held == _RETIRED) | (aged & pl.Series(held == _UNKNOWN)))
         changed = wanted & ~too_late & pl.Series(held != _UNKNOWN)
@@ -135,8 +146,10 @@ class _RecordFilter(BatchFilter):
         typed = typed.skipping(left_out) if left_out.any() else typed
         return typed.rejecting(too_late.filter(~left_out), TOO_LATE) if too_late.any() else typed
 
-    def _held(self, rows: pl.DataFrame, identities: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], pl.Series]:
-        """The content that each record has so far, and whether it is known to have aged."""
+    def _held(
+        self, rows: pl.DataFrame, identities: NDArray[np.uint64]
+    ) -> tuple[NDArray[np.uint64], pl.Series, pl.Series]:
+        """The content that each record has so far, whether it is known to have aged, and whether it is under a hold."""
         store, dataset = self._store, self._dataset
         earliest, latest = time_span(rows, dataset.time)
         order = np.argsort(identities)
@@ -145,11 +158,20 @@ class _RecordFilter(BatchFilter):
             for versions in self._records.stored(earliest, latest):
                 versions.tell(rising, held)
             aged = have_aged(store, dataset, rows)
-        for versions in (*self._records.uncommitted, *self._own):
-            if versions.earliest <= latest and versions.latest >= earliest:
-                versions.tell(rising, held)
+
+        def tell(of_batches: list[_Versions]) -> None:
+            for versions in of_batches:
+                if versions.earliest <= latest and versions.latest >= earliest:
+                    versions.tell(rising, held)
+
+        tell(self._records.uncommitted)
+        # Within one batch the last version counts, and none is stored yet.
+        is_under_hold = np.zeros(rows.height, bool)
+        if dataset.definition.holds:
+            is_under_hold[order] = held >= _HOLD_BIT
+        tell(self._own)
         held[order] = held.copy()
-        return held, aged
+        return held, aged, pl.Series(is_under_hold)
 
     def _remember(self, versions: _Versions) -> None:
         hashes = versions.hashes()

@@ -1,7 +1,7 @@
 """Judging the rows of a file or a frame against what is stored: each is new, a repeat, a correction, or in doubt."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 import numpy as np
@@ -28,6 +28,7 @@ from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.segments.files import BATCH
 
 AGED = "it may repeat a row that has aged or been deleted"
+_PLACE = "_place"
 _MAYBE_OLDER = "a collected row with this time and these keys may be newer"
 
 
@@ -71,7 +72,7 @@ class OverlapFilter(BatchFilter):
 
     def sift(self, typed: Typed) -> Typed:
         new, (earliest, latest) = (
-            Delivered.of(self._dataset, typed, self.columns),
+            Delivered.of(self.stored, typed, self.columns),
             time_span(typed.rows, self._dataset.time),
         )
         self._rows, self._earliest, self._latest = (
@@ -109,16 +110,15 @@ class OverlapFilter(BatchFilter):
         refused = {"refuse": collected + aged, "replace": aged}.get(self.choice, ())
         rejected = dict.fromkeys(aged if self.choice == "skip" or self.rest_of else (), AGED)
         self._has_given_way |= self.choice == "skip" and bool(equal.places or differing.places)
+        unplaced: list[pl.DataFrame] = []
         if self.rest_of and self.choice == "replace":
             rejected[Kind.DIFFERING] = _MAYBE_OLDER
         elif self.choice == "replace":
             for stored in equal.stored:
                 self.changes.note_equal(stored)
             for places, stored in zip(differing.places, differing.stored, strict=True):
-                # A field that the new row did not come with keeps its value.
-                self.changes.replace(
-                    stored.drop(BATCH).with_columns(new.rows[places].cast({pl.Categorical: pl.String})), stored
-                )
+                unplaced.append(self._replace(typed.only(pl.Series(places)), new.rows[places], stored))
+        typed = replace(typed, rejected=pl.concat([typed.rejected, *unplaced])) if unplaced else typed
         self._note(
             typed, new, {kind: kinds[kind] for kind in refused if kind not in rejected}, equal.stored + differing.stored
         )
@@ -135,6 +135,16 @@ class OverlapFilter(BatchFilter):
                     else typed.skipping(rows)
                 )
         return typed
+
+    def _replace(self, typed: Typed, delivered: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+        """Returns the rejected rows. A field that a new row did not come with keeps its value."""
+        merged = stored.drop(BATCH).with_columns(delivered.cast({pl.Categorical: pl.String}))
+        typed = replace(typed, rows=merged.with_row_index(_PLACE))
+        typed = self.changes.sparing_held(typed, stored)
+        typed = self.stored.derivation.with_fields(typed) if self.stored.derivation else typed
+        if typed.rows.height:
+            self.changes.replace(typed.rows.drop(_PLACE), stored[typed.rows[_PLACE]])
+        return typed.rejected
 
     def _note(self, typed: Typed, new: Delivered, kinds: dict[Kind, Mask], stored: list[pl.DataFrame]) -> None:
         suspects = self._suspects

@@ -22,6 +22,7 @@ class Report:
     notes: tuple[str, ...] = ()
     dry_run: bool = False
     refusal: LifecycleError | None = None
+    left_out: int = 0  # those of the skipped rows that input.where does not take
 
     @property
     def headline(self) -> str:
@@ -35,8 +36,10 @@ class Report:
             return f"{self.source} was already collected, as batch {self.batch}. This repeat is not counted again."
         was = "would be" if self.dry_run else "was" if self.rows == 1 else "were"
         said = [f"{counted(self.rows, 'row')} {was} accepted{f' as batch {self.batch}' if self.batch else ''}."]
-        if self.skipped:
-            said.append(f"Skipped as collected before: {self.skipped:,}.")
+        if self.left_out:
+            said.append(f"Skipped by input.where: {self.left_out:,}.")
+        if self.skipped > self.left_out:
+            said.append(f"Skipped as collected before: {self.skipped - self.left_out:,}.")
         if self.replacing:
             said.append(f"Replacing collected rows: {self.replacing:,}.")
         if self.rejected:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -20,6 +21,9 @@ from lifecycle_pipeline.store.segments.files import BATCH, read_segment
 from lifecycle_pipeline.store.session import Collecting
 from lifecycle_pipeline.store.snapshot import Snapshot
 from lifecycle_pipeline.store.summary_places import summarised_until
+
+if TYPE_CHECKING:
+    from lifecycle_pipeline.engine.deriving import Derivation
 
 _HASHES_IN_MEMORY = 8_000_000
 _DECODED_BYTES = 150_000_000
@@ -45,6 +49,24 @@ class StoredRows(ExitStack):
     @cached_property
     def field_sets(self) -> dict[int, FieldSet]:
         return catalog.field_sets.by_id(self.store, self.dataset)
+
+    @cached_property
+    def derivation(self) -> "Derivation | None":
+        """DuckDB is slow to import, so only a dataset that needs it has one."""
+        if not self.dataset.definition.expressions and self.dataset.definition.input.where is None:
+            return None
+        from lifecycle_pipeline.engine.deriving import Derivation
+
+        return Derivation(self.dataset)
+
+    def outdated_fields(self, earliest: int) -> set[str]:
+        """The derived fields that stored rows from this time on may have by another expression."""
+        if not self.derivation:
+            return set()
+        ends = catalog.redefined_fields.until(self.store, self.dataset)
+        derived = (self.dataset.columns[name] for name in self.dataset.definition.expressions)
+        inputs = {column.id: self.derivation.inputs_of([column]) for column in derived}
+        return {name for name, own in inputs.items() if any(earliest < ends.get(each.id, earliest) for each in own)}
 
     @cached_property
     def newest(self) -> int | None:

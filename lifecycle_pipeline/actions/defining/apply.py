@@ -21,6 +21,19 @@ from lifecycle_pipeline.actions.defining.change_rules import (
 )
 from lifecycle_pipeline.actions.defining.change_text import Change, changes_between, shared_changes
 from lifecycle_pipeline.actions.defining.expiring import expiring_sooner
+from lifecycle_pipeline.actions.defining.expressions import (
+    check_identity_stays,
+    rows_left_as_they_are,
+    save_redefinitions,
+    sql_problems,
+)
+from lifecycle_pipeline.actions.defining.keep_raw_changes import (
+    check_kept_rows_stay,
+    check_no_hold,
+    kept_losses,
+    kept_notes,
+    save_keep_raw,
+)
 from lifecycle_pipeline.engine.clean_up import clean_up
 from lifecycle_pipeline.engine.definition_file import Origin, from_mapping, read_file, to_yaml
 from lifecycle_pipeline.model.advice import Action
@@ -50,10 +63,11 @@ class ChangePlan:
     datasets: tuple[tuple[Dataset | None, Dataset], ...]  # those affected, before and after
     removed: tuple[Dataset, ...]
     losses: tuple[str, ...]
+    notes: tuple[str, ...] = ()  # what the change leaves as it is
 
     def __str__(self) -> str:
         lost = ["Stored detail that is lost for good:", *(f"    {loss}" for loss in self.losses)] if self.losses else []
-        return "\n".join([*map(str, self.changes), *lost, *self.questions]) or "Nothing to change."
+        return "\n".join([*map(str, self.changes), *self.notes, *lost, *self.questions]) or "Nothing to change."
 
     @property
     def questions(self) -> list[str]:
@@ -154,6 +168,8 @@ def _retyping(store: Store, old: Dataset, new: Dataset, *, dry_run: bool = False
 
 
 def _follow_definition(session: Changing) -> None:
+    if session.dataset.definition.keep_raw:
+        remove_unlisted_files(session.store, session.dataset)
     if catalog.tables.stored(session.store, session.dataset):
         session.snapshot(with_all_tables=True)
     if catalog.erasures.is_unfinished(session.store, session.dataset):
@@ -182,6 +198,8 @@ def _plan(store: Store, edit: Edit, origin: Origin) -> ChangePlan:
         pairs = [(olds.get(name), resolve(store, wanted, name, renames[name])) for name in wanted.datasets]
         pairs = [(old, new) for old, new in pairs if old != new]
         for _, new in pairs:
+            if problems := sql_problems(new):
+                raise origin.error(problems)
             if any(view.where for view in new.views.values()):
                 from lifecycle_pipeline.engine.histories.view_filter import check_view_filters
 
@@ -189,22 +207,33 @@ def _plan(store: Store, edit: Edit, origin: Origin) -> ChangePlan:
         removed = [old for name, old in olds.items() if name not in wanted.datasets]
         lost = [f"{new.name}: {loss}" for old, new in pairs if old for loss in _checked_losses(store, old, new)]
         lost += [f"{old.name}: {loss}" for old in removed for loss in _checked_losses(store, old, None)]
-    return ChangePlan(wanted, tuple(changes_between(current, wanted, pairs)), tuple(pairs), tuple(removed), tuple(lost))
+        notes = tuple(
+            f"Note: in '{new.name}', {note}."
+            for old, new in pairs
+            if old
+            for note in (*rows_left_as_they_are(store, old, new), *kept_notes(store, old, new))
+        )
+    changes = tuple(changes_between(current, wanted, pairs))
+    return ChangePlan(wanted, changes, tuple(pairs), tuple(removed), tuple(lost), notes)
 
 
 def _checked_losses(store: Store, old: Dataset, new: Dataset | None) -> Iterator[str]:
     if new is None:
+        check_no_hold(old, "cannot be removed")
         check_inactive(old)
         for place, name, rows in stocks(store, old):
             yield (
                 f"{name} stays"
-                if place is Place.PUBLISHED
+                if place in (Place.PUBLISHED, Place.EXPORTED)
                 else f"{name} is deleted, with its {counted(rows or 0, 'row')}"
             )
         yield "its definition, receipts and statistics are deleted"
         return
     check_change(old, new, held := catalog.tables.inventory(store, old))
+    check_identity_stays(store, old, new)
+    check_kept_rows_stay(store, old, new)
     yield from losses(old, new, held)
+    yield from kept_losses(store, old, new)
     yield from expiring_sooner(store, old, new, held)
     regrouped = any(not keeps_groups(child, destination(child, new)) for child in old.children)
     if (regrouped or reinterpreted(old, new)) and catalog.commits.undoable_moves(store, old):
@@ -264,6 +293,9 @@ def _save(store: Store, plan: ChangePlan) -> None:
     details = {each.name: "; ".join(each.details) for each in plan.changes if each.kind == "datasets"}
     for old, new in plan.datasets:
         dataset_id = catalog.definitions.save_dataset(store, new)
+        if old:
+            save_redefinitions(store, old, new)
+            save_keep_raw(store, old, new)
         changed = "; ".join(filter(None, [details.get(new.name), *(shared_changes(old, new) if old else ())]))
         catalog.log.add(
             store, dataset_id, f"Changed: {changed}" if old else f"Created with {counted(len(new.columns), 'field')}."

@@ -15,7 +15,8 @@ _WHILE_INACTIVE = ("strategy", "retention", "archived_at_grain", "weight_field",
 
 def reshapes(old: Dataset, new: Dataset) -> bool:
     """Whether the change touches stored rows, or what a cycle or a load does with them."""
-    return bool(_needing_inactivity(old, new) or retyped(old, new) or _time_changes(old, new) or old.views != new.views)
+    copies_otherwise = (old.views, old.definition.keep_raw) != (new.views, new.definition.keep_raw)
+    return bool(_needing_inactivity(old, new) or retyped(old, new) or _time_changes(old, new) or copies_otherwise)
 
 
 def _time_changes(old: Dataset, new: Dataset) -> list[str]:

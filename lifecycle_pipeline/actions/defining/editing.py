@@ -1,11 +1,14 @@
 """Single changes to definitions, for those who write no YAML. An argument left at None keeps what is set."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
 from lifecycle_pipeline.actions.confirmation import Answer
 from lifecycle_pipeline.actions.defining.apply import ChangePlan, change
+from lifecycle_pipeline.actions.defining.expressions import sql_naming
 from lifecycle_pipeline.actions.defining.usages import known_field
 from lifecycle_pipeline.engine.definition_file import from_mapping
 from lifecycle_pipeline.model.definitions import Definitions, Kind
@@ -155,8 +158,10 @@ def rename_field(store: Store, dataset: str, field: str, to: str, *, yes: Answer
         _check_is_own(resolved, field)
         if to in resolved.columns:
             raise RefusedError(f"'{dataset}' has a field '{to}' already.", "Choose another name.")
+        for (*path, key), text in sql_naming(resolved, field, to).items():
+            reduce(getitem, path, written)[key] = text
         moved = {"from": field} | written["fields"][field] | {"renamed_from": field}
-        if moved["from"] == to:
+        if moved["from"] == to or "expression" in moved:
             del moved["from"]
         written["fields"] = dict(
             (to, moved) if name == field else (name, each) for name, each in written["fields"].items()
@@ -178,6 +183,8 @@ def remove_field(store: Store, dataset: str, field: str, *, yes: Answer = False)
         if field in (definition.time_field, definition.weight_field, *definition.keys):
             problem = f"'{field}' is the time field, the weight field or one of the keys of '{dataset}'."
             raise RefusedError(problem, "Change that first.")
+        for place in sql_naming(resolved, field):
+            raise RefusedError(f"'{field}' is named in {'.'.join(place)} of '{dataset}'.", "Change that first.")
         column = written["fields"].pop(field).get("from", field)
         columns = [column] if isinstance(column, str) else column
         written.setdefault("input", {})["skip"] = list(dict.fromkeys([*definition.input.skip, *columns]))

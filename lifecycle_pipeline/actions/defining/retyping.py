@@ -18,6 +18,7 @@ from lifecycle_pipeline.rollup.operations import state_schema
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.segments import Segment
 from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.kept_rows import read_kept
 from lifecycle_pipeline.store.segments.files import BATCH
 from lifecycle_pipeline.store.segments.rewrite import Rewritten, rewrite
 from lifecycle_pipeline.store.session import Changing, reading
@@ -43,6 +44,7 @@ class Retyping:
         held = catalog.histories.first_held_batch(store, old)
         if not self._rewrites:
             self._check_tables()
+            self._check_kept_files()
         elif any(segment.last_batch >= held for segment in catalog.segments.with_retired_rows(store, old)):
             problem = f"'{old.name}' keeps deleted rows for the load view {', '.join(old.views)}."
             raise RefusedError(problem, "Run the view first.")
@@ -110,6 +112,11 @@ class Retyping:
             self._check_survives(rows[column.id], converted[column.id], column)
             yield converted[column.id]
 
+    def _check_kept_files(self) -> None:
+        with reading(self._store, self.name) as snapshot:
+            for file in snapshot.kept_files:
+                list(self._read_again(read_kept(self._old, file)))
+
     def _check_tables(self) -> None:
         changed = {now.id: now for _, now in retyped(self._old, self._new)}
         with reading(self._store, self.name) as snapshot, snapshot.database() as database:
@@ -143,7 +150,7 @@ class Retyping:
 
 def _reading_only(dataset: Dataset, columns: dict[str, Column]) -> Dataset:
     """Without the keys that pick cells from a file, or that would turn stored values away."""
-    definition, unbound = dataset.definition, dict.fromkeys(("source", "min", "max", "allowed"))
+    definition, unbound = dataset.definition, dict.fromkeys(("source", "min", "max", "allowed", "expression"))
     fields = {name: definition.fields[name].model_copy(update=unbound) for name in columns}
     options = definition.input.model_copy(update={"missing": (), "skip": ()})
     plain = {"fields": fields, "input": options, "layout": "horizontal", "structure": None}

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from lifecycle_pipeline.actions.confirmation import Answer, confirm
 from lifecycle_pipeline.actions.defining.archiving import archive_of, fill
 from lifecycle_pipeline.actions.defining.change_rules import check_inactive
+from lifecycle_pipeline.actions.defining.keep_raw_changes import check_no_hold
 from lifecycle_pipeline.actions.defining.removal import remove
 from lifecycle_pipeline.engine.clean_up import clean_up
+from lifecycle_pipeline.engine.keeping.copies import keeping
 from lifecycle_pipeline.model.activity import Activity
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
@@ -52,7 +54,8 @@ def unassign(
     with changing(store, dataset, "unassigning") as session:
         check_inactive(session.dataset)
         if delete:
-            text = _plan(store, session.dataset, "All of them are DELETED, with its rejected rows.")
+            check_no_hold(session.dataset, "cannot be emptied")
+            text = _plan(store, session.dataset, "All of them are DELETED, with its rejected and kept rows.")
             confirm(store, yes, text, [session.dataset], "unassign")
             outcome = session.until_current(lambda: _delete_rows(session))
         else:
@@ -90,6 +93,7 @@ def _delete_rows(session: Changing) -> Unassigned:
     snapshot = session.snapshot()
     rows = sum(held.raw_rows for name, held in snapshot.held.items() if not is_history(name))
     with _emptying(session, snapshot, outcome := Unassigned(snapshot.dataset.name, rows)) as commit:
+        catalog.kept_files.remove(commit.ledger, snapshot.kept_files)
         catalog.rejected_files.remove_before(commit.ledger, snapshot.dataset, LATEST)
     return outcome
 
@@ -126,7 +130,11 @@ def _emptying(session: Changing, snapshot: Snapshot, outcome: Unassigned) -> Ite
         *(each.latest + 1 for each in snapshot.segments),
         *(each.end_of(snapshot.holding(each)) for each in dataset.children),
     ]
-    with session.commit("unassign", takes_rows_before=LATEST, as_stored=True) as commit:
+    with (
+        keeping(session, dict.fromkeys(snapshot.segments if outcome.archive else (), LATEST)) as copies,
+        session.commit("unassign", takes_rows_before=LATEST, as_stored=True) as commit,
+    ):
+        copies.record(commit)
         commit.retire_segments(snapshot.segments)
         for table in dataset.tier_tables:
             commit.drop(table.name)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from lifecycle_pipeline.actions.defining.expressions import sql_naming
 from lifecycle_pipeline.model.definitions import SINGULAR, Definitions, Kind
 from lifecycle_pipeline.model.errors import InputError, NotFoundError, suggest
 from lifecycle_pipeline.model.layout import Layout
@@ -102,6 +103,7 @@ def field_usages(dataset: Dataset, field: str) -> list[Usage]:
         "an index": field in definition.indexed_fields,
     }
     users = [("dataset", dataset.name, f"as {role}") for role, has in roles.items() if has]
+    users += [("dataset", dataset.name, f"in {'.'.join(place)}") for place in sql_naming(dataset, field)]
     users += [("tier", child.name, _part_in(child.layout, field)) for child in dataset.children]
     for view, scopes in dataset.histories.items():
         users += [("load view", view, _part_in(table.layout, field)) for table in list(scopes.values())[:1]]

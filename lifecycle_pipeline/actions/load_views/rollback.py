@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from lifecycle_pipeline.actions.confirmation import Answer, confirm
+from lifecycle_pipeline.engine.keeping.exports import remove_or_warn
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.instants import to_instant, to_text
@@ -45,6 +46,7 @@ def rollback_view(store: Store, view: str, *, yes: Answer = False) -> LoadRun:
                 _tables_of(load, session.snapshot(), view)
             for session, load in zip(sessions, loads, strict=True):
                 session.until_current(partial(_take_back, session, load, view))
+                remove_or_warn(store, session.dataset)
                 running.log(f"'{load.dataset}': took back run {target.run}. The next run loads its rows again.")
     return catalog.load_runs.numbered(store, run)
 

@@ -7,6 +7,7 @@ from lifecycle_pipeline.actions.confirmation import Answer, confirm
 from lifecycle_pipeline.engine.clean_up import finish_erasure
 from lifecycle_pipeline.engine.erasing.erasure import Erasure
 from lifecycle_pipeline.engine.erasing.selection import Selection, erasable_fields
+from lifecycle_pipeline.engine.keeping.exports import remove_withdrawn
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.calendar import Calendar
 from lifecycle_pipeline.model.errors import InputError, NotFoundError, RefusedError
@@ -92,7 +93,7 @@ def erase(
         erased = session.until_current(attempt)
         # The filter holds the very text that is to be forgotten, so it is not logged.
         catalog.log.add(store, session.dataset.id, f"Erased {counted(erased.rows, 'row')}.")
-        if problems := finish_erasure(session):
+        if problems := remove_withdrawn(store, session.dataset) + finish_erasure(session):
             changed = "The rows are erased from the store, but not from that copy."
             raise RefusedError("\n".join(problems), "Remove the cause, then erase again.", changed=changed)
     return erased

@@ -18,6 +18,7 @@ from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.segments import Segment
 from lifecycle_pipeline.store.home import Store
+from lifecycle_pipeline.store.kept_rows import check_not_held
 from lifecycle_pipeline.store.maintenance.file_gc import remove_unlisted_files
 from lifecycle_pipeline.store.record_marks import were_resent
 from lifecycle_pipeline.store.segments.files import BATCH
@@ -66,6 +67,7 @@ class _Retraction:
                 is_own, is_leaving = rows[BATCH] == batch, self._leaving(rows, segment)
                 held, staying = held + int(is_own.sum()), staying + int((is_own & ~is_leaving).sum())
                 if (gone := rows.filter(is_leaving)).height:
+                    check_not_held(dataset, [gone], f"Retracting batch {batch} would remove")
                     self._segments.append(segment)
                     earliest, latest = time_span(gone, dataset.time)
                     leaving.append((gone.height, gone[BATCH].min(), earliest, latest + 1))

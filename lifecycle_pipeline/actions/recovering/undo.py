@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from lifecycle_pipeline.actions.confirmation import Answer, confirm
 from lifecycle_pipeline.actions.recovering.cycle_history import CycleRecord, cycles
+from lifecycle_pipeline.engine.keeping.exports import remove_or_warn
 from lifecycle_pipeline.engine.publishing import republish
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import NotFoundError, RefusedError
@@ -49,6 +50,7 @@ def undo(store: Store, dataset: str, *, to: int | None = None, yes: Answer = Fal
         undeleted = deleted - catalog.deletions.total(store, resolved)
         undone = Undone(dataset, tuple(each.cycle for each in chosen), returned, undeleted)
         catalog.log.add(store, resolved.id, str(undone))
+        remove_or_warn(store, resolved)
         republish(store, session.dataset, only_automatic=True)
     return undone
 

@@ -85,6 +85,10 @@ def _damage_in(place: Place, snapshot: Snapshot, *, is_sound: bool) -> Iterable[
                 if found or not (is_sound and catalog.tables.are_in_shape(store, dataset))
                 else history_damage(snapshot)
             )
+        case Place.KEPT:
+            return in_parallel(partial(damage.in_segment, dataset), [each.segment for each in snapshot.kept_files])
+        case Place.EXPORTED:
+            return ()  # their owners may move them, or let them expire
         case Place.REJECTED:
             return damage.in_rejected(store, dataset)
         case Place.PUBLISHED:

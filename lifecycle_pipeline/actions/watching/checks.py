@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from lifecycle_pipeline.actions.watching.disk_forecast import DAYS, growth_by_dataset
 from lifecycle_pipeline.actions.watching.status import DatasetStatus, rested_at, status
 from lifecycle_pipeline.engine.sources import sources_of
 from lifecycle_pipeline.model.advice import Action, Advice
@@ -10,9 +11,10 @@ from lifecycle_pipeline.model.calendar import before
 from lifecycle_pipeline.model.instants import EARLIEST, to_text
 from lifecycle_pipeline.model.periods import DAY, HOUR, MINUTE
 from lifecycle_pipeline.model.plan import plan_cycle
-from lifecycle_pipeline.model.sizes import counted
+from lifecycle_pipeline.model.sizes import counted, size_text
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.statistics import Figure
+from lifecycle_pipeline.store.disk import free_bytes
 from lifecycle_pipeline.store.home import Store
 
 # What a sensor may need to notice due rows and move them.
@@ -115,11 +117,25 @@ def _sources_work(store: Store, found: DatasetStatus) -> Verdict:
     return True, "No source fails, and none has a refused file." if dataset.definition.sources else "It has no source."
 
 
+def _space_lasts(store: Store, found: DatasetStatus) -> Verdict:
+    growth, free = growth_by_dataset(store), free_bytes(store.home)
+    if (total := sum(growth.values())) < free:
+        # Free space moves all the time, and Dagster records each new finding.
+        return True, f"The disk has room for the store's growth in the next {DAYS} days."
+    own = growth.get(found.dataset.name, 0)
+    share = f", {size_text(own)} of it by this dataset" * (own != total)
+    return False, (
+        f"The store will grow by about {size_text(total)} in {DAYS} days{share}, and its disk has {size_text(free)} "
+        "free. Make room, or let rules age and delete rows sooner."
+    )
+
+
 _CHECKS: dict[str, tuple[Callable[[Store, DatasetStatus], Verdict], str]] = {
     "law_holds": (_law_holds, "Every accepted row is in exactly one tier, or was counted as deleted."),
     "nothing_overdue": (_nothing_overdue, "No rule is in error, or has left rows past its cutoff."),
     "few_rejected": (_few_rejected, "The rows rejected in the last 24 hours are within input.max_rejected."),
     "data_arrives": (_data_arrives, "Rows have arrived within expect_every."),
+    "space_lasts": (_space_lasts, f"The store's forecast growth does not fill its disk within {DAYS} days."),
     "sources_work": (_sources_work, "No source fails, has stopped or has a file that was refused."),
 }
 CHECKS = {name: description for name, (_, description) in _CHECKS.items()}

@@ -54,7 +54,7 @@ class Outlook:
             return "There are too few rows to tell how it will grow."
         inflow = f"At {self.rows_per_day:,.0f} rows a day" if self.rows_per_day >= 1 else "At under a row a day"
         if self.level_off_bytes is None:
-            return f"{inflow} it keeps growing, by {size_text(self.yearly_bytes)} a year: no rule deletes."
+            return f"{inflow} it keeps growing, by {size_text(self.yearly_bytes)} a year: no rule deletes those."
         return f"{inflow} it levels off at about {size_text(self.level_off_bytes)}."
 
 
@@ -68,16 +68,26 @@ def outlook_of(store: Store, found: DatasetStatus) -> Outlook:
     if not (inflow := rows[0]):
         return Outlook(0, *sizes, None, 0)
     children = dataset.children[: len(rows) - 1]
+    copies = [(each.entry.age, daily_bytes(each.held)) for each in found.kept]
+    for_good = sum(size for age, size in copies if not age)
     if not (dataset.rules and dataset.rules[-1].delete):
         last_size = bytes_per_row(children[-1].layout, found.held[children[-1].name]) if children else raw_size
-        return Outlook(inflow, *sizes, None, round(rows[-1] * last_size * 365))
+        return Outlook(inflow, *sizes, None, round((rows[-1] * last_size + for_good) * 365))
+    if for_good:
+        return Outlook(inflow, *sizes, None, round(for_good * 365))
     raw, *summaries = (each * days for each, days in zip(rows, _days_held(dataset), strict=True))
     # A child's rows stay on disk for the undo window after they have left it.
     kept = [
         held + each * dataset.definition.undo_window.length / DAY
         for held, each in zip(summaries, rows[1:], strict=True)
     ]
-    return Outlook(inflow, *sizes, round(raw * raw_size + _file_bytes(store, found, kept)), 0)
+    copied = sum(size * max(0, age.length / DAY - raw / inflow) for age, size in copies if age)
+    return Outlook(inflow, *sizes, round(raw * raw_size + _file_bytes(store, found, kept) + copied), 0)
+
+
+def daily_bytes(kept: Holding) -> float:
+    """Of kept rows, by their own times."""
+    return kept.bytes * DAY / max(DAY, (kept.latest or 0) - (kept.earliest or 0))
 
 
 def _days_held(dataset: Dataset) -> list[float]:

@@ -11,6 +11,7 @@ from lifecycle_pipeline.actions.watching.outlook import outlook_of
 from lifecycle_pipeline.actions.watching.status import DatasetStatus, status_of
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.instants import to_text
+from lifecycle_pipeline.model.keep_raw import is_kept
 from lifecycle_pipeline.model.periods import HOUR, Age
 from lifecycle_pipeline.model.resolved import COLLECTED, child_name
 from lifecycle_pipeline.model.sizes import size_text
@@ -152,6 +153,7 @@ class _History:
         """At the end of each step of both periods."""
         ends = range(self._start + self.step, self.end, self.step)
         now = {tier.name: Level(tier.held.rows, tier.held.bytes) for tier in self.found.tiers}
+        now |= {each.name: Level(each.held.rows, each.held.bytes) for each in self.found.kept}
         return [*(catalog.statistics.levels_before(self.store, self.found.dataset, end) for end in ends), now]
 
     def measures(self) -> Iterator[Measure]:
@@ -172,13 +174,20 @@ class _History:
             elif tier.name == child_name(number):
                 yield self._measure(tier.name, "rows moved", "rows", moved[number])
                 yield self._measure(tier.name, "run time", "seconds", seconds[number])
+        for kept in self.found.kept:
+            yield from self._held(kept.name)
 
     def _added(self, of_rules: Collection[list[float]]) -> list[float]:
         return [sum(each[step] for each in of_rules) for step in range(2 * self.points)]
 
     def _held(self, tier: str) -> Iterator[Measure]:
         steps = [[level for name, level in each.items() if tier in (ALL, name)] for each in self._levels]
-        rows, sizes = (sum(each.rows for each in own) for own in steps), (_total(e.bytes for e in own) for own in steps)
+        # Kept rows are copies: they add to the space of all tiers, and not to their rows.
+        rows = (
+            sum(own.rows for name, own in each.items() if tier == name or (tier == ALL and not is_kept(name)))
+            for each in self._levels
+        )
+        sizes = (_total(each.bytes for each in own) for own in steps)
         yield self._measure(tier, "rows held", "rows", rows, is_level=True)
         yield self._measure(tier, "space used", "bytes", sizes, is_level=True)
 

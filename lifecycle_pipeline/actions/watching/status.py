@@ -10,6 +10,7 @@ from lifecycle_pipeline.model.activity import Activity
 from lifecycle_pipeline.model.errors import LifecycleError, NotFoundError, suggest
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.inventory import Holding
+from lifecycle_pipeline.model.keep_raw import KeepRaw, kept_name
 from lifecycle_pipeline.model.periods import DAY, MINUTE
 from lifecycle_pipeline.model.plan import plan_cycle
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
@@ -34,6 +35,13 @@ class TierStatus:
 
 
 @dataclass(frozen=True)
+class KeptStatus:
+    name: str  # kept_NAME
+    entry: KeepRaw
+    held: Holding  # in the store, or where they were exported to
+
+
+@dataclass(frozen=True)
 class DatasetStatus:
     dataset: Dataset
     state: State
@@ -43,6 +51,7 @@ class DatasetStatus:
     author: str
     assigned_at: int | None
     at: int
+    kept: tuple[KeptStatus, ...] = ()
 
     @property
     def rows(self) -> int:
@@ -50,7 +59,7 @@ class DatasetStatus:
 
     @property
     def bytes(self) -> int:
-        return sum(tier.held.bytes for tier in self.tiers)
+        return sum(tier.held.bytes for tier in self.tiers) + sum(each.held.bytes for each in self.kept)
 
     @property
     def held(self) -> dict[str, Holding]:
@@ -147,6 +156,10 @@ def _status(store: Store, dataset: Dataset) -> DatasetStatus:
         author=counters.author,
         assigned_at=counters.assigned_at if dataset.rules else None,
         at=store.now(),
+        kept=tuple(
+            KeptStatus(kept_name(name), dataset.definition.keep_raw[name], own)
+            for name, own in catalog.kept_files.by_entry(store, dataset).items()
+        ),
     )
 
 

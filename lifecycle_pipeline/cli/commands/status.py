@@ -108,9 +108,16 @@ def _print_detail(store: Store, found: DatasetStatus) -> None:
         for field in tier_fields(found.dataset, COLLECTED)
     ]
     facts = {name: _record(found)[name] for name in _FACTS} | {"collected": "; ".join(found.collected_by)}
-    others = [each for each in stocks(store, found.dataset) if each.place not in (Place.COLLECTED, Place.CHILDREN)]
+    kept = [
+        {"kept": each.name, "which": str(each.entry), "rows": each.held.rows, "bytes": each.held.bytes or None}
+        | {"from": _time(each.held.earliest), "to": _time(each.held.latest)}
+        for each in found.kept
+    ]
+    others = [
+        each for each in stocks(store, found.dataset) if each.place not in (Place.COLLECTED, Place.CHILDREN, Place.KEPT)
+    ]
     elsewhere = [{"also in": each.name, "rows": each.rows} for each in others]
-    tables: list[list[Any]] = [[facts], tiers, elsewhere, fields]
+    tables: list[list[Any]] = [[facts], tiers, kept, elsewhere, fields]
     for records in filter(None, tables):
         typer.echo()
         print_records(records, list(records[0]), Format.table)

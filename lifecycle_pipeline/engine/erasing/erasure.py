@@ -8,6 +8,7 @@ from typing import assert_never
 import polars as pl
 
 from lifecycle_pipeline.engine.erasing.histories import CutBucket, cut_buckets, mend
+from lifecycle_pipeline.engine.erasing.kept import KeptErasure
 from lifecycle_pipeline.engine.erasing.records import ErasedRecords
 from lifecycle_pipeline.engine.erasing.rejected import RejectedMatcher
 from lifecycle_pipeline.engine.erasing.selection import Selection
@@ -40,14 +41,17 @@ class Erasure:
         self._end = EARLIEST  # of the latest row or bucket that goes
         self._segments: list[Segment] = []
         self._deletions: list[Callable[[Commit], None]] = []
+        self._kept = KeptErasure(selection)
         for place in Place:
             self._survey(place)
-        self.unreached += self._copies_elsewhere()
+        self.places += self._kept.places
+        self.unreached += (*self._kept.unreached, *self._copies_elsewhere())
 
     def _survey(self, place: Place) -> None:
         match place:
             case Place.COLLECTED:
                 self._survey_segments()
+                self._kept.check_segments(self._segments)
             case Place.CHILDREN:
                 self._selection.check_edges()
                 for child in self._dataset.children:
@@ -60,6 +64,10 @@ class Erasure:
                         self._survey_table(table, list(scopes.values()))
             case Place.UNDO_FILES:
                 pass  # retired rows lie in the same segments and tables
+            case Place.KEPT:
+                self._kept.survey_files(self._note_values)
+            case Place.EXPORTED:
+                self._kept.survey_exports(self._note_values)
             case Place.REJECTED:
                 self._survey_rejected()
             case Place.PUBLISHED:
@@ -155,11 +163,13 @@ class Erasure:
 
         rewritten = list(rewrite(self._store, dataset.name, [[segment] for segment in self._segments], staying))
         records.settle()
+        self._kept.write_the_rest()
         with session.commit("erase", takes_rows_before=selection.end) as commit:
             for each in rewritten:
                 commit.replace(each)
             for delete in self._deletions:
                 delete(commit)
+            self._kept.record(commit)
             commit.count_deleted(self.rows, "erased")
             self._doubt_histories(commit)
             records.forget(commit)

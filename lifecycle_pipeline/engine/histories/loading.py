@@ -10,6 +10,7 @@ from lifecycle_pipeline.engine.histories.recomputable import can_feed, recomputa
 from lifecycle_pipeline.engine.histories.refreshing import refresh_view
 from lifecycle_pipeline.engine.histories.staging import Staging, Targets
 from lifecycle_pipeline.engine.histories.view_filter import row_filter_of, view_filter
+from lifecycle_pipeline.engine.keeping.copies import keeping
 from lifecycle_pipeline.engine.merging import Raw, Stored
 from lifecycle_pipeline.engine.steps.histories import carry_from_tiers, carry_on
 from lifecycle_pipeline.engine.steps.late_rows import merge_in_order
@@ -110,7 +111,11 @@ class _Load:
         if not (self.staging or moved_on or draining or self.order.rebuild or any(self._leaving())):
             return Loaded(self.dataset.name)
         self.run.task(f"Writing the history of '{self.dataset.name}'")
-        with self.session.commit("load", takes_rows_before=LATEST if draining else EARLIEST) as commit:
+        with (
+            keeping(self.session, dict.fromkeys(draining, LATEST)) as copies,
+            self.session.commit("load", takes_rows_before=LATEST if draining else EARLIEST) as commit,
+        ):
+            copies.record(commit)
             outcome = self._write(commit, draining)
         for warning in self.warnings:
             self.run.log(warning, "WARNING")

@@ -14,14 +14,17 @@ from . import datasets as datasets
 from . import definitions as definitions
 from . import deletions as deletions
 from . import erasures as erasures
+from . import exports as exports
 from . import field_sets as field_sets
 from . import histories as histories
+from . import kept_files as kept_files
 from . import load_runs as load_runs
 from . import loads as loads
 from . import log as log
 from . import lost_keys as lost_keys
 from . import positions as positions
 from . import published as published
+from . import redefined_fields as redefined_fields
 from . import rejected_files as rejected_files
 from . import resent_records as resent_records
 from . import rule_states as rule_states

@@ -35,6 +35,11 @@ def state(store: Store, dataset: Dataset) -> DatasetState:
     )
 
 
+def progress(store: Store) -> tuple[object, ...]:
+    """It changes with any dataset's rows or state."""
+    return tuple(store.rows("SELECT total(accepted), total(last_commit), total(active * id) FROM datasets")[0])
+
+
 def update(writer: Writer, dataset_id: int, **values: int | str | None) -> None:
     changes = ", ".join(f"{name} = ?" for name in values)
     writer.execute(f"UPDATE datasets SET {changes} WHERE id = ?", *values.values(), dataset_id)

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from typing import Literal, NamedTuple
 
+from lifecycle_pipeline.model.keep_raw import kept_name
 from lifecycle_pipeline.model.periods import DAY, HOUR
 from lifecycle_pipeline.model.resolved import Dataset, is_history
-from lifecycle_pipeline.store.catalog import tables
+from lifecycle_pipeline.store.catalog import kept_files, tables
 from lifecycle_pipeline.store.disk import if_writable
 from lifecycle_pipeline.store.home import Store
 
@@ -55,6 +56,7 @@ def levels_before(store: Store, dataset: Dataset, instant: int) -> dict[str, Lev
 
 def levels_now(store: Store, dataset: Dataset) -> dict[str, Level]:
     held = tables.inventory(store, dataset)
+    held |= {kept_name(name): each for name, each in kept_files.by_entry(store, dataset).items()}
     return {name: Level(each.rows, each.bytes) for name, each in held.items() if not is_history(name)}
 
 

@@ -10,6 +10,7 @@ from lifecycle_pipeline.store.catalog.segments import Segment
 from lifecycle_pipeline.store.disk import drawing_on_reserve, has_room, keep_reserve
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.maintenance import compaction, file_gc
+from lifecycle_pipeline.store.maintenance.kept_files import clean_up_kept_files, has_expired_rows
 from lifecycle_pipeline.store.maintenance.pruning import prune_catalog
 from lifecycle_pipeline.store.maintenance.segment_packing import loose_segments, pack_segments
 from lifecycle_pipeline.store.paths import database_path
@@ -31,6 +32,8 @@ def needs_clean_up(store: Store, dataset: Dataset) -> bool:
         or catalog.segments.with_removed_fields(store, dataset)
         or file_gc.has_unlisted_files(store, dataset)
         or _has_old_rejects(store, dataset)
+        or has_expired_rows(store, dataset)
+        or catalog.exports.withdrawn(store, dataset)
         or (has_rested(store, dataset) and (loose_segments(store, dataset) or _has_loose_tables(store, dataset)))
     )
 
@@ -84,6 +87,8 @@ def give_space_back(session: Changing, window_start: int) -> None:
         catalog.erasures.add(store, dataset, republish=False)
         for rewritten in rewrite(store, dataset.name, [[segment] for segment in outdated]):
             rewritten.save(store)
+    if dataset.definition.keep_raw:
+        clean_up_kept_files(store, dataset.name)
     if expired:
         prune_catalog(store, dataset, window_start)
     file_gc.remove_unlisted_files(store, dataset)

@@ -16,7 +16,7 @@ from lifecycle_pipeline.store.disk import if_writable
 from lifecycle_pipeline.store.files import sync_folder
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.locks import Lock
-from lifecycle_pipeline.store.paths import database_path, rejected_folder, segment_folder
+from lifecycle_pipeline.store.paths import database_path, kept_folder, rejected_folder, segment_folder
 from lifecycle_pipeline.store.places import listed_files
 
 _UNLISTED, _ABANDONED, _UNUSED = range(3)
@@ -34,7 +34,7 @@ class _Note:
 def _unlisted_files(store: Store, dataset: Dataset) -> tuple[set[Path], bool]:
     """And whether it is certain that none of them is still to be listed."""
     # In this order: a file whose writer is gone before the ledger is read is listed by then, or never will be.
-    folders = segment_folder(store, dataset), rejected_folder(store, dataset)
+    folders = segment_folder(store, dataset), rejected_folder(store, dataset), kept_folder(store, dataset)
     files = {path for folder in folders for path in folder.glob("*.parquet")}
     no_writer = Lock(store, dataset.name, "writing").is_free()
     return files - listed_files(store, dataset), no_writer

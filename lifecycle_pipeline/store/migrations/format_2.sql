@@ -90,3 +90,39 @@ CREATE VIEW holds AS SELECT dataset, view, min(first_batch) AS first_batch FROM 
     SELECT dataset, view, first_batch FROM histories
     UNION ALL SELECT dataset, view, first_batch FROM reversible_loads
 ) GROUP BY dataset, view;
+CREATE TABLE kept_files (
+    file TEXT PRIMARY KEY,
+    dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
+    name TEXT NOT NULL,
+    commit_id INTEGER NOT NULL,
+    rows INTEGER NOT NULL,
+    bytes INTEGER NOT NULL,
+    checksum TEXT NOT NULL,
+    columns TEXT NOT NULL,
+    indexed TEXT NOT NULL,
+    earliest INTEGER NOT NULL,
+    latest INTEGER NOT NULL,
+    is_packed INTEGER NOT NULL,
+    copied_to TEXT NOT NULL,
+    expires_from INTEGER NOT NULL
+);
+CREATE INDEX kept_files_by_name ON kept_files (dataset, name, expires_from);
+CREATE TABLE exports (
+    file TEXT PRIMARY KEY,
+    dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
+    name TEXT NOT NULL,
+    commit_id INTEGER,
+    target TEXT NOT NULL,
+    home TEXT NOT NULL,
+    rows INTEGER NOT NULL,
+    columns TEXT NOT NULL,
+    earliest INTEGER NOT NULL,
+    latest INTEGER NOT NULL
+);
+CREATE INDEX exports_by_commit ON exports (dataset, commit_id);
+CREATE TABLE redefined_fields (
+    dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
+    field TEXT NOT NULL,
+    until INTEGER NOT NULL,
+    PRIMARY KEY (dataset, field)
+);

@@ -5,7 +5,7 @@ from typing import Any
 _DESCRIBED: dict[str, Any] = {"description": ""}
 _RULE = _DESCRIBED | {"delete": False, "every": "1 hour"}
 _DATASET = _DESCRIBED | {"layout": "horizontal", "timezone": "UTC", "tags": [], "keys": [], "sources": []}
-_DATASET |= {"keep_rejected": "30 days", "undo_window": "24 hours"}
+_DATASET |= {"keep_rejected": "30 days", "keep_raw": {}, "undo_window": "24 hours"}
 _INPUT = {"unknown_fields": "refuse", "overlap": "refuse", "max_rejected": 0.01, "value_column": "VALUE"}
 _INPUT |= {"columns": [], "unit_rows": 0, "skip": [], "missing": [], "rows": "samples"}
 _INPUT |= {"time_marks": "start", "footer_rows": 0, "missing_cells": []}

@@ -10,6 +10,7 @@ import polars as pl
 
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import DamageError, InputError
+from lifecycle_pipeline.model.keep_raw import kept_name
 from lifecycle_pipeline.model.resolved import COLLECTED
 from lifecycle_pipeline.store.snapshot import Snapshot
 from lifecycle_pipeline.store.tables.connections import literal, quoted, to_frame
@@ -22,7 +23,7 @@ from lifecycle_pipeline.store.tables.streams import Stream
 # By the name of its view, each with the name to show for each column.
 Streams = Mapping[str, tuple[Stream, Mapping[str, str]]]
 
-_ADVICE = "It must be one SELECT over collected, rule_1 ..., all_tiers, rejected or history_VIEW."
+_ADVICE = "It must be one SELECT over collected, rule_1 ..., all_tiers, rejected, kept_NAME or history_VIEW."
 _BATCH_ROWS = 250_000
 # Frames have no type for these, or none that can be checked and written out.
 _ONLY_AS_TEXT = re.compile(
@@ -45,6 +46,9 @@ def select(
             COLLECTED: collected_rows(snapshot.dataset, snapshot.segments),
             **computed(snapshot.through(database)),
         }
+        for name in (name for name, entry in snapshot.dataset.definition.keep_raw.items() if not entry.to):
+            files = [each.segment for each in snapshot.kept_files if each.keeping.name == name]
+            streams[kept_name(name)] = collected_rows(snapshot.dataset, files)
         _create_views_and_confine(snapshot, database, streams, memory)
         with (
             _with_errors_of([stream for stream, _ in streams.values()]),

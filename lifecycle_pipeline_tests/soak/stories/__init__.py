@@ -1,11 +1,12 @@
 """Between them, these stories hold every use case that changes a store."""
 
-from lifecycle_pipeline_tests.soak.stories import ageing, databases, kafka, managing, records, services, stream
+from lifecycle_pipeline_tests.soak.stories import ageing, databases, kafka, keeping, managing, records, services, stream
 
 STORIES = {
     "ageing": ageing.STORY,
     "managing": managing.STORY,
     "records": records.STORY,
+    "keeping": keeping.STORY,
     "stream": stream.STORY,
     "kafka": kafka.STORY,
     "http": services.HTTP,
