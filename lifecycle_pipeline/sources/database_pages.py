@@ -9,7 +9,6 @@ the table is still the same: see `database_continuity`. Rows that come below the
 import os
 import random
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, cast
 
 import polars as pl
@@ -18,6 +17,7 @@ from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.sources.base import Delivery, SourceError, Step
 from lifecycle_pipeline.sources.database_continuity import Continuity, StartAgain
+from lifecycle_pipeline.sources.database_fetching import Fetcher
 from lifecycle_pipeline.sources.database_late_rows import late_rows_in
 from lifecycle_pipeline.sources.database_memory import NO_TIME, latest_time, times
 from lifecycle_pipeline.sources.database_rows import TableRows
@@ -72,9 +72,10 @@ class Pages:
         position = dict(position)
         while True:
             try:
-                for each in self._poll(position):
-                    position.update(each.step)
-                    yield each
+                with Fetcher(self._table, self._source.late_rows) as fetcher:
+                    for each in self._poll(position, fetcher):
+                        position.update(each.step)
+                        yield each
                 return
             except StartAgain as again:
                 passing: Any = {"up_to": again.up_to, "newest": again.newest} if again.up_to else None
@@ -82,13 +83,13 @@ class Pages:
                 yield self._delivery(f"at {again.up_to}", again.rows, step) if again.rows.height else Step(step)
                 position = {key: value for key, value in step.items() if value is not None}
 
-    def _poll(self, position: Position) -> Iterator[Delivery | Step]:
+    def _poll(self, position: Position, fetcher: Fetcher) -> Iterator[Delivery | Step]:
         table, stretches = self._table, Stretches(position)
         if "type" not in position and table.cursor_was_read_otherwise:
             # Format 1 packed other values for these rows, so all would look new.
             yield from (Step(stretches.put(each.forgotten())) for each in stretches.all if each.cursors)
         continuity = Continuity(table, self._definition, position, stretches)
-        window, newest = Window(table, self._source.late_rows, continuity, position), continuity.newest
+        window, newest = Window(fetcher, continuity, position), continuity.newest
         # First the window, as nothing may be taken from a table that is not the same.
         if (page := window.next_page()) is None:
             return
@@ -102,17 +103,14 @@ class Pages:
                     yield Step(step, warning and self._warning(warning))
         if checked:
             yield Step(checked)
-        # The database works on the next page while this one is written.
-        with ThreadPoolExecutor(1) as ahead:
-            while page:
-                step = {**page.step, **(stretches.extend(*page.left_behind) if page.left_behind else {})}
-                step |= {"newest": continuity.newest} if "newest" in step else {}
-                coming = None if page.is_last else ahead.submit(window.next_page)
-                if page.rows.height:
-                    yield self._delivery(f"up to {page.top}", page.rows, step)
-                elif step:
-                    yield Step(step)
-                page = coming.result() if coming else None
+        while page:
+            step = {**page.step, **(stretches.extend(*page.left_behind) if page.left_behind else {})}
+            step |= {"newest": continuity.newest} if "newest" in step else {}
+            if page.rows.height:
+                yield self._delivery(f"up to {page.top}", page.rows, step)
+            elif step:
+                yield Step(step)
+            page = None if page.is_last else window.next_page()
 
     def _delivery(self, which: str, rows: pl.DataFrame, step: Position) -> Delivery:
         # The position alone says what was read: equal pages are different rows.

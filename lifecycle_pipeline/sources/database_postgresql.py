@@ -82,7 +82,8 @@ class PostgreSQL(Connection):
         with self._transaction() as cursor:
             cursor.execute(sql)
             table = cursor.fetch_arrow_table()
-        return pl.DataFrame(table.rename_columns([f"c{number}" for number in range(table.num_columns)]))
+        named = table.rename_columns([f"c{number}" for number in range(table.num_columns)])
+        return pl.DataFrame(pl.from_arrow(named, rechunk=False))
 
     def columns(self, relation: str, feeds_number: Callable[[str], bool]) -> dict[str, Reading]:
         no_rows = f"(SELECT 1) AS one LEFT JOIN (SELECT * FROM {relation} LIMIT 0) AS no_rows ON false"

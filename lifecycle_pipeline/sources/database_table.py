@@ -1,10 +1,13 @@
 """The table or query that a database source reads: what each column is for, and the SQL that asks for rows."""
 
+import copy
+import operator
 import re
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import date
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import polars as pl
 
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
 CELLS_PER_PAGE = 7_000_000
 # Starts the name of a column with another's values as format 1 knew them.
 FORMER = "_former value of "
+_WHOLE = re.compile(r"'?-?\d{1,18}'?")
+_COMPARISONS = {"<=": operator.le, ">=": operator.ge}
 _DECIMAL = re.compile(r"'?(-?\d+)(?:(\.\d*[1-9])0*|\.0+)?'?")
 
 
@@ -54,6 +59,12 @@ class Table:
 
     def close(self) -> None:
         self._database.close()
+
+    def another(self) -> Self:
+        """On a connection of its own, for a second thread."""
+        other = copy.copy(self)
+        other._database = self._database.another()
+        return other
 
     def _named(self, name: str) -> str:
         found = [column for column in self._readings if column.casefold() == name.casefold()]
@@ -136,13 +147,21 @@ class Table:
         names = ", ".join(map(self._database.quoted, self.read))
         return self.frame(f"(SELECT {names} FROM {among} ORDER BY {ordered} LIMIT {count}) AS first_rows")
 
-    def page(self, among: str, conditions: list[str], name: str, *, with_former: bool) -> pl.DataFrame:
-        """With a column `name`, whose bits tell which of the conditions each row meets, and perhaps FORMER columns."""
-        bits = " + ".join(f"CASE WHEN {each} THEN {2**bit} ELSE 0 END" for bit, each in enumerate(conditions))
+    def page(self, among: str, bits: Mapping[int, tuple[str, str]], name: str, *, with_former: bool) -> pl.DataFrame:
+        """With perhaps FORMER columns, and one `name`: the sum of the bits whose comparison the row's cursor meets."""
         readings = self._readings_of(self.read)
         if with_former:
             readings |= {FORMER + column: each.in_format_1 for column, each in readings.items() if each.in_format_1}
-        readings[name] = Reading(bits, lambda numbers: numbers.cast(pl.Int8))
+        are_whole = self.has_steady_types and self.no_rows[self.cursor].dtype.is_signed_integer()
+        if are_whole and all(_WHOLE.fullmatch(value) for _, value in bits.values()):
+            # The server takes a third longer over rows to which it must add a column.
+            rows = self._in_partitions(readings, among)
+            cursors, met = rows[self.cursor].cast(pl.Int64), pl.zeros(rows.height, pl.Int8, eager=True)
+            for bit, (sign, value) in bits.items():
+                met += _COMPARISONS[sign](cursors, int(value.strip("'"))).cast(pl.Int8) * bit
+            return rows.with_columns(met.alias(name))
+        cases = (f"CASE WHEN {self.cursor_is(*each)} THEN {bit} ELSE 0 END" for bit, each in bits.items())
+        readings[name] = Reading(" + ".join(cases) or "0", lambda numbers: numbers.cast(pl.Int8))
         return self._with_all_cursors(self._in_partitions(readings, among))
 
     def _in_partitions(self, readings: dict[str, Reading], among: str) -> pl.DataFrame:

@@ -9,6 +9,7 @@ from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.sources import database_format_1 as format_1
 from lifecycle_pipeline.sources.database_comparison import Comparison
 from lifecycle_pipeline.sources.database_continuity import NO_ROWS, Continuity, StartAgain, Verdict
+from lifecycle_pipeline.sources.database_fetching import IN_NEW, IN_OLD, PASSED, PLACE, Fetcher, Start
 from lifecycle_pipeline.sources.database_late_rows import known_as
 from lifecycle_pipeline.sources.database_memory import (
     NO_TIME,
@@ -23,13 +24,9 @@ from lifecycle_pipeline.sources.database_memory import (
     times,
 )
 from lifecycle_pipeline.sources.database_stretches import Rows
-from lifecycle_pipeline.sources.database_table import Table
 
 # However few rows the table keeps, so many of those that it had stay in the window.
 LEAST_REMEMBERED = 2_000
-_PLACE = "_place_in_window"
-_IN_OLD, _IN_NEW, _PASSED = 1, 2, 4
-_ALWAYS, _NEVER = "1 = 1", "1 = 0"
 
 
 @dataclass(frozen=True)
@@ -43,8 +40,9 @@ class Page:
 
 
 class Window:
-    def __init__(self, table: Table, late_rows: int, continuity: Continuity, position: Position) -> None:
-        self._table, self._late_rows, self._continuity = table, late_rows, continuity
+    def __init__(self, fetcher: Fetcher, continuity: Continuity, position: Position) -> None:
+        self._fetcher, self._table, self._late_rows = fetcher, fetcher.table, fetcher.late_rows
+        self._continuity = continuity
         self._stored: dict[str, Any] = dict(position)
         self._memory = Memory.of(position.get("window"))
         continuity.check_cursor(self._memory)
@@ -54,56 +52,50 @@ class Window:
         table, old, stored = self._table, self._memory, self._stored
         if old.top and table.cursor_type not in (None, stored.get("type")) and table.is_empty():
             return None
-        full = table.cursor_at(old.present.height + table.page_rows, "ASC", table.between(old.floor))
-        end = full or table.cursor_at(0, "DESC", table.between(old.floor))
-        floor = self._floor(end)
-        rows = self._rows(floor, end)
+        rows, floor, end, full = self._fetcher.fetch(self._start())
         basis = basis_of(table, rows, old.basis)
-        edges = rows[_PLACE] & (_IN_OLD | _IN_NEW) > 0
+        edges = rows[PLACE] & (IN_OLD | IN_NEW) > 0
         numbers, at_edges = edges.arg_true().alias("row"), rows.filter(edges)
-        found = described(table, at_edges, basis).with_columns(numbers, place=at_edges[_PLACE])
+        found = described(table, at_edges, basis).with_columns(numbers, place=at_edges[PLACE])
         step: dict[str, Any] = {}
-        seen, verdict = self._compared(rows, at_edges, found, basis, bool(full), step)
-        is_new = (rows[_PLACE] & _IN_OLD == 0).scatter(pl.concat([seen.unknown["row"], verdict.taken]).sort(), True)
+        seen, verdict = self._compared(rows, at_edges, found, basis, full, step)
+        is_new = (rows[PLACE] & IN_OLD == 0).scatter(pl.concat([seen.unknown["row"], verdict.taken]).sort(), True)
         is_new = is_new.scatter(verdict.passed.sort(), False) & ~self._are_passed(rows)
 
-        is_higher = (rows[_PLACE] & _IN_OLD == 0).any() or (verdict.has_started_again and not full)
-        kept = found.filter(pl.col("place") & _IN_NEW > 0).drop("row", "place")
+        is_higher = (rows[PLACE] & IN_OLD == 0).any() or (verdict.has_started_again and not full)
+        kept = found.filter(pl.col("place") & IN_NEW > 0).drop("row", "place")
         absent, forgotten = self._absent(seen, verdict, found if full else None, kept, floor, basis)
         remembered = pl.concat(alike(kept, absent))
         remembered = remembered.sort(in_order(table, remembered), maintain_order=True)
         self._memory = Memory(floor, end if is_higher else old.top, remembered, basis)
-        step |= self._step(old, seen, verdict, rows, bool(full))
+        step |= self._step(old, seen, verdict, rows, full)
         self._stored = {key: value for key, value in (stored | step).items() if value is not None}
 
         left_behind = None
         if floor and floor != old.floor:
-            leaving = rows[list(dict.fromkeys([table.cursor, *table.series]))].filter(rows[_PLACE] & _IN_NEW == 0)
+            leaving = rows[list(dict.fromkeys([table.cursor, *table.series]))].filter(rows[PLACE] & IN_NEW == 0)
             left_behind = (old.floor, floor, known_as(table, leaving), Rows(forgotten["cursor"]))
-        return Page(rows.filter(is_new), self._memory.top, step, full is None, left_behind)
+        return Page(rows.filter(is_new), self._memory.top, step, not full, left_behind)
 
-    def _floor(self, end: str | None) -> str | None:
+    def _start(self) -> Start:
         """A table whose old rows are deleted never fills the window, so its floor rises to a former top: the mark."""
-        table, old, mark = self._table, self._memory, self._stored.get("mark")
-        floor = old.floor
-        if mark and end:
-            enough = min(self._late_rows, max(old.present.height, LEAST_REMEMBERED))
-            floor = mark["top"] if (order_against(table, old.rows, mark["cursor"]) > 0).sum() >= enough else floor
-        return (end and table.cursor_at(self._late_rows, "DESC", table.between(floor, end))) or floor
-
-    def _rows(self, floor: str | None, end: str | None) -> pl.DataFrame:
-        table, old, passing = self._table, self._memory, self._stored.get("passing")
-        if end is None:
-            return table.no_rows.with_columns(pl.Series(_PLACE, [], pl.Int8))
-        conditions = [
-            table.cursor_is("<=", old.top) if old.top else _NEVER,
-            table.cursor_is(">=", floor) if floor else _ALWAYS,
-            *([table.cursor_is("<=", passing["up_to"])] if passing else []),
-        ]
-        return table.page(table.between(old.floor, end), conditions, _PLACE, with_former=format_1.KEY in self._stored)
+        old, mark, passing = self._memory, self._stored.get("mark"), self._stored.get("passing")
+        enough = min(self._late_rows, max(old.present.height, LEAST_REMEMBERED))
+        least_floor = old.floor
+        # An empty SQLite table does not show how its cursors sort.
+        if mark and self._table.cursor_type and (order_against(self._table, old.rows, mark["cursor"]) > 0).sum() >= enough:
+            least_floor = mark["top"]
+        return Start(
+            old.floor,
+            old.top,
+            old.present.height,
+            least_floor,
+            passing and passing["up_to"],
+            format_1.KEY in self._stored,
+        )
 
     def _are_passed(self, rows: pl.DataFrame) -> pl.Series:
-        passed, newest = rows[_PLACE] & _PASSED > 0, (self._stored.get("passing") or {}).get("newest")
+        passed, newest = rows[PLACE] & PASSED > 0, (self._stored.get("passing") or {}).get("newest")
         return passed if newest is None else passed & (times(self._table, rows) <= newest)
 
     def _compared(
@@ -121,7 +113,7 @@ class Window:
             found = described(table, at_edges, comparable).with_columns(found["row", "place"])
         if old.basis.get("time") != basis["time"]:
             continuity.newest = NO_TIME
-        again = found.filter(pl.col("place") & _IN_OLD > 0)
+        again = found.filter(pl.col("place") & IN_OLD > 0)
         seen = Comparison(table, old.under(comparable).rows, again, are_events=continuity.are_events)
         candidates, look_old = again.clear(), False
         if seen.displaced.height:
@@ -146,7 +138,7 @@ class Window:
         old, first = self._memory.rows, self._continuity.first.rows
         if old.height < self._late_rows or first.is_empty() or self._continuity.newest < 0:
             return False
-        above = described(self._table, rows.filter(pl.col(_PLACE) & _IN_OLD == 0).head(LEAST_REMEMBERED), basis)
+        above = described(self._table, rows.filter(pl.col(PLACE) & IN_OLD == 0).head(LEAST_REMEMBERED), basis)
         earliest, latest = first["time"].to_numpy().min(), old["time"].to_numpy().min()
         is_known = above["series"].is_in(pl.concat([old["series"], first["series"]]).implode())
         return (is_known & above["time"].is_between(earliest, latest, "left")).sum() > above.height / 2

@@ -213,6 +213,7 @@ CURSORS = [
 
 
 @pytest.mark.server
+@pytest.mark.integration
 @pytest.mark.parametrize(("database", "kind", "pattern"), CURSORS, indirect=["database"])
 def test_any_ordered_type_serves_as_a_cursor(store, database, kind, pattern):
     def add(*numbers):

@@ -12,6 +12,8 @@ from lifecycle_pipeline_tests.sources.services import NETWORKS, TOKEN, network_d
 from lifecycle_pipeline_tests.sources.tables import taken
 from lifecycle_pipeline_tests.support import at, rule, select
 
+pytestmark = pytest.mark.server
+
 LONG = "é\n" * 200
 THREAD = [
     posted(1, "2025-05-30 10:00:00", text=LONG),
