@@ -83,7 +83,11 @@ class Window:
         enough = min(self._late_rows, max(old.present.height, LEAST_REMEMBERED))
         least_floor = old.floor
         # An empty SQLite table does not show how its cursors sort.
-        if mark and self._table.cursor_type and (order_against(self._table, old.rows, mark["cursor"]) > 0).sum() >= enough:
+        if (
+            mark
+            and self._table.cursor_type
+            and (order_against(self._table, old.rows, mark["cursor"]) > 0).sum() >= enough
+        ):
             least_floor = mark["top"]
         return Start(
             old.floor,

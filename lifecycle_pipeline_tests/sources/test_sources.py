@@ -3,6 +3,7 @@ import sys
 from datetime import timedelta
 
 import pytest
+from polars.exceptions import PanicException
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.collecting.polling import has_news
@@ -23,6 +24,17 @@ def news(store):
 
 def accepted(store):
     return lp.status(store, "d")[0].accepted
+
+
+def test_a_panic_in_one_source_stops_no_other(store, monkeypatch):
+    def panic(*_):
+        raise PanicException("unknown type")
+
+    monkeypatch.setattr("lifecycle_pipeline.sources.database.DatabaseSource.deliveries", panic)
+    define(store, sources=[DATABASE | {"url": "${URL}"}, FEW])
+    with pytest.raises(InputError, match="unknown type"):
+        lp.collect(store, "d")
+    assert accepted(store) == 25
 
 
 def test_a_failing_source_backs_off_and_the_others_go_on(store, clock, tmp_path):

@@ -96,6 +96,7 @@ def collect_source(
 ) -> Iterator[Report]:
     """The session must be the source's: two that started from one position would both take what follows it."""
     from lifecycle_pipeline.actions.collecting.deliveries import accept_all
+    from lifecycle_pipeline.reading.chunk import DECODER_FAILURES
 
     store, dataset, dry_run = session.store, session.dataset, session.dry_run
     failure: LifecycleError | None = None
@@ -115,7 +116,7 @@ def collect_source(
                 if source_states.read(store, dataset, source.label).paused:
                     return
             finished = True
-        except Exception as error:
+        except (Exception, *DECODER_FAILURES) as error:
             # What was read before it is still committed.
             failure = explained(source, error)
 
