@@ -65,13 +65,18 @@ def _launch(
     busy = {run.tags.get(DATASET_TAG) for run in under_way}
     store, requests, problems = Store(), [], list[str]()
     deadline = time.monotonic() + _TICK_SECONDS
-    for dataset in takewhile(lambda _: time.monotonic() < deadline, current_datasets(store, blueprint)):
+    # Each tick starts after the dataset that the last one reached, so slow ones starve no other.
+    last = context.cursor or ""
+    for dataset in sorted(current_datasets(store, blueprint), key=lambda each: (each.name <= last, each.name)):
         tags = {DATASET_TAG: dataset.name, TASK_TAG: task}
         with sparing_others(context, dataset.name, problems):
             tiers = [] if dataset.name in busy else wanted(store, dataset)
             if tiers and not _resting(context.instance, tags):
                 keys = [tier_key(dataset.name, tier) for tier in tiers]
                 requests.append(dg.RunRequest(asset_selection=keys, tags=tags))
+        if time.monotonic() >= deadline:
+            context.update_cursor(dataset.name)
+            break
     return dg.SensorResult(requests) if requests else dg.SensorResult(skip_reason=" ".join([idle, *problems]))
 
 

@@ -8,6 +8,7 @@ from dagster._core.events import EngineEventData
 from dagster._core.test_utils import create_run_for_test
 
 import lifecycle_pipeline as lp
+from lifecycle_pipeline.orchestration import launching
 from lifecycle_pipeline.orchestration.factory import build_definitions
 from lifecycle_pipeline_tests.orchestration.driving import deliver, follow, materialized, tick
 from lifecycle_pipeline_tests.support import Clock, add, at, define, select
@@ -40,6 +41,17 @@ def test_a_new_file_is_collected_once(store, instance, tmp_path):
     [run] = follow(instance, "collect_new_rows")
     assert materialized(run)["d/collected"]["rows_in"] == 1
     assert follow(instance, "collect_new_rows") == []
+
+
+def test_each_dataset_gets_its_turn_when_ticks_run_out_of_time(store, instance, monkeypatch):
+    for name in "abc":
+        define(store, name=name, sources=[{"kind": "monte_carlo", "rows": 1}])
+    monkeypatch.setattr(launching, "_TICK_SECONDS", 0)
+    defs, cursor, turns = build_definitions(), None, []
+    for _ in range(4):
+        result = tick(instance, "collect_new_rows", cursor, defs)
+        cursor, turns = result.cursor, turns + [each.asset_selection[0].path[0] for each in result.run_requests]
+    assert turns == [*"abca"]
 
 
 def test_a_broken_dataset_fails_once_spares_the_others_and_goes_on_after_a_restart(store, instance):
