@@ -122,6 +122,7 @@ def test_a_changed_expression_names_the_rows_that_stay_and_hides_no_repeat(store
     [report] = offer(store, [fresh | {"url": "c"}, fresh, aged], overlap="skip")
     assert (report.rows, report.skipped, report.rejected) == (1, 1, 1)
     assert select(store, "SELECT page, w FROM collected ORDER BY 1") == [("A", 6), ("B", 6), ("c", 8)]
+    assert "values of 'page'" in lp.erase(store, "d", where="url = 'a'", yes=True).unreached[-1]
 
 
 def test_corrections_are_derived_from_the_whole_row(store, tmp_path):

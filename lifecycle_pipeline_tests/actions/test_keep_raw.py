@@ -87,6 +87,8 @@ def test_rows_expire_by_their_own_time_and_small_files_are_merged(store, clock, 
     assert kept(store, "big") == [5, 6]
     with pytest.raises(UnconfirmedError, match="kept_big that are older than 1 month are deleted"):
         change(store, {"big": BIG | {"for": "1 month"}})
+    change(store, {"big": BIG | {"for": "2 days"}}, yes=True)
+    assert "past that age before they leave" in str(lp.plan(store, "d"))
 
 
 def test_a_rule_that_cannot_export_moves_nothing_and_leaves_nothing(store, tmp_path):

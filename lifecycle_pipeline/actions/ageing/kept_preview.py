@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lifecycle_pipeline.engine.keeping.copies import rows_to_keep
+from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.keep_raw import KeepRaw, kept_name
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store.maintenance.kept_files import expiring, expiring_rows
@@ -17,11 +18,13 @@ class PlannedKeep:
     entry: KeepRaw
     rows: int  # that are copied
     expiring: int
+    is_too_short: bool  # rows are past its age before they leave collected
 
     def __str__(self) -> str:
         copy = f"{'export' if self.entry.to else 'keep'} {counted(self.rows, 'row')}"
         delete = f", and DELETE {self.expiring:,} that are past that age" * bool(self.expiring)
-        return f"{kept_name(self.name)} ({self.entry}): {copy}{delete}"
+        note = " (rows are past that age before they leave collected)" * self.is_too_short
+        return f"{kept_name(self.name)} ({self.entry}): {copy}{delete}{note}"
 
 
 def planned_keeps(snapshot: Snapshot, cutoff: int, now: int) -> Iterator[PlannedKeep]:
@@ -33,4 +36,5 @@ def planned_keeps(snapshot: Snapshot, cutoff: int, now: int) -> Iterator[Planned
     for file, kept_from in expiring(snapshot.store, dataset, now).items():
         expired[file.keeping.name] += expiring_rows(dataset, file, kept_from)
     for name, entry in dataset.definition.keep_raw.items():
-        yield PlannedKeep(name, entry, copied[name], expired[name])
+        is_too_short = EARLIEST < cutoff <= entry.cutoff(now, dataset.definition.timezone)
+        yield PlannedKeep(name, entry, copied[name], expired[name], is_too_short)

@@ -21,7 +21,7 @@ _HELD_BYTES = 10_000_000
 def sql_batches(
     store: Store, dataset: str, text: str, *, memory: str = DEFAULT_MEMORY, timeout: float = DEFAULT_SECONDS
 ) -> Iterator[pl.DataFrame]:
-    """One SELECT over `collected`, `rule_1` ..., `all_tiers`, `rejected` and `history_VIEW`.
+    """One SELECT over `collected`, `rule_1` ..., `all_tiers`, `rejected`, `kept_NAME` and `history_VIEW`.
 
     `sql` gives one frame, and `sql_batches` at least one piece. Those wait on disk, so they hold up no cycle.
     """

@@ -71,7 +71,7 @@ def sql(
     memory: Annotated[str, typer.Option(help="The most memory that the query may use.")] = "1GB",
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The longest that it may run.")] = 60,
 ) -> None:
-    """Run one read-only SELECT over collected, rule_1 ..., rejected and history_VIEW.
+    """Run one read-only SELECT over collected, rule_1 ..., rejected, kept_NAME and history_VIEW.
 
     Example: lifecycle sql weather "SELECT * FROM rule_1 LIMIT 5"
     """

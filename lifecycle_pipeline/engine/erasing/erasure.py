@@ -7,6 +7,7 @@ from typing import assert_never
 
 import polars as pl
 
+from lifecycle_pipeline.engine.deriving import Derivation
 from lifecycle_pipeline.engine.erasing.histories import CutBucket, cut_buckets, mend
 from lifecycle_pipeline.engine.erasing.kept import KeptErasure
 from lifecycle_pipeline.engine.erasing.records import ErasedRecords
@@ -45,7 +46,7 @@ class Erasure:
         for place in Place:
             self._survey(place)
         self.places += self._kept.places
-        self.unreached += (*self._kept.unreached, *self._copies_elsewhere())
+        self.unreached += (*self._derived_values(), *self._kept.unreached, *self._copies_elsewhere())
 
     def _survey(self, place: Place) -> None:
         match place:
@@ -145,6 +146,17 @@ class Erasure:
 
     def _delete_rejected(self, file: str, chosen: pl.Series, commit: Commit) -> None:
         remove_rejected(commit.ledger, self._dataset, file, chosen)
+
+    def _derived_values(self) -> Iterator[str]:
+        """A table without the filter's field may still show its text, in a field that was computed from it."""
+        selection, dataset = self._selection, self._dataset
+        blind = (
+            table for table in dataset.tables if not selection.reaches(table) and self._snapshot.holding(table).rows
+        )
+        kept = {column for table in blind for column in table.layout.inputs}
+        for column in (each for name in dataset.definition.expressions if (each := dataset.columns[name]) in kept):
+            if column not in selection.keys and set(Derivation(dataset).inputs_of([column])) & set(selection.keys):
+                yield f"the summaries' values of '{column.name}', which is computed from a field of the filter"
 
     def _copies_elsewhere(self) -> Iterator[str]:
         for name in catalog.archives.made_from(self._store, self._dataset.name):
