@@ -1,10 +1,12 @@
 """DuckDB connections that load nothing from outside, and frames into and out of them."""
 
 import os
+import threading
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from queue import Empty, SimpleQueue
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -20,7 +22,8 @@ _SETTINGS: dict[str, Any] = {
     "memory_limit": "600MB",
 }
 _TALL_ROWS = 100_000
-_idle: SimpleQueue[duckdb.DuckDBPyConnection] = SimpleQueue()
+_idle: deque[tuple[Path | None, duckdb.DuckDBPyConnection]] = deque(maxlen=6)
+_choosing = threading.Lock()
 
 
 def quoted(name: str) -> str:
@@ -45,21 +48,35 @@ def connect() -> duckdb.DuckDBPyConnection:
 
 
 @contextmanager
-def borrowed() -> Iterator[duckdb.DuckDBPyConnection]:
-    """Starting a DuckDB takes longer than a small query, so readers pass them on, with `data` detached."""
-    try:
-        instance = _idle.get_nowait()
-    except Empty:
-        instance = connect()
-    try:
+def borrowed(spill: Path | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Starting a DuckDB takes longer than a small query or commit, so they are passed on, with `data` detached.
+
+    A writer names the folder that it may spill into.
+    """
+    with _choosing:
+        found = next((each for each in _idle if each[0] == spill), None)
+        if found:
+            _idle.remove(found)
+    instance = found[1] if found else _for_writing(spill) if spill else connect()
+    with ExitStack() as unless_passed_on:
+        unless_passed_on.callback(instance.close)
         with instance.cursor() as connection:
             connection.execute("SET enable_progress_bar = false")
             yield connection
-        instance.execute("DETACH data")
-    except BaseException:
-        instance.close()
-        raise
-    _idle.put(instance)
+        # A full disk may stop the checkpoint, which the next writer then makes. One that has spilled owns that folder.
+        with suppress(duckdb.Error):
+            instance.execute("DETACH data")
+            if not (spill and spill.exists()):
+                unless_passed_on.pop_all()
+                with _choosing:
+                    _idle.appendleft((spill, instance))
+
+
+def _for_writing(spill: Path) -> duckdb.DuckDBPyConnection:
+    instance = connect()
+    # In order, DuckDB would insert on one core. Trying these methods is left to clean-up.
+    instance.execute("SET preserve_insertion_order = false; SET disabled_compression_methods = 'rle,alprd'")
+    return instance.execute(f"SET temp_directory = {literal(spill)}")
 
 
 @dataclass(frozen=True)

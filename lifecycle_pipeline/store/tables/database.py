@@ -208,11 +208,8 @@ def _migrate_file(store: Store, dataset: Dataset, *, only_to_read: bool) -> None
 @contextmanager
 def open_for_writing(store: Store, dataset: Dataset) -> Iterator[Database]:
     _migrate_file(store, dataset, only_to_read=False)
-    with Lock(store, dataset.name, "database").exclusive("a commit"), connect() as connection:
-        spill = literal(f"{database_path(store, dataset.name)}.tmp")
-        # In order, DuckDB would insert on one core. Trying these methods is left to clean-up.
-        connection.execute("SET preserve_insertion_order = false; SET disabled_compression_methods = 'rle,alprd'")
-        connection.execute(f"SET temp_directory = {spill}")
+    spill = Path(f"{database_path(store, dataset.name)}.tmp")
+    with Lock(store, dataset.name, "database").exclusive("a commit"), borrowed(spill) as connection:
         database = _open(store, dataset, connection, f"(ROW_GROUP_SIZE {row_group_rows(dataset)})")
         if catalog.datasets.state(store, dataset).commit_pending:
             database.replay_last_commit()
