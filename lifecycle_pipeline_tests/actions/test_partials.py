@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 
 import lifecycle_pipeline as lp
@@ -7,7 +9,7 @@ from lifecycle_pipeline.engine.partials import handing_over, summarise_slice
 from lifecycle_pipeline.model.errors import NotFoundError
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.drawing import FIELDS, KEYS, RESULTS, some_rows
-from lifecycle_pipeline_tests.support import add, assert_law, define
+from lifecycle_pipeline_tests.support import add, assert_law, at, define
 
 FAULTS = {
     "none": lambda file: None,
@@ -45,3 +47,20 @@ def test_the_rest_of_a_slice_is_done_here_after_a_bad_partial_state(store, monke
     with pytest.raises(NotFoundError, match="This worker cannot find"):
         summarise_slice(handovers[0].folder, 0)
     assert not list(store.folder_of("d").glob("partials/*"))
+
+
+def test_steps_join_across_the_slices_of_workers(store, monkeypatch):
+    monkeypatch.setattr(time_ranges, "_MOST_ROWS", 10)
+    define(store, ["1 day: 1 day"], {"v": {"type": "integer", "operations": ["INCREASE", "TAVG"]}})
+    add(store, rows := [{"t": at("01-01") + timedelta(minutes=37 * each), "v": each % 23} for each in range(100)][::-1])
+
+    def summariser(tasks):
+        with handing_over(list(tasks)) as handover:
+            assert [summarise_slice(handover.folder, number) for number in range(len(handover.slices))] == [1, 1, 1]
+            yield from handover.summaries(lambda file: None)
+
+    list(run_rules(store, "d", summariser=summariser))
+    days = oracle.with_steps(
+        oracle.aggregate(rows, "1 day", {}), oracle.walk(rows, "v", "1 day"), "v", ["INCREASE", "TAVG"]
+    )
+    oracle.assert_rows(lp.sql(store, "d", "FROM rule_1"), days)
