@@ -29,6 +29,7 @@ class RejectKind(StrEnum):
     UNSUPPORTED_METRIC = "unsupported metric"
     CUT_SHORT = "cut short"
     NOT_COMPARABLE = "not comparable"
+    NO_OBJECT = "no object"
 
 
 def rejects(

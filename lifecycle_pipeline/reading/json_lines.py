@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -53,7 +54,25 @@ class MessageReader(Reader):
             content = b"".join(message.replace(b"\n", b" ") + b"\n" for message in self.messages)
         if self.messages:
             lines = numbered(1, len(self.messages)) if self.numbers is None else pl.Series(self.numbers, dtype=pl.Int64)
-            yield read_objects(content, lines, columns)
+            chunk = read_objects(content, lines, columns)
+            yield chunk if len(chunk.lines) == len(lines) else replace(chunk, unreadable=self._unread(chunk, lines))
+
+    def _unread(self, chunk: Chunk, lines: pl.Series) -> pl.DataFrame:
+        """Each exactly as it came, also those that as lines would be blank."""
+        at = (~lines.is_in(chunk.lines.implode())).arg_true()
+        texts, are_text = zip(*(_kept_whole(self.messages[each]) for each in at), strict=True)
+        complaints = chunk.unreadable["cause"].str.strip_prefix("the line ")
+        causes = lines[at].replace_strict(chunk.unreadable["line"], complaints, default="is empty")
+        causes = "the message " + causes.cast(pl.String).set(~pl.Series(are_text), "is binary, and is kept in hex")
+        return rejects(lines[at], pl.Series(texts), causes, kind=RejectKind.NO_OBJECT)
+
+
+def _kept_whole(message: bytes) -> tuple[str, bool]:
+    """And whether it is text."""
+    with suppress(UnicodeDecodeError):
+        if b"\0" not in message:
+            return message.decode(), True
+    return message.hex(), False
 
 
 def read_objects(content: bytes, lines: pl.Series, columns: Columns) -> Chunk:

@@ -1,19 +1,22 @@
-"""JSON messages from Kafka topics. The store keeps the offsets; no consumer group is joined."""
+"""Messages from Kafka topics. The store keeps the offsets; no consumer group is joined."""
 
 import json
 from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AliasChoices, BeforeValidator, Field
+from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
+from lifecycle_pipeline.model.base import InvalidAt
 from lifecycle_pipeline.model.offsets import OffsetReceipt, Ranges
 from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.model.stops import Stop
-from lifecycle_pipeline.sources.base import Delivery, Source, SourceError, SourceStoppedError, Step
+from lifecycle_pipeline.sources.base import Delivery, Messages, Source, SourceError, SourceStoppedError, Step
 from lifecycle_pipeline.sources.kafka_cluster import Cluster, Partition, Witness
-from lifecycle_pipeline.sources.secrets import Options
+from lifecycle_pipeline.sources.kafka_schemas import Schemas, UnknownSchemaError
+from lifecycle_pipeline.sources.names import Names
+from lifecycle_pipeline.sources.secrets import Options, Url
 
 EARLIEST_OFFSET, LATEST_OFFSET = -2, -1
 _NAMED = {"earliest": EARLIEST_OFFSET, "latest": LATEST_OFFSET}
@@ -32,13 +35,6 @@ def parse_offsets(written: Any) -> Any:
     except (ValueError, AttributeError, RecursionError):
         pass
     raise ValueError('give earliest, latest, or offsets such as {"cpu": {"0": 40, "1": -1}} (-2: earliest, -1: latest)')
-
-
-def _names(written: Any) -> Any:
-    return [name.strip() for name in written.split(",")] if isinstance(written, str) else written
-
-
-Names = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_names), Field(min_length=1)]
 
 
 def start_of(partition: Partition, offsets: StartingOffsets) -> int:
@@ -108,6 +104,14 @@ class KafkaSource(Source):
     starting_offsets: Annotated[StartingOffsets, BeforeValidator(parse_offsets)] = "earliest"
     options: Options = Field(default_factory=dict)
     timeout_seconds: Annotated[float, Field(gt=0, le=600)] = 10
+    format: Literal["json", "avro"] | None = None
+    schema_registry: Url | None = None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.format == "avro" and not self.schema_registry:
+            raise InvalidAt("Avro needs the URL of its 'schema_registry'", "format")
+        return self
 
     @property
     def identity(self) -> str:
@@ -129,9 +133,14 @@ class KafkaSource(Source):
             places = self._places(cluster, position)
             if new := {each.key: place.stored() for each, place in places.items() if place != Place.of(each, position)}:
                 yield Step(new)
+            schemas, unknown = Schemas(None if self.format == "json" else self.schema_registry), None
             for partition, place in places.items():
-                if place.waiting(partition):
-                    yield from self._messages(cluster, partition, place)
+                try:
+                    yield from self._messages(cluster, schemas, partition, place) if place.waiting(partition) else ()
+                except UnknownSchemaError as error:
+                    unknown = SourceError(f"{partition.key} is not read on. {error.problem}", error.next_steps)
+        if unknown:
+            raise unknown
 
     def changes(self, cluster: Cluster, position: Position) -> dict[str, str]:
         """The topics that may no longer be those that were read, each with the reason."""
@@ -164,7 +173,9 @@ class KafkaSource(Source):
             places[partition] = place if place.ids == partition.ids else resting_on(cluster, partition, place)
         return places
 
-    def _messages(self, cluster: Cluster, partition: Partition, place: Place) -> Iterator[Delivery | Step]:
+    def _messages(
+        self, cluster: Cluster, schemas: Schemas, partition: Partition, place: Place
+    ) -> Iterator[Delivery | Step]:
         # Old brokers give topics no ids, and a log that is cut back keeps its id.
         if place.witness and cluster.witness_at(partition, place.witness[0]) not in (None, place.witness):
             problem = f"Offset {place.witness[0]} of {partition.key} holds another message than was read there"
@@ -184,7 +195,8 @@ class KafkaSource(Source):
                 step = {partition.key: place.stored()}
                 if witness:
                     receipt = OffsetReceipt(self.key, place.log(partition), since, after).content_hash
-                    yield Delivery(f"{partition.key}, offsets {start} to {after - 1}", messages, receipt, step, True)
+                    rows = Messages(schemas.as_json(messages.values), messages.numbers)
+                    yield Delivery(f"{partition.key}, offsets {start} to {after - 1}", rows, receipt, step, True)
                     since = after
                 else:
                     yield Step(step)

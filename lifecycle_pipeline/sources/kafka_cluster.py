@@ -54,7 +54,7 @@ class Cluster:
 
         self._kafka: Any = confluent_kafka
         self._source = source
-        self._complaint = ""
+        self._complaint, self._is_refused = "", False
         tuning = {"group.id": "lifecycle", "fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 10}
         brokers = expanded(",".join(source.brokers))
         self._settings: Any = {**expanded_options(source.options), "bootstrap.servers": brokers, "logger": _SILENT}
@@ -72,18 +72,29 @@ class Cluster:
     def _note(self, error: Any) -> None:
         if error.code() != self._kafka.KafkaError._ALL_BROKERS_DOWN:
             self._complaint = error.str()
+        self._is_refused |= error.code() == self._kafka.KafkaError._AUTHENTICATION
 
     def close(self) -> None:
         self._consumer.close()
 
+    def _metadata(self) -> Any:
+        """Asked with growing patience, as the client itself would go on trying a wrong password until the end."""
+        seconds, deadline = 0.5, time.monotonic() + self._source.timeout_seconds
+        while True:
+            try:
+                return self._consumer.list_topics(timeout=max(0.01, min(seconds, deadline - time.monotonic())))
+            except self._kafka.KafkaException as error:
+                self._consumer.poll(0)
+                if self._is_refused:
+                    raise SourceError(f"The broker refuses the login: {self._complaint}") from None
+                if time.monotonic() >= deadline:
+                    raise SourceError(f"No broker answers: {self._complaint or error.args[0].str()}") from None
+                seconds *= 2
+
     @cached_property
     def partitions(self) -> list[Partition]:
         consumer, seconds = self._consumer, self._source.timeout_seconds
-        try:
-            cluster = consumer.list_topics(timeout=seconds)
-        except self._kafka.KafkaException as error:
-            consumer.poll(0)
-            raise SourceError(f"No broker answers: {self._complaint or error.args[0].str()}") from None
+        cluster = self._metadata()
         topics, known = list(dict.fromkeys(self._source.topics)), cluster.topics
         for topic in topics:
             if topic not in known or known[topic].error:
@@ -130,9 +141,7 @@ class Cluster:
             numbers = list(map(self._kafka.Message.offset, messages))
             wanted = bisect_left(numbers, end)
             bodies = list(map(self._kafka.Message.value, messages[:wanted]))
-            # A message without a value would pass for an empty line, and vanish uncounted.
-            has_blanks = not all(bodies) or any(map(bytes.isspace, bodies))
-            values += [(body or b"").strip() or b"null" for body in bodies] if has_blanks else bodies
+            values += bodies if all(bodies) else [body or b"" for body in bodies]
             offsets += numbers[:wanted]
             last = messages[wanted - 1] if wanted else last
             size += sum(map(len, messages))
@@ -146,14 +155,27 @@ class Cluster:
     def _consume(self, partition: Partition, most: int, start: int) -> tuple[list[Any], int | None]:
         """Messages, and the offset at which the partition has no more to give, if that was reached."""
         asked_at, self._at = time.monotonic(), None
-        while not (messages := self._consumer.consume(most, 0.05)):
+        while True:
+            messages = self._consumer.consume(most, 0.05)
+            if any(map(self._kafka.Message.error, messages)):
+                messages, end = self._before_end(partition, messages, start)
+                if end is not None:
+                    return messages, end
+            if messages:
+                self._at = (partition, messages[-1].offset() + 1)
+                return messages, None
             if time.monotonic() - asked_at > self._source.timeout_seconds:
                 raise SourceError(f"The broker of {partition.key} has stopped answering. {self._complaint}")
-        errors = list(map(self._kafka.Message.error, messages))
-        if (error := next(filter(None, errors), None)) is None:
-            self._at = (partition, messages[-1].offset() + 1)
-            return messages, None
-        if error.code() != self._kafka.KafkaError._PARTITION_EOF:
-            raise SourceError(f"{partition.key} cannot be read after offset {start}: {error.str()}")
-        at = next(place for place, each in enumerate(errors) if each is error)
-        return messages[:at], messages[at].offset()
+
+    def _before_end(self, partition: Partition, mixed: list[Any], start: int) -> tuple[list[Any], int | None]:
+        """The client gives its errors, and the partition's end, among the messages."""
+        messages, codes = [], self._kafka.KafkaError
+        for message in mixed:
+            if not (error := message.error()):
+                messages.append(message)
+            elif error.code() == codes._PARTITION_EOF:
+                return messages, message.offset()
+            # It looks for its group's coordinator even though it joins no group, and needs no right to one.
+            elif error.code() != codes.GROUP_AUTHORIZATION_FAILED:
+                raise SourceError(f"{partition.key} cannot be read after offset {start}: {error.str()}")
+        return messages, None
