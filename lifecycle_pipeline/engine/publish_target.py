@@ -73,7 +73,11 @@ class RemoteFolder:
                     return
                 system.makedirs(folder, exist_ok=True)
                 system.put_file(file.name, f"{folder}/{_unfinished(name)}")
-                # HDFS does not rename over a file, and does not raise an error either.
+                if "webhdfs" in system.protocol and system.rename_over(
+                    f"{folder}/{_unfinished(name)}", f"{folder}/{name}"
+                ):
+                    return
+                # A plain rename does not go over a file, and need not raise an error either.
                 _remove(system, f"{folder}/{name}")
                 system.mv(f"{folder}/{_unfinished(name)}", f"{folder}/{name}")
                 system.info(f"{folder}/{name}")
@@ -85,15 +89,22 @@ class RemoteFolder:
 
     @contextmanager
     def _reached(self) -> Iterator[tuple[Any, str]]:
-        """Each client has errors of its own, which may quote a secret."""
         from lifecycle_pipeline.sources.remote_storage import open_url
-        from lifecycle_pipeline.sources.secrets import scrubbed
 
-        try:
+        with plain_errors(self._url):
             yield open_url(self._url)
-        except Exception as error:
-            said = error.problem if isinstance(error, LifecycleError) else str(error) or type(error).__name__
-            raise OSError(scrubbed(said, self._url).rstrip(".")) from None
+
+
+@contextmanager
+def plain_errors(url: str) -> Iterator[None]:
+    """Each client has errors of its own, which may quote a secret."""
+    from lifecycle_pipeline.sources.secrets import scrubbed
+
+    try:
+        yield
+    except Exception as error:
+        said = error.problem if isinstance(error, LifecycleError) else str(error) or type(error).__name__
+        raise OSError(scrubbed(said, url).rstrip(".")) from None
 
 
 def _unfinished(name: str) -> str:

@@ -21,7 +21,10 @@ from lifecycle_pipeline.sources.partitions import partition_values
 
 # Hidden files, the markers of Spark and Hadoop, editors' copies, and what is still being transferred.
 NO_DATA = re.compile(
-    r"^[._]|^~\$|^lost\+found$|(~|\.(tmp|temp|part|partial|filepart|crdownload|download|swp|_COPYING_))$", re.I
+    r"^[._]|^~\$|^lost\+found$|(~|\.(tmp|temp|part|partial|filepart|crdownload|download|swp|_COPYING_))$"
+    # boto3 and the AWS command add eight random hex digits. Eight plain digits are rather a rotated log's date.
+    r"|\.\w+\.(?![0-9]{8})[0-9a-f]{8}$|\.(?-i:(?=\w*[a-f])(?=\w*[A-F]))[0-9a-f]{8}$",
+    re.I,
 )
 _UNFINISHED = "unfinished"
 

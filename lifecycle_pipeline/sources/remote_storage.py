@@ -9,6 +9,10 @@ from lifecycle_pipeline.sources.extras import needing_extra
 from lifecycle_pipeline.sources.secrets import expanded_options, expanded_url
 
 
+class DataNodeError(OSError):
+    """One of HDFS answers 403 to nearly all that goes wrong, such as a block that cannot be read."""
+
+
 def open_url(url: str, options: Mapping[str, JsonValue] = {}) -> tuple[Any, str]:
     """The file system, and the path on it. Nothing is remembered from one use to the next."""
     url = expanded_url(url)
@@ -21,7 +25,11 @@ def open_url(url: str, options: Mapping[str, JsonValue] = {}) -> tuple[Any, str]
         import fsspec
 
         # fsspec's own hdfs:// needs Java and Hadoop's libraries.
-        url = f"webhdfs://{rest}" if scheme == "hdfs" else url
+        if scheme.lower() in ("hdfs", "webhdfs"):
+            from lifecycle_pipeline.sources.remote_hdfs import Hdfs
+
+            address = Hdfs._get_kwargs_from_urls(url := f"webhdfs://{rest}")
+            return Hdfs(**address | settings | expanded_options(options)), Hdfs._strip_protocol(url)
         system, path = fsspec.url_to_fs(url, **settings | expanded_options(options))
     if is_s3:
         system.retries = 1

@@ -1,6 +1,4 @@
 import io
-import logging
-import os
 from datetime import UTC, datetime
 
 import polars as pl
@@ -10,7 +8,9 @@ import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.collecting.source_control import source_status
 from lifecycle_pipeline.actions.querying.publish import publish
 from lifecycle_pipeline.model.errors import InputError, RefusedError
-from lifecycle_pipeline_tests.sources import servers
+from lifecycle_pipeline.sources import remote_hdfs
+from lifecycle_pipeline_tests.sources import java_servers, servers
+from lifecycle_pipeline_tests.sources.feeds.remote_files import s3_resource
 from lifecycle_pipeline_tests.sources.webhdfs import webhdfs
 from lifecycle_pipeline_tests.support import add, define, select
 
@@ -18,25 +18,14 @@ pytestmark = pytest.mark.server
 FIELDS = {"host": {"type": "text"}, "v": {"type": "integer", "operations": ["SUM"]}}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def endpoint():
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    with servers.s3() as url:
-        yield url
+    return java_servers.once(servers.s3)
 
 
 @pytest.fixture
-def s3(endpoint, monkeypatch):
-    import boto3
-
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    settings = {"ENDPOINT_URL": endpoint, "ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy-secret"}
-    settings |= {"EC2_METADATA_DISABLED": "true", "DEFAULT_REGION": "us-east-1"}
-    settings |= {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}
-    for name, value in settings.items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    return boto3.Session().resource("s3", endpoint_url=endpoint)
+def s3(monkeypatch):
+    return s3_resource(monkeypatch)
 
 
 def held(store):
@@ -105,3 +94,51 @@ def test_webhdfs_files_that_grow_and_publishing(store, clock, tmp_path):
             assert pl.read_parquet(file)["v"].sum() == total
     assert held(store) == [("a", 1), ("a", 20)]
     assert source_status(store, check=True)[0].state == "failing"
+
+
+def test_a_data_nodes_error_is_tried_again_and_never_content(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(remote_hdfs, "_WAITS_SECONDS", (0, 0))
+    for number in (1, 2):
+        (tmp_path / "hdfs").mkdir(exist_ok=True)
+        (tmp_path / "hdfs" / f"{number}.csv").write_text(f"t,host,v\n2024-01-0{number},a,{number}\n")
+    with webhdfs(tmp_path / "hdfs", [403, 500, 404, 403]) as address:
+        define(store, fields=FIELDS, sources=[{"kind": "files", "path": f"hdfs://{address}/"}])
+        with pytest.raises(InputError, match=r"1.csv cannot be read: A data node answers 500"):
+            lp.collect(store, "d")
+        assert held(store) == [("a", 2)]
+        lp.collect(store, "d")
+    assert (held(store), select(store, "SELECT * FROM rejected")) == ([("a", 1), ("a", 2)], [])
+
+
+def test_an_object_that_is_replaced_during_its_download_comes_in_one_version(store, s3, monkeypatch):
+    from s3fs import S3FileSystem
+
+    bucket, call = s3.create_bucket(Bucket="replaced"), S3FileSystem._call_s3
+    versions = ["t,host,v\n" + "".join(f"2024-01-01,h{n},{v}\n" for n in range(20)) for v in (2, 1)]
+    bucket.put_object(Key="a.csv", Body=versions.pop())
+
+    async def replacing(system, method, *given, **named):
+        answer = await call(system, method, *given, **named)
+        if method == "get_object" and versions:
+            bucket.put_object(Key="a.csv", Body=versions.pop())
+        return answer
+
+    monkeypatch.setattr(S3FileSystem, "_call_s3", replacing)
+    options = {"default_block_size": 100}
+    define(store, fields=FIELDS, sources=[{"kind": "files", "path": "s3://replaced/", "options": options}])
+    lp.collect(store, "d")
+    assert [v for _, v in held(store)] == [1] * 20
+
+
+@pytest.mark.parametrize("where", ["folder", "s3"])
+def test_what_boto3_is_still_downloading_is_passed_over(store, s3, tmp_path, where):
+    bucket = s3.create_bucket(Bucket=f"copied-to-{where}")
+    names = ["a.csv.20240101", "b.0123abcd", "c.csv", "d.csv.0F3c9aB1", "e.csv.0123abcd", "f.0F3c9aB1"]
+    for number, name in enumerate(names):
+        (tmp_path / "in").mkdir(exist_ok=True)
+        (tmp_path / "in" / name).write_text(f"t,host,v\n2024-01-01,{name},{number}\n")
+        bucket.upload_file(tmp_path / "in" / name, name)
+    path = str(tmp_path / "in") if where == "folder" else f"s3://{bucket.name}"
+    define(store, fields=FIELDS, sources=[{"kind": "files", "path": path}])
+    lp.collect(store, "d")
+    assert [name for name, _ in held(store)] == names[:3]

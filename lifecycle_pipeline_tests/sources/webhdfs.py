@@ -1,4 +1,8 @@
-"""A stand-in for a name node and its data nodes: the WebHDFS operations that the client uses, over a local folder."""
+"""A stand-in for WebHDFS, over a local folder.
+
+Like an old HttpFS gateway, it knows neither open files nor the options of a rename. Its data node
+gives the statuses in `failures` first.
+"""
 
 import json
 import threading
@@ -18,8 +22,12 @@ class _Handler(BaseHTTPRequestHandler):
         query = dict(parse_qsl(url.query))
         path = self.server.root / unquote(url.path).removeprefix("/webhdfs/v1").lstrip("/")
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        if query["op"] in ("OPEN", "CREATE", "APPEND") and "datanode" not in query:
+        if query["op"] in ("OPEN", "CREATE") and "datanode" not in query:
             return self.send(307, b"", Location=f"http://{self.headers['Host']}{self.path}&datanode=1")
+        if "datanode" in query and self.server.failures:
+            return self.send(self.server.failures.pop(), {"RemoteException": {"exception": "IOException"}})
+        if not hasattr(self, query["op"].lower()):
+            return self.send(400, {"RemoteException": {"exception": "IllegalArgumentException", "message": "op"}})
         try:
             return self.send(200, getattr(self, query["op"].lower())(path, query, body))
         except FileNotFoundError:
@@ -45,15 +53,12 @@ class _Handler(BaseHTTPRequestHandler):
         found = [_status(path)] if path.is_file() else [_status(each, each.name) for each in path.iterdir()]
         return {"FileStatuses": {"FileStatus": found}}
 
-    def open(self, path, query, _):
-        return path.read_bytes()[int(query.get("offset", 0)) :][: int(query.get("length", 2**40))]
+    def open(self, path, *_):
+        return path.read_bytes()
 
     def create(self, path, _, body):
         path.write_bytes(body)
         return b""
-
-    def append(self, path, _, body):
-        return self.create(path, _, path.read_bytes() + body)
 
     def mkdirs(self, path, *_):
         path.mkdir(parents=True, exist_ok=True)
@@ -68,9 +73,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def webhdfs(root):
+def webhdfs(root, failures=()):
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.root = root
+        server.root, server.failures = root, failures
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         try:
             yield f"127.0.0.1:{server.server_port}"
