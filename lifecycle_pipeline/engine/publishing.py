@@ -12,8 +12,8 @@ from pathlib import Path
 
 import polars as pl
 
-from lifecycle_pipeline.engine.output import encode
 from lifecycle_pipeline.engine.publish_target import target_at
+from lifecycle_pipeline.engine.published_periods import Periods, periods_at
 from lifecycle_pipeline.engine.results import results_over, whole_history_layout
 from lifecycle_pipeline.engine.steps.reading import carried_in, cuts_of
 from lifecycle_pipeline.model.advice import Action
@@ -40,21 +40,23 @@ class Published:
     written: tuple[str, ...]
     removed: tuple[str, ...]
     unchanged: int
+    noun: str = "file"
 
     def __str__(self) -> str:
         return (
-            f"Published to {self.target}: {counted(len(self.written), 'file')} written, {len(self.removed)} removed, "
-            f"{self.unchanged} unchanged."
+            f"Published to {self.target}: {counted(len(self.written), self.noun)} written, "
+            f"{len(self.removed)} removed, {self.unchanged} unchanged."
         )
 
 
 def publish(store: Store, name: str, place: str | Path) -> Published:
     with reading(store, name, to_publish=True) as snapshot:
+        target = periods_at(place)
         try:
-            published = _publish(snapshot, place)
+            published = _publish(snapshot, target)
         except OSError as error:
             problem = f"Publishing '{name}' to {place} failed: {error.strerror or error}."
-            raise RefusedError(problem, "Publish again.", changed="Each file there is whole, old or new.") from None
+            raise RefusedError(problem, "Publish again.", changed=target.assurance) from None
     if published.written or published.removed:
         catalog.log.add(store, snapshot.dataset.id, str(published))
     return published
@@ -90,16 +92,17 @@ def republish(store: Store, dataset: Dataset, *, only_automatic: bool = False) -
     return problems
 
 
-def _publish(snapshot: Snapshot, place: str | Path) -> Published:
-    store, dataset, target = snapshot.store, snapshot.dataset, target_at(place)
-    layout, present, own = whole_history_layout(dataset), target.names(), (store, dataset, str(target))
+def _publish(snapshot: Snapshot, target: Periods) -> Published:
+    store, dataset = snapshot.store, snapshot.dataset
+    layout, own = whole_history_layout(dataset), (store, dataset, str(target))
     known = catalog.published.fingerprints(*own)
     period = max([Grain(1, "month"), *(child.grain for child in dataset.children)], key=lambda grain: grain.length)
     calendar = Calendar(period, layout.zone)
     contents = _contents(snapshot, calendar)
     if layout.has_steps:
         contents = _with_neighbours(snapshot, contents, calendar, layout)
-    starts = {_file_name(dataset, calendar, start): start for start in sorted(contents)}
+    starts = {_period_name(dataset, calendar, start) + target.suffix: start for start in sorted(contents)}
+    present = target.present(starts)
     # Removing comes first: when months give way to years, a reader may miss rows but never sees them twice.
     removed = tuple(sorted(known.keys() - starts.keys()))
     for name in removed:
@@ -116,23 +119,24 @@ def _publish(snapshot: Snapshot, place: str | Path) -> Published:
         if name not in foreign and (known.get(name) != fingerprint or name not in present):
             # Listed before it is written, so that an interruption leaves no file that we do not know of.
             catalog.published.save(*own, name, "")
-            target.replace(name, encode(results_over(snapshot, layout, eras), "parquet"))
+            target.replace(name, results_over(snapshot, layout, eras), layout)
             catalog.published.save(*own, name, fingerprint)
             written.append(name)
     catalog.published.take_over(*own)
     if foreign:
         raise RefusedError(
-            f"{target} has {counted(len(foreign), 'file')} that this dataset did not publish, such as {foreign[0]}.",
-            "Move such files away, or publish to another folder.",
+            f"{target} has {counted(len(foreign), target.noun)} that this dataset did not publish, "
+            f"such as {foreign[0]}.",
+            "Move them away, or publish to another place.",
             changed="They were left as they are, and all other periods were published.",
         )
-    return Published(str(target), tuple(written), removed, len(starts) - len(written))
+    return Published(str(target), tuple(written), removed, len(starts) - len(written), target.noun)
 
 
-def _file_name(dataset: Dataset, calendar: Calendar, start: int) -> str:
+def _period_name(dataset: Dataset, calendar: Calendar, start: int) -> str:
     local = to_datetime(start + offset_at(calendar.zone, start))
     part = {"month": f"-{local.month:02}", "quarter": f"-Q{(local.month + 2) // 3}", "year": ""}[calendar.grain.unit]
-    return f"{dataset.name}-{local.year}{part}.parquet"
+    return f"{dataset.name}-{local.year}{part}"
 
 
 def _contents(snapshot: Snapshot, calendar: Calendar) -> dict[int, list[str]]:

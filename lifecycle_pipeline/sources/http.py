@@ -36,13 +36,13 @@ class Since:
     order: Any
 
 
-def _length(every: str) -> int:
+def microseconds_of(every: str) -> int:
     months, microseconds = interval_length(every)
     return months * 30 * DAY + microseconds
 
 
 def _has_length(every: str) -> str:
-    _length(every)
+    microseconds_of(every)
     return every
 
 
@@ -89,7 +89,7 @@ class PagedSource(Source):
         self._check_not_limited(stored)
         if "polled" not in stored:
             return 1
-        due = abs(self._now - stored["polled"]) // max(1, _length(self.every))
+        due = abs(self._now - stored["polled"]) // max(1, microseconds_of(self.every))
         return int(due or "failed" in stored or "treat_as" in stored)
 
     def deliveries(self, position: Position) -> Iterator[Delivery | Step]:

@@ -14,9 +14,11 @@ from lifecycle_pipeline.sources.base import Source
 ENTRY_POINTS = "lifecycle_pipeline.sources"
 # By name, so that a kind's client is imported only where it is used.
 _BUILT_IN = {
+    "cassandra": "lifecycle_pipeline.sources.cassandra:CassandraSource",
     "database": "lifecycle_pipeline.sources.database:DatabaseSource",
     "facebook": "lifecycle_pipeline.sources.facebook:FacebookSource",
     "files": "lifecycle_pipeline.sources.files:FilesSource",
+    "hbase": "lifecycle_pipeline.sources.hbase:HBaseSource",
     "http": "lifecycle_pipeline.sources.http:HttpSource",
     "kafka": "lifecycle_pipeline.sources.kafka:KafkaSource",
     "monte_carlo": "lifecycle_pipeline.sources.monte_carlo:MonteCarloSource",

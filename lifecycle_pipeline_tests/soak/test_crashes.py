@@ -9,14 +9,14 @@ import pytest
 import lifecycle_pipeline as lp
 from lifecycle_pipeline_tests.soak import LONG, SEED, tally
 from lifecycle_pipeline_tests.soak.life import Life
-from lifecycle_pipeline_tests.soak.stories import STORIES
+from lifecycle_pipeline_tests.soak.stories import MARKED
 from lifecycle_pipeline_tests.soak.tracing import traced, unsynced
 from lifecycle_pipeline_tests.support import add, define, select
 
 pytestmark = [pytest.mark.server, pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")]
 
 
-@pytest.mark.parametrize("story", STORIES)
+@pytest.mark.parametrize("story", MARKED)
 def test_files_are_synced_in_time_and_every_crash_mends_itself(tmp_path, life_of, story, subtests):
     life, chance = life_of(story), random.Random(SEED)
     life.begin()

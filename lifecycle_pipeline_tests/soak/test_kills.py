@@ -10,7 +10,7 @@ import pytest
 
 from lifecycle_pipeline_tests.soak import LONG, SEED, tally
 from lifecycle_pipeline_tests.soak.forking import forking
-from lifecycle_pipeline_tests.soak.stories import STORIES
+from lifecycle_pipeline_tests.soak.stories import MARKED, STORIES
 
 pytestmark = pytest.mark.server
 
@@ -20,7 +20,7 @@ KILLS = int(os.environ.get("SOAK_KILLS", 1000 if LONG else 16))
 def share_of(story):
     """The kills are dealt out over the steps of all stories."""
     hands = [name for name, each in STORIES.items() for _ in each.steps]
-    return sum(hands[kill * len(hands) // KILLS] == story for kill in range(KILLS))
+    return max(1, sum(hands[kill * len(hands) // KILLS] == story for kill in range(KILLS)))
 
 
 def live(life, first, pipe):
@@ -45,7 +45,7 @@ def killed(life, first, seconds):
     return number
 
 
-@pytest.mark.parametrize("story", STORIES)
+@pytest.mark.parametrize("story", MARKED)
 def test_no_acknowledged_row_is_lost_or_doubled(life_of, story):
     life, chance, wanted = life_of(story), random.Random(SEED), share_of(story)
     kills, seconds = Counter(), 0.2

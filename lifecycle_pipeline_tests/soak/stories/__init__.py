@@ -1,6 +1,18 @@
 """Between them, these stories hold every use case that changes a store."""
 
-from lifecycle_pipeline_tests.soak.stories import ageing, databases, kafka, keeping, managing, records, services, stream
+import pytest
+
+from lifecycle_pipeline_tests.soak.stories import (
+    ageing,
+    databases,
+    kafka,
+    keeping,
+    managing,
+    records,
+    scanned,
+    services,
+    stream,
+)
 
 STORIES = {
     "ageing": ageing.STORY,
@@ -15,4 +27,7 @@ STORIES = {
     "youtube": services.YOUTUBE,
     "sqlite": databases.SQLITE,
     "postgresql": databases.POSTGRESQL,
+    "cassandra": scanned.CASSANDRA,
+    "hbase": scanned.HBASE,
 }
+MARKED = [pytest.param(name, marks=story.marks) for name, story in STORIES.items()]

@@ -1,6 +1,6 @@
 """What stories are made of. Each value of `v` is a power of two, so a sum tells exactly which rows it holds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -44,6 +44,7 @@ class Story:
     # A source cannot be wound back with the store, so each stage of its growth is a source of its own.
     servers: Callable = lambda folder: nullcontext([])
     sizes: dict = field(default_factory=dict)  # the product's constants, made small enough for a few rows to reach
+    marks: Sequence = ()  # for the tests that live it
 
 
 def rows(*triples):

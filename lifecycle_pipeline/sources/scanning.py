@@ -1,0 +1,187 @@
+"""Taking each row of a table once, where rows come in no order of their cursor.
+
+A scan reads all rows from the *floor* on, and leaves out those that the position remembers. Before it starts it fixes
+the next floor: the table's newest cursor, less the lateness. A row that is written behind the scan's back lies above
+that, so the next scan finds it. Only rows above the next floor need be remembered.
+"""
+
+import base64
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from lifecycle_pipeline.model.position import Position
+from lifecycle_pipeline.model.stops import Stop
+from lifecycle_pipeline.reading.chunk import numbered
+from lifecycle_pipeline.reading.columns import Columns
+from lifecycle_pipeline.reading.frames import FrameReader, chunk_of
+from lifecycle_pipeline.sources.base import Delivery, SourceStoppedError, Step
+from lifecycle_pipeline.sources.fitting import check_fit
+
+_MEMORY = "memory "
+_MOST_MEMORIES = 100
+_MARKS = pl.Schema({"identity": pl.Int64, "cursor": pl.Int64})
+_CHANGES = {
+    "unit": "The cursor has another type than the one that was read",
+    "keys": "Other columns tell its rows apart than when they were read",
+    "id": "The table has been made anew, or is on another cluster",
+}
+
+
+@dataclass(frozen=True)
+class Page:
+    rows: pl.DataFrame
+    identities: pl.Series  # hashes that may be stored
+    cursors: pl.Series
+    resume: Any  # where the scan goes on
+    # Rows that have only been changed, and were there to be taken before.
+    is_old: pl.Series | None = None
+
+
+class ScannedTable(ABC):
+    """Cursors are whole numbers, in a unit of the table's choosing."""
+
+    # What the position rests on, under the keys of _CHANGES.
+    basis: Mapping[str, str]
+    lateness: int
+    # Cursors above this lie in the future. Their rows are taken, and say nothing of how far the others have got.
+    now: int
+
+    @abstractmethod
+    def newest(self, known: int | None) -> int | None:
+        """A cursor up to `now` that a row has, and few rows exceed. It need not look below `known`."""
+
+    @abstractmethod
+    def pages(self, floor: int | None, resume: Any) -> Iterator[Page]:
+        """All rows from that cursor on, in pages that are not empty. It ends only once it has seen the end."""
+
+    @abstractmethod
+    def has_rows(self) -> bool: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def check_columns_fit(rows: pl.DataFrame, columns: Columns) -> None:
+    check_fit(chunk_of(rows, numbered(1, rows.height)), FrameReader(rows), columns)
+
+
+def check_basis(table: ScannedTable, position: Position) -> None:
+    former: Any = position.get("basis", table.basis)
+    for key, change in _CHANGES.items():
+        if former.get(key) != table.basis.get(key) and "treat_as" not in position:
+            problem = f"{change}. Its rows may be new ones, or copies of those that were collected."
+            raise SourceStoppedError(Stop(problem, may_be_same=key != "unit"))
+
+
+class Scans:
+    def __init__(self, table: ScannedTable, label: str, position: Position, now: int) -> None:
+        self._table, self._label, self._now = table, label, now
+        self._position: dict[str, Any] = dict(position)
+
+    def __iter__(self) -> Iterator[Delivery | Step]:
+        position = self._position
+        check_basis(self._table, position)
+        if "treat_as" in position:
+            yield Step(self._taking(self._chosen(position["treat_as"])))
+        if "scan" in position:
+            yield from self._scan(position["scan"])
+        yield from self._scan(self._next_scan())
+
+    def _taking(self, step: dict[str, Any]) -> Position:
+        self._position.update(step)
+        for key in (key for key, value in step.items() if value is None):
+            del self._position[key]
+        return step
+
+    def _chosen(self, treat_as: str) -> dict[str, Any]:
+        position, basis = self._position, self._table.basis
+        if treat_as == "new":
+            return dict.fromkeys(position)
+        # Under other keys the memory knows no row again, so all up to the newest count as collected.
+        passed = position.get("newest") if position["basis"].get("keys") != basis.get("keys") else None
+        return {"treat_as": None, "basis": dict(basis), "newest": None, "passed": passed}
+
+    def _next_scan(self) -> dict[str, Any]:
+        table, newest = self._table, self._position.get("newest")
+        if newest is None or newest < table.now - table.lateness:
+            newest = _highest(newest, table.newest(newest))
+        floor = _highest(self._position.get("floor"), None if newest is None else newest - table.lateness)
+        return {"next_floor": floor, "resume": None}
+
+    def _scan(self, scan: dict[str, Any]) -> Iterator[Delivery | Step]:
+        table, position, next_floor = self._table, self._position, scan["next_floor"]
+        known, has_met_rows = self._remembered().sort("identity", "cursor"), scan["resume"] is not None
+        for page in table.pages(position.get("floor"), scan["resume"]):
+            marks, has_met_rows = pl.DataFrame({"identity": page.identities, "cursor": page.cursors}), True
+            cursor, earlier = marks["cursor"], _cursors_in(known, marks["identity"])
+            is_new = earlier.is_null() if page.is_old is None else earlier.is_null() & ~page.is_old
+            if "passed" in position:
+                is_new &= cursor > position["passed"]
+            newest = _highest(position.get("newest"), cursor.filter(cursor <= table.now).max())
+            step = {"basis": dict(table.basis), "newest": newest, "scan": scan | {"resume": page.resume}}
+            # A row whose cursor has moved stays in reach for longer.
+            step |= _memory_of(_from(marks.filter((cursor > earlier).fill_null(True)), next_floor))
+            if is_new.any():
+                # The position alone says what was read: equal pages are different rows.
+                rows = page.rows if is_new.all() else page.rows.filter(is_new)
+                yield Delivery(self._label, rows, os.urandom(16).hex(), self._taking(step), tolerant=True)
+            else:
+                yield Step(self._taking(step))
+        if not has_met_rows and "newest" in position and self._has_fallen_back():
+            problem = (
+                "The table's newest rows are gone, and it has older ones, which may or may not have been collected."
+            )
+            raise SourceStoppedError(Stop(problem))
+        ending = {"floor": next_floor, "scan": None, "scanned_at": self._now, "basis": dict(table.basis)}
+        yield Step(self._taking(self._forgetting(next_floor) | ending))
+
+    def _has_fallen_back(self) -> bool:
+        # It is asked once more, as an emptied table may have gained a new row just now.
+        return self._table.has_rows() and not any(self._table.pages(self._position.get("floor"), None))
+
+    def _memories(self) -> dict[str, Any]:
+        return {key: value for key, value in self._position.items() if key.startswith(_MEMORY)}
+
+    def _remembered(self) -> pl.DataFrame:
+        parts = (pl.read_parquet(base64.b64decode(each["rows"])) for each in self._memories().values())
+        return pl.concat([_MARKS.to_frame(), *parts])
+
+    def _forgetting(self, floor: int | None) -> dict[str, Any]:
+        memories = self._memories()
+        gone = [key for key, each in memories.items() if floor is not None and each["top"] < floor]
+        if len(memories) - len(gone) > _MOST_MEMORIES:
+            return dict.fromkeys(memories) | _memory_of(_from(self._remembered(), floor))
+        return dict.fromkeys(gone)
+
+
+def _highest(*cursors: Any) -> int | None:
+    return max((each for each in cursors if each is not None), default=None)
+
+
+def _from(marks: pl.DataFrame, floor: int | None) -> pl.DataFrame:
+    return marks if floor is None else marks.filter(pl.col("cursor") >= floor)
+
+
+def _cursors_in(known: pl.DataFrame, identities: pl.Series) -> pl.Series:
+    """The last cursor that each was remembered with. `known` is sorted."""
+    if known.is_empty():
+        return identities.clear(len(identities))
+    at = np.searchsorted(known["identity"].to_numpy(), identities.to_numpy(), "right") - 1
+    found = known[at.clip(0)]
+    return found["cursor"].set(found["identity"] != identities, None)
+
+
+def _memory_of(marks: pl.DataFrame) -> dict[str, Any]:
+    """An entry of its own, so that a poll writes only what it adds."""
+    if marks.is_empty():
+        return {}
+    marks.write_parquet(packed := io.BytesIO(), compression_level=1, statistics=False)
+    entry = {"top": marks["cursor"].max(), "rows": base64.b64encode(packed.getvalue()).decode()}
+    return {_MEMORY + os.urandom(8).hex(): entry}
