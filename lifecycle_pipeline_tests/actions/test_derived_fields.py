@@ -53,6 +53,8 @@ def test_fields_come_from_each_other_with_times_in_the_zone_and_age_like_any(sto
         ("year(current_date)", "current_date"),
         ("t", "gives TIMESTAMP WITH TIME ZONE, and the field is integer"),
         ("no_such(v)", "no_such"),
+        ("length(regexp_extract(v::TEXT, '('))", "missing \\)"),
+        ("'one'::INTEGER + 1", "fails on every row"),
     ],
 )
 def test_a_wrong_expression_is_refused_with_its_line(store, tmp_path, expression, said):

@@ -54,7 +54,9 @@ class Outlook:
             return "There are too few rows to tell how it will grow."
         inflow = f"At {self.rows_per_day:,.0f} rows a day" if self.rows_per_day >= 1 else "At under a row a day"
         if self.level_off_bytes is None:
-            return f"{inflow} it keeps growing, by {size_text(self.yearly_bytes)} a year: no rule deletes those."
+            return (
+                f"{inflow} it keeps growing, by {size_text(self.yearly_bytes)} a year, as some rows are never deleted."
+            )
         return f"{inflow} it levels off at about {size_text(self.level_off_bytes)}."
 
 

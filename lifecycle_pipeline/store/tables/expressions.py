@@ -142,18 +142,28 @@ class Expression:
         return text, zone, [(each.type, each.scale) for each in typed]
 
     def check(self) -> None:
-        """Refuses one that no row could pass."""
-        self.of(pl.DataFrame(schema={self._time.id: dtype_of(self._time)}))
+        """Refuses one that no row could pass: it fails alike on a row with values and on one without."""
+        columns = dict.fromkeys([self._time, *self.inputs])
+        rows = pl.DataFrame([pl.Series(each.id, [None, 1]).cast(dtype_of(each)) for each in columns])
+        if (
+            self.of(rows).has_failed[1]
+            and (reason := self.why_it_fails(rows[1]))
+            and reason == self.why_it_fails(rows[0])
+        ):
+            raise InputError(f"It fails on every row: {reason}", _ADVICE)
 
     def of(self, rows: pl.DataFrame) -> Outcome:
         """For rows with columns named by field id. A field without values may be left out."""
-        results = self._select(f"try({{'value': {self._typed}}})", rows).to_series()
+        # DuckDB goes row by row near each error, so a value that is merely wrong raises none.
+        value, is_wrong = self._typed
+        attempt = f"try(CASE WHEN {is_wrong} THEN NULL ELSE {{'value': {value}}} END)"
+        results = self._select(attempt, rows).to_series()
         dtype, name = (dtype_of(self.column), self.column.id) if self.column else (pl.Boolean(), "passes")
         return Outcome(results.struct.field("value").cast(dtype).alias(name), results.is_null())
 
     def why_it_fails(self, row: pl.DataFrame) -> str | None:
         try:
-            self._select(self._typed, row)
+            self._select(self._typed[0], row)
         except InputError as error:
             said = error.problem.partition("Error: ")[2].partition(" when casting from source")[0]
             # That is all which is left of error().
@@ -170,15 +180,15 @@ class Expression:
             return to_frame(connection.sql(f"FROM query({literal(select)})"))
 
     @cached_property
-    def _typed(self) -> str:
-        """The SQL with its cast. It fails on a value that a delivered cell could not have either."""
+    def _typed(self) -> tuple[str, str]:
+        """The SQL with its cast, and the condition for a value that a delivered cell could not have either."""
         sql, column = f"({self._sql})", self.column
         no_values = pl.DataFrame({self._time.id: [None]}, {self._time.id: dtype_of(self._time)})
         given = self._select(f"typeof(try{sql})", no_values).item()
         if column is None:
             if given != "BOOLEAN":
                 raise InputError(f"It must be true or false, and gives {given}.", _ADVICE)
-            return sql
+            return sql, "false"
         suits = _TIME if column.type in TIME_TYPES else _NUMBER
         if column.type != "text" and given not in _ANY_TYPE and not suits.fullmatch(given):
             raise InputError(f"It gives {given}, and the field is {column.type}.", _ADVICE)
@@ -187,13 +197,13 @@ class Expression:
         if column.type in TIME_TYPES:
             is_wrong = f"isinf({value}) OR epoch_us({value}) NOT BETWEEN {EARLIEST} AND {LATEST - 1}"
         elif column.type not in NUMBER_TYPES or column.type == "decimal" or _WHOLE.fullmatch(given):
-            return value
+            is_wrong = "false"
         elif column.type == "float":
             is_wrong, value = f"isinf({value})", f"nullif({value}, 'NaN')"
         else:
             # The cast would round. The last digit of a float is no fraction.
             is_wrong = f"abs({sql}::DOUBLE - {value}) > 1e-14 * abs({value}::DOUBLE)"
-        return f"CASE WHEN {is_wrong} THEN error('') ELSE {value} END"
+        return value, is_wrong
 
 
 def meaning_of(dataset: Dataset, text: str | None, column: Column | None = None) -> object:
