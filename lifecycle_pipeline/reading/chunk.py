@@ -79,18 +79,20 @@ class Context:
     headers: dict[int, str] = field(default_factory=dict)
     # For each field whose times have no year: how many years have passed since the first row.
     years_passed: dict[str, dict[int, int]] = field(default_factory=dict)
+    # The columns that only steered a source's reading, and need no field.
+    steering: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        if len(self.headers) < 2 and not self.years_passed:
+        if len(self.headers) < 2 and not self.years_passed and not self.steering:
             return "".join(self.headers.values())
         # No header starts with a line end.
         years = {name: list(passed.items()) for name, passed in self.years_passed.items()}
-        return "\n" + json.dumps([list(self.headers.items()), years])
+        return "\n" + json.dumps([list(self.headers.items()), years, *self.steering])
 
     @classmethod
     def parse(cls, text: str) -> "Context":
-        headers, years = json.loads(text) if text.startswith("\n") else ([(0, text)], {})
-        return cls(dict(headers), {name: dict(passed) for name, passed in years.items()})
+        headers, years, *steering = json.loads(text) if text.startswith("\n") else ([(0, text)], {})
+        return cls(dict(headers), {name: dict(passed) for name, passed in years.items()}, steering)
 
 
 class Reader(ABC):

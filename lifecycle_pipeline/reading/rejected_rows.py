@@ -50,7 +50,14 @@ class RejectedRowsReader(Reader):
             for chunk in reader.chunks(columns):
                 self.may_group_by_points = reader.may_group_by_points
                 unreadable = chunk.unreadable.with_columns(_original(chunk.unreadable["line"], lines))
-                yield replace(chunk, lines=_original(chunk.lines, lines), unreadable=unreadable)
+                unneeded = {name for name in self.context.steering if not columns.declares(name)}
+                cells = chunk.cells[[name for name in chunk.cells.columns if name not in unneeded]]
+                yield replace(
+                    chunk,
+                    cells=cells if unneeded else chunk.cells,
+                    lines=_original(chunk.lines, lines),
+                    unreadable=unreadable,
+                )
         yield Chunk(pl.DataFrame(), self._staying["line"].clear(), lambda rows: rows, self._staying)
 
 

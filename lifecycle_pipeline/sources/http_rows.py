@@ -159,20 +159,20 @@ class Rows:
 
     def reader(self, chosen: pl.Series, *, are_first: bool) -> "ChosenRows":
         chunk = self._chunk
-        cells = chunk.cells[[name for name in chunk.cells.columns if not self._columns.only_steers(name)]]
-        if chosen.all():
-            return ChosenRows(replace(chunk, cells=cells), are_first)
-        kept, bad = chosen.gather(chunk.lines - 1).arg_true(), chunk.unreadable
-        return ChosenRows(
-            replace(
+        steering = list(filter(self._columns.only_steers, chunk.cells.columns))
+        cells = chunk.cells[[name for name in chunk.cells.columns if name not in steering]]
+        reader = ChosenRows(replace(chunk, cells=cells), are_first)
+        reader.context.steering = steering
+        if not chosen.all():
+            kept, bad = chosen.gather(chunk.lines - 1).arg_true(), chunk.unreadable
+            reader.chunk = replace(
                 chunk,
                 cells=cells[kept] if cells.width else cells,
                 lines=chunk.lines.gather(kept),
                 text=lambda positions: chunk.text(kept.gather(positions)),
                 unreadable=bad.filter(chosen.gather(bad["line"] - 1)),
-            ),
-            are_first,
-        )
+            )
+        return reader
 
 
 @dataclass

@@ -123,6 +123,15 @@ def test_odd_rows_cost_only_themselves(store, service):
     assert select(store, "SELECT count(*) FROM rejected") == [(len(bad),)]
 
 
+def test_a_rejected_row_can_be_read_again_though_its_cursor_has_no_field(store, service):
+    with_ids(service, [1, 2])
+    read_from(store, service, FIELDS | {"v": {"type": "integer", "max": 1}}, **BY_ID)
+    taken(store)
+    read_from(store, service, FIELDS | {"v": {"type": "integer"}}, **BY_ID)
+    lp.collect_rejected(store, "d")
+    assert values(store) == [1, 2]
+
+
 def test_a_definition_that_suits_no_row_is_refused_until_it_is_mended(store, service):
     for wrong, problem in [
         ({"url": f"{service.url}/other", "rows": "items"}, "no list at 'items'. Its keys are: result, paging"),
