@@ -45,7 +45,7 @@ class OldWindow:
     def among(self, table: Table, rows: pl.DataFrame, numbers: pl.Series) -> Recognised:
         def hashed(names: list[str]) -> pl.Series:
             columns = [rows[FORMER + name if FORMER + name in rows else name] for name in names]
-            return fingerprints(columns if table.has_steady_types else list(map(as_text, columns)))
+            return fingerprints(list(map(_hashable if table.has_steady_types else as_text, columns)))
 
         cursor = hashed([table.cursor])
         found = pl.DataFrame(
@@ -67,6 +67,13 @@ class OldWindow:
         is_told = {*table.keys} <= {table.cursor} or updated.is_empty()
         collected = pl.concat([equal, updated] if is_told else [equal])["row"]
         return Recognised(collected, equal.height > 0, leaves_doubt or not is_told, OldWindow(missing.drop("old")))
+
+
+def _hashable(values: pl.Series) -> pl.Series:
+    """Format 1 could not read bytes, or numbers from 2⁶³ on. So rows with them are new, and any hash will do."""
+    if values.dtype == pl.UInt64:
+        return values.cast(pl.Int64, wrap_numerical=True)
+    return as_text(values) if values.dtype == pl.Binary else values
 
 
 def spelled_alike(one: str, other: str) -> bool:

@@ -61,7 +61,7 @@ _READINGS: dict[str, tuple[str, Callable[[pl.Series], pl.Series] | None]] = {
     "GEOMETRY": ("ST_AsText({})", None),
 }
 # Format 1 knew rows by these values.
-_IN_FORMAT_1 = {"FLOAT": _TEXT, "UNSIGNED": "{}", "BIT": "{} + 0"}
+_IN_FORMAT_1 = {"FLOAT": _TEXT}
 
 
 class MySQL(Connection):

@@ -9,7 +9,18 @@ from lifecycle_pipeline.sources.database_sqlite import SQLite
 from lifecycle_pipeline.sources.sql_dialects import Reading
 from lifecycle_pipeline.store.migrations import format_2_positions
 from lifecycle_pipeline_tests.formats.write_format_1_positions import FILE, fill
-from lifecycle_pipeline_tests.sources.tables import EMPTY, SERVERS, goes_on, rows, stops, taken, upto, values
+from lifecycle_pipeline_tests.sources.tables import (
+    EMPTY,
+    FIELDS,
+    SERVERS,
+    goes_on,
+    read_from,
+    rows,
+    stops,
+    taken,
+    upto,
+    values,
+)
 
 ON_SQLITE = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
@@ -47,6 +58,15 @@ def test_types_that_are_now_read_rightly_repeat_no_row(store, database, case):
         database.run(f"{EMPTY} WHERE id = 3")
     assert goes_on(store, database, rows([28], host="h28"), rows([31], host="h31")) == 2
     assert (taken(store), values(store)) == (0, [28, 31])
+
+
+@pytest.mark.parametrize("database", SERVERS[1:], indirect=True)
+def test_a_source_that_its_rows_had_blocked_goes_on(store, database):
+    upgrade(store, database, "mended types")
+    database.run("ALTER TABLE readings ADD note blob", rows([31], first_id=2**63), rows([32], first_id=2**63 + 1))
+    database.run("UPDATE readings SET note = 'a' WHERE v = 31", "UPDATE readings SET t = 0 WHERE v = 32")
+    read_from(store, database, FIELDS | {"note": {"type": "text"}}, name="table", late_rows=5)
+    assert (taken(store), taken(store), values(store)) == (1, 0, [31])
 
 
 @ON_SQLITE
