@@ -5,7 +5,8 @@ import shlex
 from collections.abc import Iterator
 from typing import Literal
 
-Interface = Literal["python", "command", "dagster", "http"]
+# In Dagster, "dagster" is a run of assets, which records its own work on them, and "dagster job" any other run.
+Interface = Literal["python", "command", "dagster", "dagster job", "http"]
 
 # By Python function: its command, and its Dagster job if it has one.
 ACTIONS: dict[str, tuple[str, str | None]] = {
@@ -59,7 +60,7 @@ Advice = str | tuple[str | Action, ...]
 
 
 def spelled(advice: Advice, interface: Interface) -> str:
-    spell = {"python": _as_call, "command": _as_command, "dagster": _as_job, "http": _as_request}[interface]
+    spell = {"python": _as_call, "command": _as_command, "http": _as_request}.get(interface, _as_job)
     return "".join(part if isinstance(part, str) else spell(part) for part in advice)
 
 

@@ -78,7 +78,7 @@ def deactivate(store: Store, config: DatasetConfig) -> str:
 
 
 def run_cycle(store: Store, config: DatasetConfig) -> str:
-    """Runs all rules of an active dataset now, however lately they ran."""
+    """Runs all rules of an active dataset now, on this machine alone, however lately they ran."""
     from lifecycle_pipeline.actions.ageing.cycle import run
 
     return "\n".join(map(str, run(store, config.dataset)))

@@ -5,6 +5,7 @@ import time
 import dagster as dg
 import psutil
 
+from lifecycle_pipeline.orchestration.runs import PARENT_TAG
 from lifecycle_pipeline.orchestration.sensing import WITH_PROCESS
 
 _START_SECONDS = 90
@@ -27,6 +28,8 @@ def free_dead_runs(instance: dg.DagsterInstance, location: str | None) -> int:
 
 
 def _is_alive(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
+    if parent_id := record.dagster_run.tags.get(PARENT_TAG):  # its process ends with that run's
+        return bool((parent := instance.get_run_by_id(parent_id)) and not parent.is_finished)
     for entry in instance.all_logs(record.dagster_run.run_id, of_type=dg.DagsterEventType.ENGINE_EVENT):
         if entry.dagster_event and (pid := entry.dagster_event.engine_event_data.metadata.get("pid")):
             try:

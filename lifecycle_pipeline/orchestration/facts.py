@@ -72,8 +72,9 @@ class Facts:
         return [*(tier.name for tier in self.status.tiers if tier.error), *checks, *loads]
 
     def timeless(self) -> "Facts":
-        """Equal to an earlier one unless something has changed."""
-        return replace(self, status=replace(self.status, at=0))
+        """Equal to an earlier one unless something has changed. Findings are left out: one quotes the free space."""
+        checks: dict[str, Verdict] = {name: (passed, "") for name, (passed, _) in self.checks.items()}
+        return replace(self, status=replace(self.status, at=0), checks=checks)
 
 
 def queue_and_schedules(instance: dg.DagsterInstance) -> InDagster:

@@ -15,7 +15,7 @@ from lifecycle_pipeline.orchestration.tiers import SOURCES
 
 # Web servers refuse an address of 64 kB.
 _LONGEST_ADDRESS = 60_000
-# The job that takes an option which the failed run itself does not.
+# Advice gives these options without their job, to runs that may not take them.
 _JOB_WITH_OPTION = {"overlap": "collect", "treat_as": "rebuild_source", "after": "rebuild_source"}
 # Advice may name these without the dataset.
 _ABOUT_A_DATASET = ("batches", "verify")
@@ -82,10 +82,9 @@ def _address_of(action: Action, config: Config, failed_job: str | None = None) -
         return launchpad(job, about | options if action.name in _ABOUT_A_DATASET else options)
     if action.name:
         return asset_address(SOURCES) if action.name == "source_status" else None
-    if failed_job:
-        return launchpad(failed_job, {**config, **options})
-    job = _JOB_WITH_OPTION.get(next(iter(options), ""))
-    return launchpad(job, about | options) if job else None
+    if not (job := _JOB_WITH_OPTION.get(next(iter(options), ""), failed_job)):
+        return None
+    return launchpad(job, {**(config if job == failed_job else about), **options})
 
 
 def _label(action: Action) -> str:

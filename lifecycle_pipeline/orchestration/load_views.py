@@ -92,8 +92,9 @@ def _load(context: dg.AssetExecutionContext, view: str) -> Iterator[dg.Materiali
     from lifecycle_pipeline.actions.load_views.running import carry_out, reserved
 
     names, own_id = sorted(key.path[0] for key in context.selected_asset_keys), context.run.run_id
-    with run_store(context) as store, ExitStack() as stack:
-        request = replace(LoadRequest(**context.op_execution_context.op_config), datasets=tuple(names))
+    config = context.op_execution_context.op_config
+    with run_store(context, job=job_name(view), config=config) as store, ExitStack() as stack:
+        request = replace(LoadRequest(**config), datasets=tuple(names))
         number = reserved_run(context.run.tags, context.run.parent_run_id)
         number = number or stack.enter_context(reserved(store, view, request))
         context.instance.add_run_tags(own_id, {BEGUN_TAG: own_id})

@@ -10,7 +10,6 @@ Metadata = dict[str, Any]
 
 # Dagster shows shorter Markdown in the page. Longer opens in a dialog, which closes at the asset's next event.
 _DIALOG_FROM = 1000
-LINE_BREAK = "  \n"
 # An address becomes a link however it is escaped, unless it is set as code.
 _ADDRESS = r"(?<![\w.+-])(?:[\w.+-]+(?:://|@)|(?:[\w.+-]*[._+-])?www\.)[\w./:@%?=+-]*"
 _INTERPRETED = re.compile(rf"(?P<address>{_ADDRESS})|[\\`*\[\]<>|#&~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]", re.IGNORECASE)
@@ -71,7 +70,7 @@ def prose(text: str) -> dg.MetadataValue[str]:
     return dg.MetadataValue.md(wrapping(shortened(text, 450)))
 
 
-def in_page(label: str, parts: Iterable[object], between: str = LINE_BREAK) -> Metadata:
+def in_page(label: str, parts: Iterable[object], between: str = "  \n") -> Metadata:
     """The parts under one label, or under as many as it takes to need no dialog. Without parts, nothing."""
     entries: list[str] = []
     for part in map(wrapping, filter(None, parts)):

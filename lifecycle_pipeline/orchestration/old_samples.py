@@ -38,7 +38,7 @@ def remove_old_samples(instance: dg.DagsterInstance) -> bool:
         for run_id in run_ids - {NO_RUN}:
             if time.monotonic() > deadline:
                 return False
-            if (run := instance.get_run_by_id(run_id)) and run.is_finished:
+            if (run := instance.get_run_by_id(run_id)) and (run.is_finished or _has_samples(instance, run_id)):
                 delete_runs(instance, [run_id])
         with events.index_connection() as index:
             index.execute(EVENTS.delete().where(theirs))
@@ -48,6 +48,12 @@ def remove_old_samples(instance: dg.DagsterInstance) -> bool:
         vacuum(events.index_connection())
         vacuum(events.run_connection(NO_RUN))
     return True
+
+
+def _has_samples(instance: dg.DagsterInstance, run_id: str) -> bool:
+    """A run that was killed under 0.1.0 never finished."""
+    records = instance.all_logs(run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION)
+    return any(_is_old(each.asset_materialization) for each in records)
 
 
 def _is_old(record: dg.AssetMaterialization | None) -> bool:

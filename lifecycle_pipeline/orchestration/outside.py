@@ -1,4 +1,4 @@
-"""Work that the command, Python or HTTP did after a given batch or rule run, as metadata by tier."""
+"""Work that no run of assets did, but a job, the command, Python or HTTP, as metadata by tier."""
 
 import dagster as dg
 
@@ -33,4 +33,4 @@ def aged_outside(store: Store, dataset: Dataset, after: int) -> dict[str, Metada
 
 
 def _outside(what: str, who: str) -> dg.MetadataValue[str]:
-    return prose(f"{what}, outside Dagster, by {who}.")
+    return prose(f"{what}, by {who}.")

@@ -198,7 +198,7 @@ def _report_checks(instance: dg.DagsterInstance, checks: Sequence[dg.AssetCheckE
 
 def _remove_assets(instance: dg.DagsterInstance, dataset: str, but: Sequence[dg.AssetKey] = ()) -> None:
     """Its page, tiers and history tables. A Dagster that is shared may have other assets that start with its name."""
-    ours = re.compile(r"collected|archive|rule_\d|history_\w+")
+    ours = re.compile(r"collected|archive|rule_\d|(history|kept)_\w+")
     stored = [key for key in instance.get_asset_keys(prefix=[dataset]) if ours.fullmatch("/".join(key.path[1:]))]
     if gone := [key for key in (details_key(dataset), *stored) if key not in but]:
         instance.wipe_assets(gone)

@@ -7,7 +7,8 @@ import dagster as dg
 
 from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError
 from lifecycle_pipeline.model.errors import LifecycleError
-from lifecycle_pipeline.orchestration.links import Config, cures
+from lifecycle_pipeline.orchestration.links import Config, asset_address, cures
+from lifecycle_pipeline.orchestration.tiers import details_key
 from lifecycle_pipeline.store.disk import STORAGE_ERRORS
 from lifecycle_pipeline.store.home import Store
 
@@ -16,6 +17,7 @@ TASK_TAG = "lifecycle/task"
 AS_OF_TAG = "lifecycle/as_of"
 WHO_TAG = "lifecycle/who"
 PLAN_TAG = "lifecycle/plan_code"
+PARENT_TAG = "lifecycle/for_run"
 OUTCOME_TAG = "outcome"
 
 RunContext = dg.OpExecutionContext | dg.AssetExecutionContext
@@ -36,11 +38,13 @@ def run_store(
             create=create,
             who=f"Dagster ({launcher or f'run {context.run.run_id[:8]}'})",
             notify=context.log.info,
-            interface="dagster",
+            interface="dagster" if isinstance(context, dg.AssetExecutionContext) else "dagster job",
         )
     except (LifecycleError, *STORAGE_ERRORS) as error:
         context.log.error(message := told(error) if isinstance(error, LifecycleError) else str(error))
         addresses = cures(error.next_steps, job, config or {}) if isinstance(error, LifecycleError) else {}
+        if dataset := (config or {}).get("dataset"):
+            addresses["The dataset's page"] = asset_address(details_key(dataset))
         raise dg.Failure(message, as_links(addresses), allow_retries=False) from None
 
 

@@ -128,7 +128,7 @@ def test_links_lead_from_an_empty_store_to_aged_rows(store, instance, tmp_path):
     follow(instance, "collect_new_rows")
     assert open_link(links(open_link(links(applied)["Activate d"]))["Confirm this plan"]).success
     follow(instance, "age_due_rows")
-    assert [tier.held.raw_rows for tier in lp.status(store)[0].tiers][::-1][0] == 6
+    assert sum(tier.held.raw_rows for tier in lp.status(store)[0].tiers[1:]) == 6
 
 
 def test_an_error_links_to_its_cure(store, instance):

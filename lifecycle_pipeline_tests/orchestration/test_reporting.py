@@ -52,11 +52,15 @@ def test_work_done_outside_is_recorded_once_and_work_done_inside_is_not_doubled(
     assert tick(instance, "report_changes", defs=defs).skip_message == "Nothing has changed."
     [collected], [aged] = history(instance, "d/collected"), history(instance, "d/rule_1")
     assert (collected["rows_in"], collected["rows_held"], aged["rows_in"], aged["rows_out"]) == (2, 0, 2, 1)
-    assert f"outside Dagster, by {escaped(store.who)}" in aged["outcome"]
+    assert f"2 rows, by {escaped(store.who)}" in aged["outcome"]
     add(store, [("01-02 10:00", 4)])
     materialize(instance, "d/rule_1", defs=defs)
     tick(instance, "report_changes", defs=defs)
     assert [each["rows_in"] for each in history(instance, "d/rule_1")] == [1, 2]
+    add(store, [(f"01-03 1{hour}:00", 4) for hour in range(3)])
+    launch(instance, "run_cycle", {"dataset": "d"}, defs=defs)
+    tick(instance, "report_changes", defs=defs)
+    assert [each["rows_in"] for each in history(instance, "d/rule_1")] == [3, 1, 2]
 
 
 def test_every_tier_equals_the_store_after_each_kind_of_change(store, instance):

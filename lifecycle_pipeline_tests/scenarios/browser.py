@@ -57,8 +57,9 @@ class Operator:
 
     def follow(self, label):
         """A link at the end of a run's log, which must be in sight."""
-        link = self.entry(label).get_by_role("link").first
-        expect(link).to_be_in_viewport(timeout=PATIENCE)
+        link = self.page.locator(f"td:text-is('{label}') + td a").first
+        self.sees(link)
+        expect(link).to_be_in_viewport()
         self.click(link)
 
     def act(self, dataset, action, *, confirming=False):
@@ -86,6 +87,6 @@ class Operator:
 
 @contextmanager
 def operating(home, height=800):
-    with serving(getattr(home, "home", home), "up") as server, sync_playwright() as playwright:
+    with serving(home, "up") as server, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
         yield Operator(browser.new_page(viewport={"width": 1280, "height": height}), server.url), server

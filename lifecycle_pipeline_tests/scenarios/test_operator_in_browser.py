@@ -70,8 +70,8 @@ def assert_pages_equal_the_store(operator, server, store, name):
 
 
 def test_links_lead_from_an_empty_folder_to_an_ageing_dataset(operator, server, store, folder):
-    start = datetime.now(UTC) - timedelta(days=20)
-    times = (start + timedelta(minutes=15 * step) for step in range(96 * 19))
+    start = datetime.now(UTC) - timedelta(days=50)
+    times = (start + timedelta(minutes=15 * step) for step in range(96 * 49))
     deliver(folder / "pumps.csv", "time,pump,flow\n" + "".join(f"{t:%F %T},north,1.5\n" for t in times))
     eventually(lambda: server.has_materialized("overview"))
     operator.open("/")

@@ -83,7 +83,7 @@ def places_on(operator, path):
 
 
 def test_every_page_shows_it_as_it_was_written(store, subtests):
-    with operating(store, height=1600) as (operator, server):
+    with operating(store.home, height=1600) as (operator, server):
         page = operator.page
         for key in (["Datasets", "d"], ["d", "collected"], ["d", "rule_1"], ["sources"]):
             eventually(lambda key=key: server.has_materialized(*key))
