@@ -132,6 +132,7 @@ class Life:
 def _contents(store, status):
     name, tiers = status.dataset.name, [tier.name for tier in status.tiers]
     tables = [*tiers, "(SELECT text FROM rejected)", *(f"history_{view}" for view in status.dataset.views)]
+    tables += [each.name for each in status.kept if not each.entry.to]
     listed = [f"(SELECT histogram(r::VARCHAR)::VARCHAR FROM {table} r)" for table in tables]
     total = " + ".join(f"(SELECT coalesce(sum(v), 0) FROM {tier})" for tier in tiers)
     held, *rows = lp.sql(store, name, f"SELECT ({total})::BIGINT, {', '.join(listed)}").row(0)
