@@ -10,6 +10,7 @@ from lifecycle_pipeline_tests.support import add, at, define, select
 
 
 @pytest.mark.server
+@pytest.mark.integration
 def test_kept_rows_go_to_s3_once_and_erase_and_undo_reach_them(store, s3):  # noqa: F811
     def exported():
         return [pl.read_parquet(io.BytesIO(each.get()["Body"].read()))["v"].to_list() for each in bucket.objects.all()]

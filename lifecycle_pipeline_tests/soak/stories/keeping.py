@@ -70,7 +70,7 @@ STORY = Story(
         Step("activate again", activate),
         Step("collect a late row", collect("late"), 29),
         Step("cycle again", cycle, 8, check=_kept(20, 21, 1)),
-        Step("expire", clean_up, hours=100, check=_kept(16, 21, 1)),
+        Step("expire", clean_up, hours=100, deferring=True, check=_kept(16, 21, 1)),
         Step("end the hold", _define()),
         Step("become an orphan", _define_drained, midway=Midway.SAME_ROWS),
         Step("collect into it", collect("orphaned"), 40),
