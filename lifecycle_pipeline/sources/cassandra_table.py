@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,12 +19,11 @@ from lifecycle_pipeline.model.field import TIME_TYPES
 from lifecycle_pipeline.model.input import EPOCHS
 from lifecycle_pipeline.model.periods import DAY
 from lifecycle_pipeline.reading.columns import Columns
-from lifecycle_pipeline.rollup.fingerprints import fingerprints
 from lifecycle_pipeline.sources.base import SourceError
 from lifecycle_pipeline.sources.cassandra import CassandraSource, Connection
 from lifecycle_pipeline.sources.cassandra_columns import Selected, literal, quoted
 from lifecycle_pipeline.sources.http import microseconds_of
-from lifecycle_pipeline.sources.scanning import Page, ScannedTable, check_columns_fit
+from lifecycle_pipeline.sources.scanning import Page, ScannedTable, check_columns_fit, identities_of
 from lifecycle_pipeline.sources.secrets import expanded, expanded_options
 
 CELLS_PER_REQUEST = 100_000
@@ -115,7 +115,7 @@ class CassandraTable(ScannedTable):
         self._fields = {name: definition.fields[field] for field, each in match.fields.items() for name in each}
         times = {name for name, field in self._fields.items() if field.type in TIME_TYPES}
         self._delivered = [Selected(name, self._types[name], name in times) for name in names]
-        self._identifying = [Selected(name, self._types[name]) for name in self._clustering]
+        self._identifying = [Selected(name, self._types[name]) for name in (*self._partition_key, *self._clustering)]
         selected = (self._cursor, *self._identifying, *self._delivered)
         self._selected = {each.expression: each for each in selected}
 
@@ -172,10 +172,10 @@ class CassandraTable(ScannedTable):
     def pages(self, floor: int | None, resume: Any) -> Iterator[Page]:
         parts: list[pl.DataFrame] = []
         for rows, resume_at in self._answers(floor, resume):
-            tokens, *values = zip(*rows, strict=True)
-            columns = zip(self._selected.items(), values, strict=True)
-            part = {self._token: pl.Series(tokens, dtype=pl.Int64)}
-            parts.append(pl.DataFrame(part | {name: each.series(cells) for (name, each), cells in columns}))
+            columns = enumerate(self._selected.items())
+            parts.append(
+                pl.DataFrame({name: each.series([*map(itemgetter(at), rows)]) for at, (name, each) in columns})
+            )
             if sum(each.height * each.width for each in parts) >= CELLS_PER_PAGE:
                 yield from self._page(parts, resume_at)
                 parts = []
@@ -186,39 +186,36 @@ class CassandraTable(ScannedTable):
         read = pl.concat(parts, rechunk=True)
         # A partition with nothing but static columns has no row.
         if (read := read.filter(read[self._cursor.expression].is_not_null())).height:
-            key = [read[self._token], *(read[each.expression] for each in self._identifying)]
-            identities = fingerprints([each.bin.encode("hex") if each.dtype == pl.Binary else each for each in key])
+            identities = identities_of([read[each.expression] for each in self._identifying])
             rows = pl.DataFrame({each.name: read[each.expression] for each in self._delivered})
             yield Page(rows, identities, self._cursors(read[self._cursor.expression]), resume)
 
     def _answers(self, floor: int | None, resume: Any) -> Iterator[tuple[list[Any], Any]]:
-        """Rows, and where to go on after them: a token, and the server's own mark of a place in its partition."""
-        select = f"SELECT {self._token}, {', '.join(self._selected)} FROM {self._table}"
+        """Rows, and where to go on after them: a range of tokens, and the server's own mark of a place in it."""
         recent = "" if floor is None else f" AND {self._cursor_is('>=', floor)} ALLOW FILTERING"
-        size, width = max(1, CELLS_PER_REQUEST // (len(self._selected) + 1)), _WIDEST_RANGE
-        low, mark = resume or (_FIRST_TOKEN, None)
+        size, width = max(1, CELLS_PER_REQUEST // len(self._selected)), _WIDEST_RANGE
+        low, high, mark = resume or (_FIRST_TOKEN, _FIRST_TOKEN + width - 1, None)
 
-        def ask() -> tuple[int, Any]:
-            high = min(_LAST_TOKEN, low + width - 1)
-            query = f"{select} WHERE {self._token} >= {low} AND {self._token} <= {high}{recent}"
-            statement = SimpleStatement(query, fetch_size=size)
-            return high, self._session.execute_async(statement, paging_state=mark and bytes.fromhex(mark))
+        def ask(columns: str = ", ".join(self._selected), where: str = recent, rows: int = size) -> Any:
+            tokens = f"{self._token} >= {low} AND {self._token} <= {min(high, _LAST_TOKEN)}"
+            statement = SimpleStatement(f"SELECT {columns} FROM {self._table} WHERE {tokens}{where}", fetch_size=rows)
+            return self._session.execute_async(statement, paging_state=mark and bytes.fromhex(mark))
 
         coming = ask() if low <= _LAST_TOKEN else None
         while coming:
             try:
-                high, answer = coming[0], coming[1].result()
+                answer = coming.result()
             except (ReadTimeout, OperationTimedOut):
                 if (width := width // 2) < _NARROWEST_RANGE:
                     raise
+                # The range must still hold the mark, so it is counted from the next row.
+                following = ask(self._token, "", 1).result().current_rows if mark else [(low,)]
+                high = min(high, following[0][0] + width - 1) if following else high
                 coming = ask()
                 continue
-            rows = answer.current_rows
-            if answer.paging_state:
-                low, mark = rows[-1][0] if rows else low, answer.paging_state.hex()
-            else:
-                low, mark = high + 1, None
+            if not (mark := answer.paging_state.hex() if answer.paging_state else None):
+                low, high = high + 1, high + width
             # The server works on the next rows while these are written.
             coming = ask() if low <= _LAST_TOKEN else None
-            if rows:
-                yield rows, [low, mark]
+            if answer.current_rows:
+                yield answer.current_rows, [low, high, mark]

@@ -50,6 +50,8 @@ class Gateway:
         self._name, self._url = table, f"{url.rstrip('/')}/{quote(table, safe=':')}"
         self._session = timed(requests.Session())
         self._session.headers.update({"Accept": "application/json", "Content-Type": "application/json"})
+        # Packing an answer takes the gateway longer than making it.
+        self._session.headers["Accept-Encoding"] = "identity"
         # What a gateway wants that guards against forged requests from browsers.
         self._session.headers["X-XSRF-HEADER"] = "lifecycle"
 

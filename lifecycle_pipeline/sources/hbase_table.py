@@ -14,12 +14,11 @@ from lifecycle_pipeline.model.errors import suggest
 from lifecycle_pipeline.model.periods import MINUTE
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.limits import check_columns
-from lifecycle_pipeline.rollup.fingerprints import fingerprints
 from lifecycle_pipeline.sources.base import SourceError
 from lifecycle_pipeline.sources.hbase import HBaseSource
 from lifecycle_pipeline.sources.hbase_gateway import Gateway
 from lifecycle_pipeline.sources.http import microseconds_of
-from lifecycle_pipeline.sources.scanning import Page, ScannedTable, check_columns_fit
+from lifecycle_pipeline.sources.scanning import Page, ScannedTable, check_columns_fit, identities_of
 from lifecycle_pipeline.sources.secrets import expanded, expanded_url
 
 ROW_KEY, TIMESTAMP = "_row", "_timestamp"
@@ -96,7 +95,7 @@ class HBaseTable(ScannedTable):
 
     def _incomplete(self, rows: _Rows, *, is_cut: bool) -> list[bytes]:
         """The rows that lack a field, and may have it in a cell that is older than the range, or about to be put."""
-        lacking = pl.repeat(len(rows.fields) < len(self._definition.fields), len(rows.keys), eager=True)
+        lacking = pl.repeat(len(rows.fields) < len(self._columns.sources), len(rows.keys), eager=True)
         for name in (name for names in rows.fields.values() for name in names):
             lacking |= rows.values[name].is_null()
         ages = time.time() - rows.stamps / 1000
@@ -133,13 +132,13 @@ class HBaseTable(ScannedTable):
     def _page(self, rows: _Rows, floor: int | None) -> Page:
         # A row that is written over with another time is a new one.
         times, is_old = rows.fields.get(self._definition.time_field, ()), None
-        identity = [rows.keys.bin.encode("hex"), *(rows.values[name] for name in times)]
+        identity = [rows.keys, *(rows.values[name] for name in times)]
         if self._definition.keys:
             # There a changed row replaces the stored one.
             identity.insert(0, rows.stamps)
         elif floor is not None and times and times[0] in rows.written:
             is_old = (rows.written[times[0]] < floor).fill_null(False)
-        return Page(rows.values, fingerprints(identity), rows.stamps, (rows.keys[-1] + b"\0").hex(), is_old)
+        return Page(rows.values, identities_of(identity), rows.stamps, (rows.keys[-1] + b"\0").hex(), is_old)
 
     def _names(self, columns: list[str]) -> dict[str, str]:
         """A column goes by its qualifier, unless the dataset names its family too, or two families share it."""

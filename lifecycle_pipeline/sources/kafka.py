@@ -1,7 +1,7 @@
 """Messages from Kafka topics. The store keeps the offsets; no consumer group is joined."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -16,6 +16,7 @@ from lifecycle_pipeline.sources.base import Delivery, Messages, Source, SourceEr
 from lifecycle_pipeline.sources.kafka_cluster import Cluster, Partition, Witness
 from lifecycle_pipeline.sources.kafka_schemas import Schemas, UnknownSchemaError
 from lifecycle_pipeline.sources.names import Names
+from lifecycle_pipeline.sources.read_ahead import read_ahead
 from lifecycle_pipeline.sources.secrets import Options, Url
 
 EARLIEST_OFFSET, LATEST_OFFSET = -2, -1
@@ -129,6 +130,9 @@ class KafkaSource(Source):
 
     def deliveries(self, position: Position) -> Iterator[Delivery | Step]:
         """Up to the ends that the partitions have now."""
+        return read_ahead(self._deliveries(position))
+
+    def _deliveries(self, position: Position) -> Generator[Delivery | Step]:
         with closing(Cluster(self)) as cluster:
             places = self._places(cluster, position)
             if new := {each.key: place.stored() for each, place in places.items() if place != Place.of(each, position)}:

@@ -3,9 +3,10 @@
 import logging
 import time
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import xxhash
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
     from lifecycle_pipeline.sources.kafka import KafkaSource
 
 _MESSAGES_PER_BATCH = 100_000
-_MESSAGES_PER_CALL = 5_000
+# Python's garbage collector runs once 700 new objects are alive, and then takes longer than reading them does.
+_MESSAGES_PER_CALL = 500
 _BYTES_PER_BATCH = 32_000_000
 # Its complaints reach users through our errors, which hide secrets.
 _SILENT = logging.Logger(__name__, logging.CRITICAL + 1)
@@ -47,6 +49,11 @@ def _witness(message: Any) -> Witness:
     ]
 
 
+def _joined(offsets: list[Sequence[int]], count: int) -> Sequence[int]:
+    span = range(offsets[0][0], offsets[-1][-1] + 1) if count else range(0)
+    return span if len(span) == count else list(chain.from_iterable(offsets))
+
+
 class Cluster:
     def __init__(self, source: "KafkaSource") -> None:
         with needing_extra("kafka"):
@@ -60,6 +67,7 @@ class Cluster:
         self._settings: Any = {**expanded_options(source.options), "bootstrap.servers": brokers, "logger": _SILENT}
         fixed = {
             "enable.auto.commit": False,
+            "enable.auto.offset.store": False,
             "enable.partition.eof": True,
             # An offset that expires during a read must come to light.
             "auto.offset.reset": "error",
@@ -134,23 +142,29 @@ class Cluster:
         if start < end:
             self._go_to(partition, start)
         values: list[bytes] = []
-        offsets: list[int] = []
+        offsets: list[Sequence[int]] = []
         size, last = 0, None
         while start < end:
             messages, at_end = self._consume(partition, min(_MESSAGES_PER_CALL, end - start), start)
-            numbers = list(map(self._kafka.Message.offset, messages))
-            wanted = bisect_left(numbers, end)
-            bodies = list(map(self._kafka.Message.value, messages[:wanted]))
-            values += bodies if all(bodies) else [body or b"" for body in bodies]
-            offsets += numbers[:wanted]
-            last = messages[wanted - 1] if wanted else last
-            size += sum(map(len, messages))
-            start = min(end, at_end if at_end is not None else numbers[-1] + 1 if numbers else start)
+            numbers = self._offsets(messages)
+            start = min(end, at_end if at_end is not None else numbers[-1] + 1)
+            del messages[bisect_left(numbers, end) :]
+            if messages:
+                bodies = list(map(self._kafka.Message.value, messages))
+                bodies = bodies if all(bodies) else [body or b"" for body in bodies]
+                values += bodies
+                offsets.append(numbers[: len(messages)])
+                size, last = size + sum(map(len, bodies)), messages[-1]
+                messages.clear()
             # An open transaction holds back what follows it, until a later poll.
             end = start if at_end is not None else end
             if start == end or len(values) >= _MESSAGES_PER_BATCH or size >= _BYTES_PER_BATCH:
-                yield Messages(values, offsets), start, None if last is None else _witness(last)
+                yield Messages(values, _joined(offsets, len(values))), start, None if last is None else _witness(last)
                 values, offsets, size, last = [], [], 0, None
+
+    def _offsets(self, messages: list[Any]) -> Sequence[int]:
+        span = range(messages[0].offset(), messages[-1].offset() + 1) if messages else range(0)
+        return span if len(span) == len(messages) else list(map(self._kafka.Message.offset, messages))
 
     def _consume(self, partition: Partition, most: int, start: int) -> tuple[list[Any], int | None]:
         """Messages, and the offset at which the partition has no more to give, if that was reached."""

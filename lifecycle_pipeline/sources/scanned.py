@@ -1,13 +1,14 @@
 """Sources whose tables have no order to go on in, so that each poll scans all that is recent."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, ClassVar
 
 from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.sources.base import Delivery, Source, Step
 from lifecycle_pipeline.sources.http import Every, microseconds_of
+from lifecycle_pipeline.sources.read_ahead import read_ahead
 
 if TYPE_CHECKING:
     from lifecycle_pipeline.sources.scanning import ScannedTable
@@ -35,6 +36,9 @@ class ScannedSource(Source):
         )
 
     def deliveries(self, position: Position) -> Iterator[Delivery | Step]:
+        return read_ahead(self._deliveries(position))
+
+    def _deliveries(self, position: Position) -> Generator[Delivery | Step]:
         from lifecycle_pipeline.sources.scanning import Scans
 
         with closing(self._table()) as table:

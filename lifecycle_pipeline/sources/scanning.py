@@ -9,18 +9,21 @@ import base64
 import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
+from xxhash import xxh3_64_intdigest
 
 from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.model.stops import Stop
 from lifecycle_pipeline.reading.chunk import numbered
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.frames import FrameReader, chunk_of
+from lifecycle_pipeline.rollup.distinct import value_hashes
+from lifecycle_pipeline.rollup.fingerprints import combined
 from lifecycle_pipeline.sources.base import Delivery, SourceStoppedError, Step
 from lifecycle_pipeline.sources.fitting import check_fit
 
@@ -37,7 +40,7 @@ _CHANGES = {
 @dataclass(frozen=True)
 class Page:
     rows: pl.DataFrame
-    identities: pl.Series  # hashes that may be stored
+    identities: pl.Series
     cursors: pl.Series
     resume: Any  # where the scan goes on
     # Rows that have only been changed, and were there to be taken before.
@@ -66,6 +69,19 @@ class ScannedTable(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+def identities_of(columns: Sequence[pl.Series]) -> pl.Series:
+    """Hashes that no library's version changes."""
+
+    def hashes(values: pl.Series) -> pl.Series:
+        if values.dtype not in (pl.String, pl.Binary):
+            return value_hashes(values)
+        # Keys seldom repeat, and for such this is several times faster.
+        digests = map(xxh3_64_intdigest, values.cast(pl.Binary).fill_null(b"").to_list())
+        return pl.Series(np.fromiter(digests, np.uint64, len(values)).view(np.int64))
+
+    return combined(list(map(hashes, columns)))
 
 
 def check_columns_fit(rows: pl.DataFrame, columns: Columns) -> None:

@@ -164,6 +164,7 @@ def cassandra(flags=LIGHT):
         "commitlog_sync_period": "10s",
         "num_tokens": 4,
         "auto_snapshot": False,
+        "batch_size_fail_threshold": "1MiB",
         "authenticator": "PasswordAuthenticator",
         "authorizer": "CassandraAuthorizer",
         **{f"{request}_request_timeout": "60s" for request in ("read", "range", "write")},

@@ -106,9 +106,9 @@ def test_a_range_that_times_out_is_halved_in_mid_partition(store, monkeypatch):
     define(store, fields=FIELDS, sources=[table.source])
     ask, failures = Session.execute_async, [ReadTimeout("slow") for _ in range(3)]
 
-    def slow(session, *given, **named):
-        future = ask(session, *given, **named)
-        if failures and named.get("paging_state"):
+    def slow(session, query, *given, **named):
+        future = ask(session, query, *given, **named)
+        if failures and named.get("paging_state") and query.fetch_size > 1:
             future.result()
             future.result = Mock(side_effect=failures.pop())
         return future
