@@ -24,7 +24,7 @@ from lifecycle_pipeline.model.instants import to_instant
 from lifecycle_pipeline.model.periods import MINUTE
 from lifecycle_pipeline.model.roles import Role
 from lifecycle_pipeline.sources.generator import Rhythm, generate
-from lifecycle_pipeline_tests.sources import servers
+from lifecycle_pipeline_tests.sources import java_servers, servers
 
 FIELDS = {"t": {"type": "datetime"}, "host": {"type": "text"}, "region": {"type": "text"}} | {
     name: {"type": "float"} for name in ("cpu", "memory", "disk")
@@ -32,6 +32,7 @@ FIELDS = {"t": {"type": "datetime"}, "host": {"type": "text"}, "region": {"type"
 DATASET = {"time_field": "t", "fields": FIELDS}
 HOSTS = 200
 START = to_instant(datetime(2024, 1, 1, tzinfo=UTC))
+JAVA = ("-Xmx3g",)
 LOGIN = ("sender", "only for this benchmark")
 
 
@@ -118,30 +119,113 @@ def http_service(rows, repeats):
         peak_memory("HTTP", source)
 
 
-def kafka(rows, repeats):
+def against_bare_clients(name, source, rows, clients, repeats):
+    """In turns, after a round in which a Java server compiles its code."""
+    rounds = [(collected(source, rows), *map(timed, clients.values())) for _ in range(repeats + 1)]
+    ours, *theirs = map(median, zip(*rounds[1:], strict=True))
+    for client, timing in zip(clients, theirs, strict=True):
+        compare(client, rows, ours, timing)
+    peak_memory(name, source)
+
+
+def _kafka(producer, brokers, topics, messages, repeats):
     from confluent_kafka import Consumer, TopicPartition
 
+    places = [(topic, partition) for topic in topics for partition in range(4)]
+    for number, (topic, partition) in enumerate(places):
+        share = messages[number :: len(places)]
+        for at in range(0, len(share), 50_000):
+            producer.produce_batch(topic, [{"value": value} for value in share[at : at + 50_000]], partition)
+            producer.flush()
+
+    def bare(per_call):
+        tuning = {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 10, "enable.auto.commit": False}
+        consumer, left = Consumer({"bootstrap.servers": brokers, "group.id": "bare"} | tuning), len(messages)
+        consumer.assign([TopicPartition(*place, 0) for place in places])
+        while left:
+            left -= len([message.value() for message in consumer.consume(min(per_call, left), 1)])
+        consumer.close()
+
+    source = {"kind": "kafka", "brokers": brokers, "topics": topics}
+    # The client is at its best with small calls, which do not wake Python's garbage collector.
+    clients = {f"Kafka, bare with {count:,} messages a call": partial(bare, count) for count in (5000, 500)}
+    against_bare_clients("Kafka", source, len(messages), clients, repeats)
+
+
+def kafka_test_cluster(rows, repeats):
     messages = json_lines(rows)
     # The test cluster gives a topic four partitions, and keeps about 5 MB of each.
     topics = [f"cpu{number}" for number in range(len(messages) // 120_000 + 1)]
-    places = [(topic, partition) for topic in topics for partition in range(4)]
-    heading(f"Kafka, {len(messages):,} messages in {len(places)} partitions of the test cluster")
+    heading(f"Kafka, {len(messages):,} messages in {4 * len(topics)} partitions of librdkafka's test cluster")
     with servers.kafka() as (producer, brokers):
-        for number, (topic, partition) in enumerate(places):
-            producer.produce_batch(topic, [{"value": value} for value in messages[number :: len(places)]], partition)
-            producer.flush()
+        _kafka(producer, brokers, topics, messages, repeats)
+
+
+def kafka_broker(rows, repeats):
+    from confluent_kafka import Producer
+    from confluent_kafka.admin import AdminClient, NewTopic
+
+    messages = json_lines(rows)
+    heading(f"Kafka, {len(messages):,} messages in 4 partitions, with the broker on the same cores")
+    with java_servers.kafka(JAVA) as server:
+        admin = server.client(AdminClient)
+        admin.create_topics([NewTopic("cpu", 4)])["cpu"].result()
+        _kafka(server.client(Producer), server.brokers, ["cpu"], messages, repeats)
+
+
+def cassandra(rows, repeats):
+    from cassandra.auth import PlainTextAuthProvider
+    from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile
+    from cassandra.concurrent import execute_concurrent_with_args
+    from cassandra.query import SimpleStatement, tuple_factory
+
+    table = pl.concat(frames(rows)).cast({"t": pl.Datetime("ms", "UTC")}).with_columns(pl.col("t").to_physical())
+    heading(f"Cassandra, {table.height:,} rows in {HOSTS} partitions, with the server on the same cores")
+    os.environ["DB_PASSWORD"] = servers.PASSWORD
+    with java_servers.cassandra(JAVA) as server:
+        session, (host, port) = server.session, server.host.split(":")
+        measures = "region text, cpu double, memory double, disk double"
+        session.execute(f"CREATE TABLE readings (host text, t timestamp, {measures}, PRIMARY KEY (host, t))")
+        lines = table.sort("host").write_ndjson().splitlines()
+        insert = session.prepare(f"BEGIN UNLOGGED BATCH {'INSERT INTO readings JSON ?; ' * HOSTS} APPLY BATCH")
+        execute_concurrent_with_args(session, insert, [lines[at : at + HOSTS] for at in range(0, len(lines), HOSTS)], 4)
 
         def bare():
-            tuning = {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 10, "enable.auto.commit": False}
-            consumer, left = Consumer({"bootstrap.servers": brokers, "group.id": "bare"} | tuning), len(messages)
-            consumer.assign([TopicPartition(*place, 0) for place in places])
-            while left:
-                left -= len([message.value() for message in consumer.consume(min(5000, left), 1)])
-            consumer.close()
+            settings = {"execution_profiles": {EXEC_PROFILE_DEFAULT: ExecutionProfile(row_factory=tuple_factory)}}
+            settings |= {"auth_provider": PlainTextAuthProvider("reader", servers.PASSWORD)}
+            with Cluster([host], int(port), schema_metadata_enabled=False, **settings) as cluster:
+                query = SimpleStatement("SELECT * FROM plant.readings", fetch_size=20_000)
+                assert sum(1 for _ in cluster.connect().execute(query, timeout=120)) == table.height
 
-        source = {"kind": "kafka", "brokers": brokers, "topics": topics}
-        ours = median(collected(source, len(messages)) for _ in range(repeats))
-        compare("Kafka", len(messages), ours, median(timed(bare) for _ in range(repeats)))
+        source = {"kind": "cassandra", "hosts": server.host, "table": "plant.readings", "cursor": "t"}
+        source["options"] = {"username": "reader", "password": "${DB_PASSWORD}"}
+        against_bare_clients("Cassandra", source, table.height, {"Cassandra": bare}, repeats)
+
+
+def hbase(rows, repeats):
+    import requests
+
+    from lifecycle_pipeline.sources.hbase_gateway import Gateway
+
+    table = pl.concat(frames(rows)).cast(pl.String).with_columns(key=pl.concat_str("host", "t"))
+    heading(f"HBase, {table.height:,} rows of {table.width - 1} cells, with the servers on the same cores")
+    with java_servers.hbase(JAVA) as address:
+        (gateway := Gateway(f"http://{address}", "readings")).create("d")
+        for part in table.iter_slices(10_000):
+            gateway.put(part.unpivot(index="key", variable_name="column").with_columns(column="d:" + pl.col("column")))
+
+        def bare():
+            with requests.Session() as session:
+                session.headers.update({"Accept": "application/json", "Accept-Encoding": "identity"})
+                values, model = 0, {"batch": 100_000, "caching": 5000, "cacheBlocks": False}
+                scanner = session.post(f"http://{address}/readings/scanner", json=model).headers["Location"]
+                while (answer := session.get(scanner)).status_code == 200:
+                    values += len([base64.b64decode(cell["$"]) for row in answer.json()["Row"] for cell in row["Cell"]])
+                session.delete(scanner)
+            assert values == table.height * (table.width - 1)
+
+        source = {"kind": "hbase", "url": f"http://{address}", "table": "readings"}
+        against_bare_clients("HBase", source, table.height, {"HBase": bare}, repeats)
 
 
 async def post_all(port, bodies, connections):
@@ -223,7 +307,10 @@ def tiny_batches(batches, repeats):
 PARTS = {
     postgresql: 5_000_000,
     http_service: 1_000_000,
-    kafka: 1_000_000,
+    kafka_test_cluster: 1_000_000,
+    kafka_broker: 2_000_000,
+    cassandra: 600_000,
+    hbase: 300_000,
     stream: 2_000_000,
     browsing: 20_000_000,
     tiny_batches: 20_000,
