@@ -15,7 +15,7 @@ from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import ROWS, Table
 from lifecycle_pipeline.model.resolved import CARRIED, is_history
-from lifecycle_pipeline.rollup.steps.states import has_lost_steps
+from lifecycle_pipeline.rollup.steps.joining import lost_by_merging
 from lifecycle_pipeline.rollup.summaries import merge
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.commits import CommitKind
@@ -79,17 +79,15 @@ class Commit:
         """Adds states in the table's layout, merging them with the rows that it holds for the same bucket and keys."""
         if states.is_empty():
             return
-        (earliest, latest), held = time_span(states, table.layout.time), states.clear()
+        earliest, latest = time_span(states, table.layout.time)
         if table.name in self._touched or self.held_before.get(table.name, Holding()).overlaps(earliest, latest + 1):
             same_groups = Rows(earliest, latest + 1, groups=states[table.layout.group_ids])
             if (held := self.database.read(table, same_groups)).height:
                 self.retire(table, same_groups)
-                states = merge(pl.concat([held, states]), table.layout)
+                states = merge(parts := pl.concat([held, states]), table.layout)
+                if table.layout.has_steps and (lost := lost_by_merging(parts, states, table.layout)).height:
+                    self.without_steps.setdefault(table.name, []).append(lost)
         self.insert(table, states)
-        if table.layout.has_steps:
-            lost, ids = has_lost_steps(table.layout), table.layout.group_ids
-            if (newly := states.filter(lost).join(held.filter(lost), ids, "anti", nulls_equal=True)).height:
-                self.without_steps.setdefault(table.name, []).append(newly[ids])
 
     def retire(self, table: Table, rows: Rows) -> None:
         """They stay in the file until this commit is final."""

@@ -92,9 +92,9 @@ class Snapshot:
 
         segments = catalog.segments.as_of(self.store, self.dataset, self.listed_segments, commit)
         then = replace(self, commit=commit, listed_segments=segments)
-        children = [child for child in self.dataset.children if child.name in self.held]
+        tables = [table for table in self.dataset.tier_tables if table.name in self.held]
         with then.database() as database:
-            return replace(then, held={child.name: database.count(child, Rows()) for child in children})
+            return replace(then, held={table.name: database.count(table, Rows()) for table in tables})
 
 
 def take_snapshot(store: Store, name: str, *, as_stored: bool = False, with_all_tables: bool = False) -> Snapshot:

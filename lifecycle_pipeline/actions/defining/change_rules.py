@@ -6,7 +6,7 @@ from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import Column, Result
-from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, shown_name
+from lifecycle_pipeline.model.resolved import CARRIED, COLLECTED, Dataset, shown_name
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.model.table_changes import destination
 
@@ -75,6 +75,8 @@ def losses(old: Dataset, new: Dataset, held: Mapping[str, Holding]) -> Iterator[
         yield from (f"{COLLECTED} loses the column {was.name}" for was, now in paired_columns(old, new) if now is None)
         if old.active and (parts := _ageing_otherwise(old, new)):
             yield f"it is active, so its next cycle ages collected by the new {', '.join(parts)}, without asking again"
+    if held.get(CARRIED, Holding()).earliest is not None and loses_carried_values(old, new):
+        yield "the last values of deleted rows are forgotten, so each series starts afresh with the rows that remain"
     for table in old.tables:
         if not (rows := held.get(table.name, Holding()).rows):
             continue
@@ -170,6 +172,13 @@ def reinterpreted(old: Dataset, new: Dataset) -> list[str]:
     ]
     parts = ["time field"] * (old.time.id != new.time.id) + ["keys"] * (_key_ids(old) != _key_ids(new))
     return parts + [f"type of '{column.name}'" for column in narrowed]
+
+
+def loses_carried_values(old: Dataset, new: Dataset) -> bool:
+    """Like summaries, they cannot be read again."""
+    if not (old.carried and new.carried and reinterpreted(old, new)):
+        return False
+    return old.time.id != new.time.id or any(was in old.carried.layout.inputs for was, _ in retyped(old, new))
 
 
 def _key_ids(dataset: Dataset) -> list[str]:

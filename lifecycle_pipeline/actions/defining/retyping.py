@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from lifecycle_pipeline.actions.defining.change_rules import reinterpreted, retyped
+from lifecycle_pipeline.actions.defining.change_rules import loses_carried_values, reinterpreted, retyped
 from lifecycle_pipeline.model.advice import Advice
 from lifecycle_pipeline.model.dtypes import instants
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.model.layout import Column
-from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.resolved import CARRIED, Dataset
 from lifecycle_pipeline.model.table_changes import destination
 from lifecycle_pipeline.reading.conversion import Conversion
 from lifecycle_pipeline.reading.frames import FrameReader, as_text
@@ -55,7 +55,8 @@ class Retyping:
         if self._writes:
             with session.commit("reshape", as_stored=True) as commit:
                 for name in catalog.tables.stored(self._store, self._old):
-                    commit.drop(name)
+                    if name != CARRIED or loses_carried_values(self._old, self._new):
+                        commit.drop(name)
                 commit.make_final()
                 commit.ends_snapshots()
 

@@ -53,7 +53,7 @@ class Selection:
     def rows_of(self, table: Table, versions: Literal["live", "undoable", "all"] = "live") -> Rows:
         """The chosen rows whose bucket overlaps the range."""
         start = table.bucket_at(self.start)[0] if self.start > EARLIEST else EARLIEST
-        return Rows(start, self.end, self.where, self.lost_keys[table], versions=versions)
+        return Rows(start, self.end, self.where, self.lost_keys[table], versions=versions, carried_from=self.start)
 
     @cached_property
     def lost_keys(self) -> dict[Table, dict[str, int]]:

@@ -14,6 +14,7 @@ from lifecycle_pipeline.engine.keeping.copies import keeping
 from lifecycle_pipeline.engine.merging import Raw, Stored
 from lifecycle_pipeline.engine.steps.histories import carry_from_tiers, carry_on
 from lifecycle_pipeline.engine.steps.late_rows import merge_in_order
+from lifecycle_pipeline.engine.steps.reading import Series
 from lifecycle_pipeline.engine.summarising import SLICE_BYTES, Summariser
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.batch_ranges import ALL_ROWS, NO_LAST_BATCH, BatchTimeRange, Ranges, intersect, subtract
@@ -102,6 +103,7 @@ class _Load:
         self.run.task(f"Reading '{self.dataset.name}'")
         for tables in self._by_pending_rows():
             self._stage_pending(tables)
+        self.left_out = dict(self.staging.left_out)
         if self.order.rebuild:
             self._stage_all_tiers()
         draining, moved_on = (
@@ -277,9 +279,11 @@ class _Load:
         if warning := merge_in_order(commit, table, sources, staging.row_filter):
             cure = (Action("rebuild_view", view=self.run.view), " restores them where the tiers can.")
             self.warnings.append(f"{warning} {self.store.spelled(cure)}")
-        if finer := self.copied_from.get(table):
-            carry_on(commit, self.snapshot, finer, table, staging.left_out.get(table, []))
-        elif earlier.pending is None or commit.histories[table.name].whole_from < earlier.whole_from:
+        whole_from, finer = commit.histories[table.name].whole_from, self.copied_from.get(table)
+        if not finer and (earlier.pending is None or whole_from < earlier.whole_from):
             carry_from_tiers(commit, self.first_tiers.get(table, self.snapshot), table, staging.row_filter)
-        elif is_cut_off:
-            carry_on(commit, self.snapshot, table, table, [] if self.order.rebuild else staging.left_out.get(table, []))
+        elif finer or is_cut_off:
+            # A rebuild reads no row from before `whole_from`, though the history may never have had it.
+            tiers = Series.in_tiers(self.snapshot.through(commit.database), table.layout, staging.row_filter)
+            unread = tiers.last_between(self.recomputed_from[table], whole_from)
+            carry_on(commit, self.snapshot, finer or table, table, [*self.left_out.get(table, ()), unread])

@@ -47,9 +47,8 @@ class Staging:
     read: int = 0
     loaded: int = 0
     too_early: set[Table] = field(default_factory=set)  # were offered rows from before their range
-    left_out: dict[Table, list[pl.DataFrame]] = field(
-        default_factory=dict
-    )  # the last values of those, where steps need them
+    # The last values of those rows, where steps need them.
+    left_out: dict[Table, list[pl.DataFrame]] = field(default_factory=dict)
     sources: dict[Table, list[Source]] = field(default_factory=lambda: defaultdict(list))
     _staged: list[tuple[Table, Shelved]] = field(default_factory=list)
 

@@ -1,18 +1,19 @@
 """Keeping each series' last value when its rows go, so that the step from it still counts in the next bucket.
 
-A carried row stands for no rows. It has that value as its last. Its first time is the *cut*, from which steps count.
+A carried row stands for no rows. It has that value as its last, and the value's time in place of a bucket. Its first
+time is the *cut*, from which steps count.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import polars as pl
 
 from lifecycle_pipeline.engine.merging import Source
-from lifecycle_pipeline.engine.steps.reading import Series, carried_in
+from lifecycle_pipeline.engine.steps.reading import Series
 from lifecycle_pipeline.model.dtypes import TIME, times
 from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.layout import ROWS, SPAN_END, SPAN_START, Column, Table
-from lifecycle_pipeline.rollup.buckets import bucket_starts
 from lifecycle_pipeline.rollup.operations import state_schema
 from lifecycle_pipeline.rollup.steps.states import step_fields
 from lifecycle_pipeline.rollup.summaries import adapt
@@ -28,7 +29,7 @@ def carry_past(
     if (home := before.dataset.carried) and (
         lost := [each for each in step_fields(home.layout) if each.column in fields]
     ):
-        series = Series(leaving, home.layout, carried_in(before.through(commit.database), home, home.layout))
+        series = replace(Series.in_tiers(before.through(commit.database), home.layout), sources=leaving)
         cuts = {each.column.id: max(cut, series.cuts.get(each.column.id, EARLIEST)) for each in lost}
         carry(commit, home, series.last_before(cut), {**series.cuts, **cuts})
 
@@ -39,9 +40,8 @@ def carry(commit: Commit, home: Table, values: pl.DataFrame, cuts: Mapping[str, 
     for field in (each for each in step_fields(layout) if each.column.id in cuts):
         cut, instant = cuts[field.column.id], field.last.instant
         if (own := values.filter(instant.is_between(cut - field.rules.max_gap, cut, closed="left"))).height:
-            bucket = bucket_starts(instant, layout, cut - field.rules.max_gap, cut)
             marks = {field.first.time_name: pl.lit(cut).cast(TIME)}
-            parts.append(own.select(times(bucket, layout.time), *layout.group_ids[1:], *field.last.schema, **marks))
+            parts.append(own.select(times(instant, layout.time), *layout.group_ids[1:], *field.last.schema, **marks))
     commit.retire(home, Rows(versions="carried"))
     if parts:
         rows = pl.concat(parts, how="diagonal").group_by(layout.group_ids).max()

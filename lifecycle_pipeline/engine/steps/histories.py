@@ -1,16 +1,18 @@
 """What a history carries over from the buckets that it does not keep."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
-from lifecycle_pipeline.engine.merging import Stored, all_tiers
+from lifecycle_pipeline.engine.merging import all_tiers
 from lifecycle_pipeline.engine.steps.carrying import carry
-from lifecycle_pipeline.engine.steps.reading import Series, carried_in
+from lifecycle_pipeline.engine.steps.reading import Series
 from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.layout import Table
 from lifecycle_pipeline.rollup.steps.neighbours import nearest
 from lifecycle_pipeline.rollup.steps.states import step_fields
+from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.commit import Commit
 from lifecycle_pipeline.store.snapshot import Snapshot
 from lifecycle_pipeline.store.tables.row_filter import RowFilter
@@ -18,20 +20,20 @@ from lifecycle_pipeline.store.tables.row_filter import RowFilter
 
 def carry_from_tiers(commit: Commit, tiers: Snapshot, table: Table, row_filter: RowFilter | None) -> None:
     """For a history that now starts where the tiers last supplied it."""
-    tiers, layout = tiers.through(commit.database), table.layout
-    series = Series(all_tiers(tiers), layout, carried_in(tiers, tiers.dataset.carried, layout, row_filter), row_filter)
+    series = Series.in_tiers(tiers.through(commit.database), table.layout, row_filter)
+    whole_from = commit.histories[table.name].whole_from
+    # The tiers' cut may lie within a bucket that has lost no row, which is then due the whole of its steps.
+    if catalog.deletions.until(tiers.store, tiers.dataset, ("rule",), tiers.commit) <= whole_from:
+        lost = (
+            each for each in step_fields(table.layout) if series.carried.filter(each.last.instant >= whole_from).height
+        )
+        series = replace(series, cuts={each.column.id: series.cuts[each.column.id] for each in lost})
     _carry(commit, table, series, [])
 
 
 def carry_on(commit: Commit, before: Snapshot, held_in: Table, table: Table, left_out: Sequence[pl.DataFrame]) -> None:
     """For one whose oldest buckets go. `left_out` are the last values of rows that came too late to be kept."""
-    before = before.through(commit.database)
-    _carry(
-        commit,
-        table,
-        Series([Stored(before, held_in)], table.layout, carried_in(before, held_in, table.layout)),
-        left_out,
-    )
+    _carry(commit, table, Series.in_history(before.through(commit.database), held_in, table.layout), left_out)
 
 
 def carry_again(
@@ -39,13 +41,13 @@ def carry_again(
 ) -> None:
     """Looks the values of that range up in the tiers."""
     tiers, layout = tiers.through(commit.database), table.layout
-    carried = carried_in(tiers, table, layout)
+    own = Series.in_history(tiers, table, layout)
     others = [
         pl.when(~field.last.instant.is_between(start, end, closed="left")).then(value)
         for field in step_fields(layout)
         for value in field.last.values
     ]
-    _carry(commit, table, Series(all_tiers(tiers), layout, carried.with_columns(others), row_filter), [])
+    _carry(commit, table, Series(all_tiers(tiers), layout, own.carried.with_columns(others), own.cuts, row_filter), [])
 
 
 def _carry(commit: Commit, table: Table, series: Series, more: Sequence[pl.DataFrame]) -> None:
@@ -55,5 +57,4 @@ def _carry(commit: Commit, table: Table, series: Series, more: Sequence[pl.DataF
         for field in step_fields(table.layout)
         if (cut := max(whole_from, series.cuts.get(field.column.id, EARLIEST))) > EARLIEST
     }
-    if cuts:
-        carry(commit, table, nearest([series.last_before(whole_from), *more], table.layout, "last"), cuts)
+    carry(commit, table, nearest([series.last_before(whole_from), *more], table.layout, "last"), cuts)

@@ -10,7 +10,7 @@ from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.layout import Table
 from lifecycle_pipeline.model.resolved import shown_name
 from lifecycle_pipeline.model.sizes import counted
-from lifecycle_pipeline.rollup.steps.states import has_lost_steps
+from lifecycle_pipeline.rollup.steps.joining import lost_steps
 from lifecycle_pipeline.store.commit import Commit
 from lifecycle_pipeline.store.tables.row_filter import RowFilter
 from lifecycle_pipeline.store.tables.rows import Rows
@@ -23,15 +23,15 @@ def merge_in_order(commit: Commit, table: Table, sources: Sequence[Source], row_
     """
     if not (found := commit.without_steps.pop(table.name, None)):
         return ""
-    ids, time, lost = table.layout.group_ids, table.layout.time, list[pl.DataFrame]()
-    groups = pl.concat(found).unique()
-    earliest, latest = time_span(groups, time)
+    ids, time, lost = table.layout.group_ids, table.layout.time, pl.concat(found)
+    earliest, latest = time_span(lost, time)
+    still_lost = [lost.clear()]
     for states in Merging(sources, table.layout, earliest, table.bucket_at(latest)[1], row_filter).states():
-        if (fresh := states.join(groups, ids, "semi", nulls_equal=True)).height:
+        if (fresh := states.join(lost, ids, "semi", nulls_equal=True)).height:
             commit.retire(table, Rows(earliest, latest + 1, groups=fresh[ids]))
             commit.insert(table, fresh)
-            lost.append(fresh.filter(has_lost_steps(table.layout))[ids])
-    if (left := pl.concat(lost)).is_empty():
+            still_lost.append(lost_steps(fresh, table.layout).join(lost, lost.columns, "semi", nulls_equal=True))
+    if (left := pl.concat(still_lost)[ids].unique()).is_empty():
         return ""
     first = to_text(time_span(left, time)[0])
     names = ", ".join(result.name for result in table.layout.results if result.steps)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
+from typing import Self
 
 import polars as pl
 
@@ -17,7 +17,6 @@ from lifecycle_pipeline.rollup.steps.cutting import Cutting, Window
 from lifecycle_pipeline.rollup.steps.neighbours import Cuts, Side, nearest, values_in
 from lifecycle_pipeline.rollup.steps.states import step_fields
 from lifecycle_pipeline.rollup.summaries import adapt, empty
-from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.shelf import Shelf, Shelved
 from lifecycle_pipeline.store.snapshot import Snapshot
 from lifecycle_pipeline.store.tables.row_filter import RowFilter
@@ -26,14 +25,12 @@ from lifecycle_pipeline.store.tables.rows import Rows
 _HELD_BYTES = 100_000_000
 
 
-def carried_in(
-    snapshot: Snapshot, table: Table | None, layout: Layout, row_filter: RowFilter | None = None
-) -> pl.DataFrame:
+def carried_in(snapshot: Snapshot, table: Table | None, layout: Layout) -> pl.DataFrame:
     """The table's carried rows, as states of the layout."""
     if table is None or table.name not in snapshot.held:
         return empty(layout)
     with snapshot.database() as database:
-        rows = database.read(table, Rows(where=row_filter, versions="carried"))
+        rows = database.read(table, Rows(versions="carried"))
     return adapt(rows, table.layout, layout).select(state_schema(layout).keys())
 
 
@@ -49,16 +46,27 @@ class Series:
     sources: Sequence[Source]
     layout: Layout  # with all keys and the span
     carried: pl.DataFrame
+    cuts: Cuts
     row_filter: RowFilter | None = None
 
-    @cached_property
-    def cuts(self) -> Cuts:
-        return cuts_of(self.carried, self.layout)
+    @classmethod
+    def in_tiers(cls, snapshot: Snapshot, layout: Layout, row_filter: RowFilter | None = None) -> Self:
+        carried = carried_in(snapshot, snapshot.dataset.carried, layout)
+        # A cut holds for all series, also for those that carry no value over it.
+        chosen = row_filter.matching(carried) if row_filter else carried
+        return cls(all_tiers(snapshot), layout, chosen, cuts_of(carried, layout), row_filter)
+
+    @classmethod
+    def in_history(cls, snapshot: Snapshot, table: Table, layout: Layout) -> Self:
+        carried = carried_in(snapshot, table, layout)
+        return cls([Stored(snapshot, table)], layout, carried, cuts_of(carried, layout))
 
     def last_before(self, instant: int) -> pl.DataFrame:
         """And the carried values, whenever they were."""
-        found = self._values("last", max(EARLIEST, instant - self.layout.longest_step), instant)
-        return nearest([self.carried, found], self.layout, "last")
+        return nearest([self.carried, self.last_between(EARLIEST, instant)], self.layout, "last")
+
+    def last_between(self, start: int, end: int) -> pl.DataFrame:
+        return self._values("last", max(start, end - self.layout.longest_step), end)
 
     def first_from(self, instant: int) -> pl.DataFrame:
         return self._values("first", instant, min(LATEST, instant + self.layout.longest_step))
@@ -83,10 +91,12 @@ class Series:
 
         return nearest(frames(), self.layout, side)
 
-    def states(self, store: Store, layout: Layout, start: int, end: int) -> Iterator[pl.DataFrame]:
+    def states(self, snapshot: Snapshot, layout: Layout, start: int, end: int) -> Iterator[pl.DataFrame]:
         """Like `Merging.states`, with the results of steps, and the buckets that steps only cross."""
-        cutting = Cutting(self.layout, layout, start, end, self.cuts)
-        with Shelf(store.home, _HELD_BYTES) as shelf:
+        dataset = snapshot.dataset
+        dropped = {dataset.columns[name] for name, field in dataset.definition.fields.items() if field.drop_at_rule}
+        cutting = Cutting(self.layout, layout, start, end, self.cuts, dropped)
+        with Shelf(snapshot.store.home, _HELD_BYTES) as shelf:
             for window in self._windows(shelf, start, end):
                 yield from cutting.states(window)
 
@@ -95,7 +105,8 @@ class Series:
         layout, starts, pieces = self.layout, [start], list[Shelved]()
         for states in Merging(self.sources, layout, start, end, self.row_filter).states():
             if states.height:
-                starts += [time_span(states, layout.time)[0]] * bool(pieces)
+                if pieces:
+                    starts.append(time_span(states, layout.time)[0])
                 pieces.append(shelf.put(states))
         pieces = pieces or [empty(layout)]
         afters = [shelf.put(after := self.first_from(end))]
@@ -116,8 +127,7 @@ def states_in_tiers(
     if not layout.has_steps:
         return Merging(all_tiers(snapshot), layout, start, end, row_filter).states()
     series = replace(layout, keys=snapshot.dataset.layout("all").keys, has_span=True)
-    carried = carried_in(snapshot, snapshot.dataset.carried, series, row_filter)
-    return Series(all_tiers(snapshot), series, carried, row_filter).states(snapshot.store, layout, start, end)
+    return Series.in_tiers(snapshot, series, row_filter).states(snapshot, layout, start, end)
 
 
 def states_for_table(snapshot: Snapshot, table: Table, layout: Layout) -> Iterator[pl.DataFrame]:
@@ -126,8 +136,7 @@ def states_for_table(snapshot: Snapshot, table: Table, layout: Layout) -> Iterat
     if held.earliest is None:
         return iter(())
     if is_history(table.name):
-        series = Series([Stored(snapshot, table)], layout, carried_in(snapshot, table, layout))
-        return series.states(snapshot.store, layout, held.earliest, table.end_of(held))
+        return Series.in_history(snapshot, table, layout).states(snapshot, layout, held.earliest, table.end_of(held))
     coarser = (each for each in snapshot.dataset.children if not each.grain.fits_in(table.grain))
     start = max([held.earliest, *(each.end_of(snapshot.holding(each)) for each in coarser)])
     return states_in_tiers(snapshot, layout, start, table.end_of(held)) if start < table.end_of(held) else iter(())

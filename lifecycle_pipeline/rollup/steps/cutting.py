@@ -1,6 +1,6 @@
 """From merged states to results: the steps between summaries are cut at the buckets' edges, and added to them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import cast
@@ -9,7 +9,7 @@ import polars as pl
 
 from lifecycle_pipeline.model.dtypes import instants, times
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
-from lifecycle_pipeline.model.layout import ROWS, Layout
+from lifecycle_pipeline.model.layout import ROWS, Column, Layout
 from lifecycle_pipeline.model.periods import Grain
 from lifecycle_pipeline.rollup.buckets import bucket_edges, bucket_of
 from lifecycle_pipeline.rollup.grouping import BUCKET, group_numbers
@@ -39,6 +39,20 @@ _STEP = Step(*map(pl.col, Step._fields))
 _START, _END, _TIME, _RISE, _AREA, _COUNTS = map(pl.col, ("from", "until", "time", "rise", "area", "counts"))
 
 
+def _evenly_by_parts(spans: pl.DataFrame, bucket_length: int) -> list[int]:
+    """Instants between which the spans cross about _MOST_PARTS buckets, wherever in time they crowd."""
+    import numpy as np
+
+    starts, ends = spans["from"].to_numpy(), spans["until"].to_numpy()
+    if ((ends - starts).sum(dtype=float) + (ends.max() - starts.min())) / bucket_length <= _MOST_PARTS:
+        return []
+    order = np.argsort(edges := np.append(starts, ends))
+    # One more than there are, for the edges of the buckets themselves.
+    under_way = 1 + np.where(order < len(starts), 1, -1).cumsum()[:-1]
+    parts = np.append(0, np.cumsum(np.diff(edges[order]) / bucket_length * under_way))
+    return [int(each) for each in np.interp(np.arange(_MOST_PARTS, parts[-1], _MOST_PARTS), parts, edges[order])]
+
+
 @dataclass(frozen=True)
 class Window:
     """The states of whole buckets from `start` up to `end`, with all keys, and each series' values on either side."""
@@ -57,6 +71,7 @@ class Cutting:
     start: int  # steps count from here up to `end`
     end: int
     cuts: Cuts
+    dropped: Collection[Column]  # by a rule, so that their rows from before the cut are still there
 
     def states(self, window: Window) -> Iterator[pl.DataFrame]:
         """In order of time: the other states, with the results of steps. A bucket that steps only cross has no rows."""
@@ -108,9 +123,7 @@ class Cutting:
             return [window.start, window.end] if grain == "raw" else [0, 1]
         if (spans := pl.concat(each.select(_START, _END) for each in steps)).is_empty():
             return [EARLIEST, LATEST]
-        start, end, parts = spans.select(_START.min(), _END.max(), parts=((_END - _START) // grain.length).sum()).row(0)
-        count = max(parts, (end - start) // grain.length) // _MOST_PARTS + 1
-        inner = {bucket_of(start + (end - start) * each // count, self.layout) for each in range(1, count)}
+        inner = {bucket_of(each, self.layout) for each in _evenly_by_parts(spans, grain.length)}
         return [EARLIEST, *sorted(inner), LATEST]
 
     def _inner(self, own: pl.DataFrame, field: StepField) -> pl.DataFrame:
@@ -144,7 +157,11 @@ class Cutting:
             parts = self._cut(clipped.filter(_START < _END))
         before, after = _STEP.before.cast(pl.Float64), _STEP.after.cast(pl.Float64)
         on_line = [before + (after - before) * ((each - _STEP.start) / _STEP.length) for each in (_START, _END)]
-        known, length = pl.when(before.is_not_null(), after.is_not_null()), _END - _START
+        is_known = before.is_not_null() & after.is_not_null()
+        if field.column in self.dropped and (cut := self.cuts.get(field.column.id, EARLIEST)) > self.start:
+            # A bucket that starts before the cut would get only the later part of a step across it.
+            is_known &= (_STEP.start >= cut) | (pl.col(BUCKET) >= cut if self.layout.grain != "all" else False)
+        known, length = pl.when(is_known), _END - _START
         whole = rise(_STEP, field.column, field.rules) if field.has(Rise) else pl.lit(0.0)
         heights = on_line if field.rules.is_linear else [before, after]
         return parts.select(

@@ -1,7 +1,7 @@
 """Adding the step from one summary to the next, so that plain sums merge them."""
 
 from collections.abc import Callable
-from functools import lru_cache, reduce
+from functools import lru_cache
 
 import polars as pl
 
@@ -20,15 +20,35 @@ _OF_TWO: dict[str, Callable[[pl.Expr, pl.Expr], pl.Expr]] = {
 
 def joined(states: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     """For states that are about to be merged by BUCKET and the layout's keys."""
-    fields = step_fields(layout)
-    order = [
-        pl.col(GROUP),
-        pl.min_horizontal(field.first.instant for field in fields),
-        pl.max_horizontal(field.last.instant for field in fields),
-        *(edge.value for edge in (fields[0].first, fields[0].last)),
-    ]
-    numbers = group_numbers(states, [BUCKET, *layout.group_ids[1:]]).alias(GROUP)
-    return reduce(with_joints, fields, states.with_columns(numbers).sort(order).lazy()).collect(engine="in-memory")
+    states = states.with_columns(group_numbers(states, [BUCKET, *layout.group_ids[1:]]).alias(GROUP))
+    for field in step_fields(layout):
+        # Mostly one order suits all fields, but a late file may hold only one of them.
+        order = pl.col(GROUP), field.first.instant, field.last.instant, field.first.value, field.last.value
+        if not _is_in_order(states, field):
+            states = states.sort(order)
+        states = with_joints(states.lazy(), field).collect(engine="in-memory")
+    return states
+
+
+def _is_in_order(states: pl.DataFrame, field: StepField) -> bool:
+    own = states.select(GROUP, start=pl.coalesce(field.first.instant, field.last.instant)).drop_nulls()
+    follows = (pl.col(GROUP) != pl.col(GROUP).shift()) | (pl.col("start") > pl.col("start").shift())
+    return own[GROUP].is_sorted() and own.select(follows.all()).item()
+
+
+def lost_steps(states: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    """The bucket and keys of each summary whose inner steps are not known, once for each state that lacks them."""
+    return pl.concat(
+        states.filter(field.is_lost(state)).select(*layout.group_ids, _state=pl.lit(state.name))
+        for field in step_fields(layout)
+        for state in field.inner
+    )
+
+
+def lost_by_merging(parts: pl.DataFrame, merged: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    """Of states in one layout: the `lost_steps` that all the parts still had."""
+    lost = lost_steps(merged, layout)
+    return lost.join(lost_steps(parts, layout), lost.columns, "anti", nulls_equal=True)
 
 
 def with_joints(states: pl.LazyFrame, field: StepField) -> pl.LazyFrame:

@@ -176,11 +176,3 @@ def step_fields(layout: Layout) -> list[StepField]:
         if result.steps:
             found.setdefault((result.column, result.steps), []).extend(inner_states(result))
     return [StepField(*key, layout.time, tuple(dict.fromkeys(inner))) for key, inner in found.items()]
-
-
-def has_lost_steps(layout: Layout) -> pl.Expr:
-    """For states: whether values are known to be there, and the steps between them are not."""
-    lost = (
-        field.is_lost(state) & field.last.value.is_not_null() for field in step_fields(layout) for state in field.inner
-    )
-    return pl.any_horizontal(False, *lost)

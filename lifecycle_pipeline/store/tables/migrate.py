@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+import polars as pl
+
 from lifecycle_pipeline.model.batch_ranges import ALL_ROWS, BatchTimeRange
 from lifecycle_pipeline.model.history_state import HistoryState
-from lifecycle_pipeline.model.layout import Table
+from lifecycle_pipeline.model.layout import ROWS, Table
 from lifecycle_pipeline.model.resolved import CARRIED, is_history
 from lifecycle_pipeline.model.table_changes import destination, keeps_groups
 from lifecycle_pipeline.rollup.operations import state_schema, table_schema
@@ -33,7 +35,7 @@ def migrate_tables(database: Database) -> None:
             if table.name not in stored and is_history(table.name):
                 commit.histories[table.name] = _new_history(commit)
         # Rows that keep their place are copied before others are merged into them.
-        moves = [(table, destination(table, dataset)) for table in outdated]
+        moves = [(table, destination(table, dataset)) for table in sorted(outdated, key=lambda each: each.name)[::-1]]
         # The oldest come first, as steps are merged in order of time.
         for table, target in sorted(moves, key=lambda move: (not keeps_groups(*move), -move[0].grain.length)):
             if target:
@@ -60,14 +62,19 @@ def _only_renamed(stored: Table, wanted: Table) -> bool:
 def _copy(commit: Commit, table: Table, target: Table) -> None:
     database, old = commit.database, replace(table, name=f"old/{table.name}")
     # Retired rows come along, and the way back stays open, unless groups have to be merged.
-    versions = ["_born", "_died"] if keeps_groups(table, target) else []
+    versions = ["_born", "_died"] if keeps_groups(table, target) or table.name == CARRIED else []
     slices = database.slices(old, Rows(versions="all" if versions else "live"))
     for rows in slices:
         states = adapt(database.read(old, rows, [*state_schema(table.layout), *versions]), table.layout, target.layout)
         if versions:
+            states = states if target.layout.has_steps else states.filter(pl.col(ROWS) > 0)
             commit.insert(target, states.select(*state_schema(target.layout), *versions))
         else:
             commit.merge(target, merge(states, target.layout))
+    if not versions and table.layout.has_steps and target.layout.has_steps:
+        # Carried rows need no merging, as readers take each series' latest.
+        carried = adapt(database.read(old, Rows(versions="carried")), table.layout, target.layout)
+        commit.insert(target, carried.select(state_schema(target.layout).keys()))
     had = table.layout
     lost = [key.id for key in target.layout.keys if key.id not in had.group_ids and key.number <= had.newest_field]
     if not (lost and slices):

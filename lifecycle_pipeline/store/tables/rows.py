@@ -36,6 +36,8 @@ class Rows:
     groups: pl.DataFrame | None = None
     # Those that count now; besides, those that undo could bring back, or all in the file; or only those that carry.
     versions: Literal["live", "undoable", "all", "carried"] = "live"
+    # A carried row has its value's own time, so a range that was widened to whole buckets need not take it along.
+    carried_from: int = EARLIEST
 
     def between(self, start: int, end: int) -> Rows:
         return replace(self, start=start, end=end)
@@ -51,6 +53,8 @@ class Rows:
         """The SQL condition."""
         encoding = encoding_of(table.layout)
         condition = f"{self._version(database)} AND {encoding.between(self.start, self.end)}"
+        if self.carried_from > self.start:
+            condition += f" AND ({ROWS} > 0 OR {encoding.between(self.carried_from)})"
         with ExitStack() as views:
             if self.groups is not None:
                 condition += f" AND {views.enter_context(_one_of(database, encoding, self.groups))}"
