@@ -28,14 +28,14 @@ def refuse_unknown_options(request: Request) -> None:
         raise InputError(f"There is no option '{name}'.", suggest(name, known))
 
 
-def streamed(frames: Iterable[pl.DataFrame], file_format: FileFormat, offset: int = 0) -> Response:
+def streamed(frames: Iterable[pl.DataFrame], file_format: FileFormat, offset: int = 0, zone: str = "UTC") -> Response:
     """`frames` holds at least one.
 
     A large answer waits on disk. So a slow client holds no lock, and a failure part of the way has its own status.
     """
     with ExitStack() as unless_sent, closing(rows_from(frames, offset)) as pieces:
         answer = unless_sent.enter_context(SpooledTemporaryFile(8 * _PIECE_BYTES))
-        for encoded in encode(pieces, file_format):
+        for encoded in encode(pieces, file_format, zone):
             answer.write(encoded)
         unless_sent.pop_all()
     headers = {"Content-Length": str(answer.tell())}
@@ -43,11 +43,16 @@ def streamed(frames: Iterable[pl.DataFrame], file_format: FileFormat, offset: in
 
 
 def page(
-    request: Request, frames: Iterable[pl.DataFrame], file_format: FileFormat, offset: int, limit: int
+    request: Request,
+    frames: Iterable[pl.DataFrame],
+    file_format: FileFormat,
+    offset: int,
+    limit: int,
+    zone: str = "UTC",
 ) -> Response:
     """Where more rows follow, the Link header leads to them."""
     taken = pl.concat(rows_from(frames, offset, limit + 1))
-    response = streamed([taken.head(limit)], file_format)
+    response = streamed([taken.head(limit)], file_format, zone=zone)
     if taken.height > limit:
         response.headers["Link"] = f'<{request.url.include_query_params(offset=offset + limit)}>; rel="next"'
     return response

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from lifecycle_pipeline.engine.output import FileFormat
+    from lifecycle_pipeline.store.home import Store
 
 TERMINAL_ROWS = 200
 _COLOURS = {"error": "red", "archiving": "magenta", "running": "blue", "ready": "green", "inactive": "yellow"}
@@ -34,17 +35,24 @@ class Format(StrEnum):
 FormatOption = Annotated[Format, typer.Option("--format", "-f", case_sensitive=False, help="How rows are printed.")]
 
 
-def print_frames(frames: Iterable[pl.DataFrame], output: Format) -> None:
+def print_frames(frames: Iterable[pl.DataFrame], output: Format, zone: str = "UTC") -> None:
     from lifecycle_pipeline.engine.output import encode
 
     if output == Format.table:
-        _print_frames_as_table(frames)
+        _print_frames_as_table(frames, zone)
         return
     if output == Format.parquet and sys.stdout.isatty():
         raise InputError("Parquet is not for the terminal.", "Add '> FILE.parquet' to the command.")
-    for piece in encode(frames, cast("FileFormat", output.value)):
+    for piece in encode(frames, cast("FileFormat", output.value), zone):
         sys.stdout.buffer.write(piece)
     sys.stdout.buffer.flush()
+
+
+def zone_to_print(store: Store, dataset: str, output: Format, local_times: bool = False) -> str:
+    """People read a table in the dataset's own zone. Programs get UTC, unless they ask."""
+    from lifecycle_pipeline.store.session import current_dataset
+
+    return current_dataset(store, dataset).definition.timezone if local_times or output == Format.table else "UTC"
 
 
 def print_records(
@@ -106,9 +114,10 @@ def _print_table(columns: Sequence[str], rows: Sequence[Sequence[str]], numeric:
         typer.echo("  ".join(cells).rstrip())
 
 
-def _print_frames_as_table(frames: Iterable[pl.DataFrame]) -> None:
+def _print_frames_as_table(frames: Iterable[pl.DataFrame], zone: str) -> None:
     import polars as pl
 
+    from lifecycle_pipeline.engine.local_times import spelled
     from lifecycle_pipeline.engine.output import as_text, decimal_text
 
     def text(values: pl.Series) -> pl.Series:
@@ -120,7 +129,7 @@ def _print_frames_as_table(frames: Iterable[pl.DataFrame]) -> None:
     for frame in frames:
         head.append(frame.head(max(0, TERMINAL_ROWS - total)).rechunk())
         total += frame.height
-    shown = as_text(pl.concat(head))
+    shown = as_text(spelled(pl.concat(head), zone))
     # Most methods of a series look it up by its name, and read ^...$ as a pattern.
     rows = list(zip(*(text(values.rename("v")) for values in shown.iter_columns()), strict=True))
     _print_table(shown.columns, rows, [dtype.is_numeric() for dtype in shown.dtypes])

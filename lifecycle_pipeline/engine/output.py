@@ -10,6 +10,7 @@ from typing import Literal
 import polars as pl
 import polars.selectors as cs
 
+from lifecycle_pipeline.engine import local_times
 from lifecycle_pipeline.store.parallel import in_parallel
 
 FileFormat = Literal["csv", "json", "parquet"]
@@ -18,8 +19,11 @@ _JSON_CELLS = 500_000
 _FORMULA_START = r"^[=+\-@\t\r]"
 
 
-def encode(frames: Iterable[pl.DataFrame], file_format: FileFormat) -> Iterator[bytes]:
-    """`frames` holds at least one frame, which may be empty, so that the columns are known."""
+def encode(frames: Iterable[pl.DataFrame], file_format: FileFormat, zone: str = "UTC") -> Iterator[bytes]:
+    """`frames` holds at least one frame, which may be empty, so that the columns are known. Times are in `zone`."""
+    if zone != "UTC":
+        in_zone = local_times.labelled if file_format == "parquet" else local_times.spelled
+        frames = (in_zone(frame, zone) for frame in frames)
     return {"csv": _csv, "json": _json, "parquet": _parquet}[file_format](frames)
 
 

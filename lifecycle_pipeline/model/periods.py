@@ -72,13 +72,13 @@ class Age(Period):
 
 
 _GRAIN_COUNTS = {"minute": (1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 30), "hour": (1, 2, 3, 4, 6, 8, 12)}
-_ALL_GRAINS = [Period(count, unit) for unit in _MICROSECONDS for count in _GRAIN_COUNTS.get(unit, (1,))]
+ALL_GRAINS = [Period(count, unit) for unit in _MICROSECONDS for count in _GRAIN_COUNTS.get(unit, (1,))]
 
 
 @dataclass(frozen=True)
 class Grain(Period):
     def __post_init__(self) -> None:
-        nearest = min(_ALL_GRAINS, key=lambda grain: abs(grain.length - self.length))
+        nearest = min(ALL_GRAINS, key=lambda grain: abs(grain.length - self.length))
         if nearest.length != self.length:
             raise ValueError(
                 f"'{self}' is not a grain: use minutes that divide an hour, hours that divide a day, or 1 day, "

@@ -2,12 +2,14 @@
 
 import copy
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 
 import polars as pl
 
 from lifecycle_pipeline.actions.querying.chart import key_names, number_names
 from lifecycle_pipeline.actions.querying.query import query
+from lifecycle_pipeline.engine.local_times import spelled
 from lifecycle_pipeline.model.errors import InputError, suggest
 from lifecycle_pipeline.model.field import QUANTILES
 from lifecycle_pipeline.model.instants import EARLIEST, to_datetime
@@ -35,7 +37,10 @@ _RANGES = {"Day": 1, "Week": 7, f"{FIRST_DAYS} days": FIRST_DAYS, "Year": 365}
 
 def rows(visit: Visit) -> Iterator[pl.DataFrame]:
     question, _ = question_of(visit)
-    return limited_query(visit.store, visit.dataset.name, visit.offset, visit.download_rows, **vars(question))
+    zone = visit.zone if visit.is_on("local_times") else "UTC"
+    pieces = limited_query(visit.store, visit.dataset.name, visit.offset, visit.download_rows, **vars(question))
+    with closing(pieces):
+        yield from (spelled(piece, zone) for piece in pieces)
 
 
 def show(visit: Visit) -> None:
@@ -51,10 +56,11 @@ def show(visit: Visit) -> None:
     telling = copy.copy(visit.store)
     telling.notify = notes.append
     # All results of all rows would take several times as long as one result of all rows, and all of a few.
-    one_result = vars(replace(question, columns=[column]))
+    one_result = vars(replace(question, columns=[column], order_by=[]))
     charted = pl.concat(limited_query(telling, dataset.name, 0, MOST_CHARTED_ROWS + 1, **one_result))
     shown["keys"] = keys = key_names(dataset, charted)
-    few = replace(question, keys=keys, end=_end_of_page(visit, charted) or question.end)
+    end = None if question.order_by else _end_of_page(visit, charted)
+    few = replace(question, keys=keys, end=end or question.end)
     pieces = limited_query(visit.store, dataset.name, visit.offset, visit.page_rows + 1, **vars(few))
     shown["table"] = page_of(visit, pieces, plain=keys)
     shown["units"] = {

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -32,8 +32,11 @@ _turns = threading.BoundedSemaphore(3)
 _idle: SimpleQueue["_Process"] = SimpleQueue()
 
 
-def limited_query(store: Store, dataset: str, offset: int, limit: int | None, **options: Any) -> Iterator[pl.DataFrame]:
+def limited_query(
+    store: Store, dataset: str, offset: int, limit: int | None, **options: Any
+) -> Generator[pl.DataFrame, None, None]:
     """So many rows of `query_batches`."""
+    options["limit"] = limit and offset + limit
     if not options["where"]:
         yield from rows_from(query_batches(store, dataset, **options), offset, limit)
         return

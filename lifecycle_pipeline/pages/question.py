@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass
 
+from lifecycle_pipeline.actions.querying.auto_grain import MOST_POINTS, auto_grain, finest_grain
 from lifecycle_pipeline.engine.row_times import AHEAD, RowTimes
 from lifecycle_pipeline.engine.sizing import sample_groups
 from lifecycle_pipeline.model.calendar import Calendar, before
-from lifecycle_pipeline.model.instants import EARLIEST, parse_range, to_datetime, zone_named
+from lifecycle_pipeline.model.instants import EARLIEST, to_datetime, zone_named
 from lifecycle_pipeline.model.periods import DAY, Age, Grain
+from lifecycle_pipeline.model.query_times import query_range
 from lifecycle_pipeline.model.resolved import COLLECTED
 from lifecycle_pipeline.pages.visit import Visit
 from lifecycle_pipeline.store.session import reading
 from lifecycle_pipeline.store.snapshot import Snapshot
 
-QUERY_OPTIONS = ("by", "keys", "from", "to", "where", "columns")
+QUERY_OPTIONS = ("by", "keys", "from", "to", "where", "columns", "points", "order_by", "local_times")
 GRAINS = [
     Grain.parse(each)
     for each in ("1 minute", "5 minutes", "15 minutes", "1 hour", "day", "week", "month", "quarter", "year")
@@ -30,6 +32,7 @@ class Question:
     end: str | None
     where: str | None
     columns: list[str] | None
+    order_by: list[str]
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,9 @@ def question_of(visit: Visit) -> tuple[Question, Extent | None]:
             start, end = extent.last_days(FIRST_DAYS)
         if keys is None and not given("by") and _has_many_series(snapshot):
             keys = []
-    by = given("by") or str(_grain(visit, extent, *parse_range(start, end, visit.zone)))
-    return Question(by, keys, start, end, given("where"), _names(visit, "columns") or None), extent
+        by = _grain(visit, snapshot, *query_range(start, end, visit.zone, visit.store.now()))
+    columns, order_by = _names(visit, "columns") or None, _names(visit, "order_by")
+    return Question(by, keys, start, end, given("where"), columns, order_by), extent
 
 
 def keys_given(visit: Visit) -> list[str] | None:
@@ -102,8 +106,11 @@ def _has_many_series(snapshot: Snapshot) -> bool:
     return False
 
 
-def _grain(visit: Visit, extent: Extent | None, start: int, end: int) -> Grain:
-    """The finest that a chart has room for."""
-    span = min(end, extent.latest) - max(start, extent.earliest) if extent else FIRST_DAYS * DAY
-    least = max(span / _MOST_BUCKETS, DAY if visit.dataset.time.type == "date" else 0)
-    return next((grain for grain in GRAINS if grain.length >= least), GRAINS[-1])
+def _grain(visit: Visit, snapshot: Snapshot, start: int, end: int) -> str:
+    """Chosen once, for the chart and the table."""
+    by, points = visit.given("by"), visit.number("points", 1, MOST_POINTS)
+    if by and by.lower() != "auto":
+        return by
+    if by or points:
+        return str(auto_grain(snapshot, start, end, points))
+    return str(finest_grain(snapshot, start, end, _MOST_BUCKETS, GRAINS) or GRAINS[-1])

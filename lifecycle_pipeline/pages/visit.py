@@ -44,19 +44,25 @@ class Visit:
     def wants_csv(self) -> bool:
         return self.given("format") == "csv"
 
+    def is_on(self, name: str) -> bool:
+        word = (self.given(name) or "false").lower()
+        if word not in ("true", "false", "1", "0"):
+            raise InputError(f"'{word}' will not do as {name}.", "Give true or false.")
+        return word in ("true", "1")
+
     @property
     def offset(self) -> int:
-        return self._number("offset", 0, _MOST_ROWS) or 0
+        return self.number("offset", 0, _MOST_ROWS) or 0
 
     @property
     def page_rows(self) -> int:
-        return self._number("limit", 1, _MOST_PAGE_ROWS) or _PAGE_ROWS
+        return self.number("limit", 1, _MOST_PAGE_ROWS) or _PAGE_ROWS
 
     @property
     def download_rows(self) -> int | None:
-        return self._number("limit", 1, _MOST_ROWS)
+        return self.number("limit", 1, _MOST_ROWS)
 
-    def _number(self, name: str, least: int, most: int) -> int | None:
+    def number(self, name: str, least: int, most: int) -> int | None:
         if (text := self.given(name)) is None:
             return None
         if not (text.isdecimal() and len(text) < 20 and least <= int(text) <= most):

@@ -104,3 +104,12 @@ def test_a_condition_filters_and_is_ended_at_its_limits(store, client, monkeypat
         assert (answer.status_code, message in answer.text) == (400, True)
     # It would wait for ever for a reader that had been left running.
     lp.erase(store, "d", where="host = 'a'", yes=True)
+
+
+def test_the_options_for_dashboards(store, clock, client):
+    clock.now = at("01-10")
+    define(store, (), FIELDS, timezone="Europe/Berlin")
+    lp.collect(store, "d", hourly("01-01", "01-09 23:00", ["a"]).with_columns(v=pl.col("t").dt.day().cast(float)))
+    asked = "data?by=auto&points=3&from=now-3d/d&order_by=-v_MAX&limit=2"
+    assert [row["t"] for row in all_pages(client, asked, "Next")] == ["2024-01-09", "2024-01-08", "2024-01-07"]
+    assert csv_of(client.get(f"{asked}&local_times=true&format=csv"))[0]["t"] == "2024-01-09T00:00:00+01:00"

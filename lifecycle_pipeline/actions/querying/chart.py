@@ -36,6 +36,8 @@ def draw_chart(
     dataset = load_dataset(store, name)
     result = _gathered([result_or_pieces] if isinstance(result_or_pieces, pl.DataFrame) else result_or_pieces)
     time = dataset.time.name
+    if time in result.columns:  # it may have been ordered otherwise
+        result = result[result[time].rename("time").to_frame().with_row_index().sort("time", "index")["index"]]
     keys, numbers = key_names(dataset, result), number_names(dataset, result)
     if keys and (count := result[keys].n_unique()) > MOST_SERIES:
         advice = ("Choose some with ", Action(where="CONDITION"), ", or merge them with ", Action(keys=""), ".")

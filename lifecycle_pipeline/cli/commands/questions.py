@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lifecycle_pipeline.cli.printing import Format, FormatOption, print_frames
+from lifecycle_pipeline.cli.printing import Format, FormatOption, print_frames, zone_to_print
 from lifecycle_pipeline.cli.terminal import DatasetName, open_store, say
 
 app = typer.Typer()
@@ -16,17 +16,31 @@ _PANEL = "Ask"
 def query(
     dataset: DatasetName,
     by: Annotated[
-        str, typer.Option(metavar="GRAIN", help="Such as '1 day'; all for one total; raw for the finest left.")
+        str,
+        typer.Option(
+            metavar="GRAIN", help="Such as '1 day'; auto to fit --points; all for one total; raw for the finest left."
+        ),
     ],
     keys: Annotated[
         str | None, typer.Option(metavar="a,b", help='Default: those that the whole range has. "" for none.')
     ] = None,
     start: Annotated[
-        str | None, typer.Option("--from", metavar="TIME", help="Inclusive. Without an offset: the dataset's zone.")
+        str | None,
+        typer.Option("--from", metavar="TIME", help="Inclusive: a time in the dataset's zone, now-7d, or epoch ms."),
     ] = None,
     end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Exclusive.")] = None,
     where: Annotated[str | None, typer.Option(metavar="EXPR", help="A SQL condition over keys.")] = None,
     columns: Annotated[str | None, typer.Option(metavar="a,b", help="Results or fields. Default: all.")] = None,
+    points: Annotated[
+        int | None, typer.Option(metavar="N", help="The most buckets of --by auto. Default: 1000.")
+    ] = None,
+    order_by: Annotated[
+        str | None, typer.Option(metavar="a,-b", help="Columns; a minus sign falls. Default: time and keys.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Only the first N rows.")] = None,
+    local_times: Annotated[
+        bool, typer.Option("--local-times", help="Times in the dataset's zone in every format, as a table has them.")
+    ] = False,
     output: FormatOption = Format.table,
     chart: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw it instead, as .svg, .png or .html.")] = None,
 ) -> None:
@@ -37,9 +51,21 @@ def query(
     from lifecycle_pipeline.actions.querying.query import query_batches
 
     store = open_store()
-    pieces = query_batches(store, dataset, by, keys=keys, start=start, end=end, where=where, columns=columns)
+    pieces = query_batches(
+        store,
+        dataset,
+        by,
+        keys=keys,
+        start=start,
+        end=end,
+        where=where,
+        columns=columns,
+        points=points,
+        order_by=order_by,
+        limit=limit,
+    )
     if chart is None:
-        print_frames(pieces, output)
+        print_frames(pieces, output, zone_to_print(store, dataset, output, local_times))
         return
     from lifecycle_pipeline.actions.querying.chart import draw_chart
 
@@ -71,10 +97,12 @@ def sql(
     memory: Annotated[str, typer.Option(help="The most memory that the query may use.")] = "1GB",
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The longest that it may run.")] = 60,
 ) -> None:
-    """Run one read-only SELECT over collected, rule_1 ..., rejected, kept_NAME and history_VIEW.
+    """Run one read-only SELECT over collected, rule_1 ..., all_tiers, rejected, kept_NAME and history_VIEW.
 
     Example: lifecycle sql weather "SELECT * FROM rule_1 LIMIT 5"
     """
     from lifecycle_pipeline.actions.querying.sql import sql_batches
 
-    print_frames(sql_batches(open_store(), dataset, text, memory=memory, timeout=timeout), output)
+    store = open_store()
+    pieces = sql_batches(store, dataset, text, memory=memory, timeout=timeout)
+    print_frames(pieces, output, zone_to_print(store, dataset, output))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from lifecycle_pipeline.cli.printing import Format, FormatOption, print_frames, print_records
+from lifecycle_pipeline.cli.printing import Format, FormatOption, print_frames, print_records, zone_to_print
 from lifecycle_pipeline.cli.terminal import DatasetName, Yes, asking, open_store, printable, say
 from lifecycle_pipeline.model.stops import TreatAs
 
@@ -121,4 +121,5 @@ def browse(
     """
     from lifecycle_pipeline.actions.querying.browse import browse
 
-    print_frames([browse(open_store(), dataset, key or (), limit=limit)], output)
+    store = open_store()
+    print_frames([browse(store, dataset, key or (), limit=limit)], output, zone_to_print(store, dataset, output))
