@@ -1,14 +1,17 @@
 """Posts on their way to disk. Those that arrive during one commit share the next."""
 
 import asyncio
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from fastapi import HTTPException
 from starlette.concurrency import run_in_threadpool
+from starlette.requests import HTTPConnection
 
+from lifecycle_pipeline.actions.collecting.agents.newest_times import NewestTimes
 from lifecycle_pipeline.actions.collecting.reports import Report
-from lifecycle_pipeline.actions.collecting.stream import Post, accept_posts
 from lifecycle_pipeline.store.home import Store
 
 POST_BYTES = 16_000_000
@@ -16,7 +19,10 @@ WAITING_BYTES = 64_000_000
 # What a post costs besides its body, which bounds the number of tiny ones too.
 POST_OVERHEAD = 10_000
 
-_Waiting = list[tuple[Post, asyncio.Future[Report]]]
+_DECODED_AT_ONCE = 2
+
+Sent = TypeVar("Sent")
+Accept = Callable[[Store, str, Sequence[Sent]], list[Report]]
 
 
 class StreamQueue:
@@ -24,8 +30,11 @@ class StreamQueue:
 
     def __init__(self) -> None:
         self._bytes = 0
-        self._waiting: dict[tuple[str, str], _Waiting] = {}
+        self._waiting: dict[object, list[tuple[Any, asyncio.Future[Report]]]] = {}
         self._writers: set[asyncio.Task[None]] = set()
+        # Decoding a body takes several times its size.
+        self.decoding = asyncio.Semaphore(_DECODED_AT_ONCE)
+        self.newest_times: dict[str, NewestTimes] = defaultdict(NewestTimes)
 
     @contextmanager
     def room_for(self, size: int) -> Iterator[None]:
@@ -38,20 +47,20 @@ class StreamQueue:
         finally:
             self._bytes -= size
 
-    async def submit(self, store: Store, dataset: str, post: Post) -> Report:
-        if (store.who, dataset) not in self._waiting:
-            self._waiting[store.who, dataset] = []
-            self._writers.add(writer := asyncio.create_task(self._write(store, dataset)))
+    async def submit(self, store: Store, dataset: str, accept: Accept[Sent], sent: Sent) -> Report:
+        if (line := (store.who, dataset, accept)) not in self._waiting:
+            self._waiting[line] = []
+            self._writers.add(writer := asyncio.create_task(self._write(store, dataset, accept)))
             writer.add_done_callback(self._writers.discard)
         answer: asyncio.Future[Report] = asyncio.get_running_loop().create_future()
-        self._waiting[store.who, dataset].append((post, answer))
+        self._waiting[line].append((sent, answer))
         return await answer
 
-    async def _write(self, store: Store, dataset: str) -> None:
-        while waiting := self._waiting[store.who, dataset]:
-            self._waiting[store.who, dataset] = []
+    async def _write(self, store: Store, dataset: str, accept: Accept[Sent]) -> None:
+        while waiting := self._waiting[line := (store.who, dataset, accept)]:
+            self._waiting[line] = []
             try:
-                reports = await run_in_threadpool(accept_posts, store, dataset, [post for post, _ in waiting])
+                reports = await run_in_threadpool(accept, store, dataset, [sent for sent, _ in waiting])
             except Exception as error:
                 for _, answer in waiting:
                     if not answer.done():
@@ -60,4 +69,9 @@ class StreamQueue:
                 for (_, answer), report in zip(waiting, reports, strict=True):
                     if not answer.done():
                         answer.set_result(report)
-        del self._waiting[store.who, dataset]
+        del self._waiting[line]
+
+
+def queue_of(connection: HTTPConnection) -> StreamQueue:
+    queue: StreamQueue = connection.app.state.stream_queue
+    return queue

@@ -111,7 +111,8 @@ class InputOptions(Frozen):
     year: Annotated[int, pydantic.Field(ge=1100, le=2999)] | None = None
     time_marks: Literal["start", "end"] = "start"
     interval: Annotated[str, AfterValidator(_interval)] | None = None
-    unknown_fields: Literal["refuse", "ignore", "add"] = "refuse"
+    # If it is not given, agents' new tags and fields are added, and all others refused.
+    unknown_fields: Literal["refuse", "ignore", "add"] | None = None
     rows: Literal["samples", "events"] = "samples"
     overlap: Overlap = "refuse"
     where: str | None = None

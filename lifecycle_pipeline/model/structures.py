@@ -1,14 +1,21 @@
 """Built-in structures, which a dataset takes with `structure: NAME`."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from lifecycle_pipeline.model.base import InvalidAt
 from lifecycle_pipeline.model.errors import suggest
 from lifecycle_pipeline.model.field import NUMBER_TYPES
 
 TIME, DURATION = "TS", "DURATION"
+PROMETHEUS, STALE = "PROMETHEUS", "stale"
 SHARE = "share (0 to 1)"
+_OPERATIONS = {
+    "level": ["WAVG"],
+    "count": ["SUM"],
+    "setting": ["LAST"],
+    "sample": ["AVG", "MIN", "MAX", "LAST", "INCREASE"],
+}
 _SETTING_OPERATIONS = ("FIRST", "LAST", "MIN", "MAX", "COUNT", "DISTINCT", "GROUPBY")
 
 
@@ -18,16 +25,17 @@ class Metric:
     unit: str
     description: str
     # A level is averaged by duration, a count is added up, and of a setting the last value is kept.
-    kind: Literal["level", "count", "setting"] = "level"
+    # A sample may be of any kind.
+    kind: Literal["level", "count", "setting", "sample"] = "level"
 
     @property
     def operation(self) -> str:
-        return {"level": "WAVG", "count": "SUM", "setting": "LAST"}[self.kind]
+        return ", ".join(_OPERATIONS[self.kind])
 
     @property
     def field(self) -> dict[str, Any]:
         bounds = {"min": 0, "max": 1} if self.unit == SHARE else {}
-        described = {"unit": self.unit, "description": self.description, "operations": [self.operation]}
+        described = {"unit": self.unit, "description": self.description, "operations": [*_OPERATIONS[self.kind]]}
         return {"type": "float" if self.unit else "text"} | described | bounds
 
 
@@ -39,6 +47,8 @@ class Structure:
     description: str
     subject: str  # the key that names what was measured
     metrics: tuple[Metric, ...]
+
+    time_field: ClassVar[str] = TIME
 
     @property
     def takes_performance(self) -> bool:
@@ -79,6 +89,23 @@ class Posts(Structure):
             "AUTHOR": text("Who posted it", "DISTINCT"),
             "TEXT": text("What it says"),
             **{metric.name: metric.field | {"type": "integer"} for metric in self.metrics},
+        }
+
+
+class PrometheusSamples(Structure):
+    """A row for each sample. To Prometheus, any fall of a counter is a reset."""
+
+    time_field = "time"
+
+    @property
+    def fields(self) -> dict[str, dict[str, Any]]:
+        special = f"In place of a value: NaN, +Inf, -Inf, or {STALE} where the series ended"
+        return {
+            self.time_field: {"type": "datetime", "description": "When it was scraped"},
+            self.subject: {"type": "text", "description": "The metric's name"},
+            "labels": {"type": "text", "description": 'Its other labels, such as {cpu="0",mode="idle"}'},
+            **{metric.name: metric.field | {"unit": "", "reset_below": 1} for metric in self.metrics},
+            "special": {"type": "text", "description": special, "operations": []},
         }
 
 
@@ -158,6 +185,7 @@ _ANSWERS = (
 _SHARES = Metric("SHARES", "shares", "Shares or reposts, when it was collected", "count")
 _QUOTES = Metric("QUOTES", "quotes", "Posts that quoted it, when it was collected", "count")
 _VIEWS = Metric("VIEWS", "views", "Times it was shown, when it was collected", "count")
+_VALUE = Metric("value", "any", "The sample of a gauge or a counter", "sample")
 
 STRUCTURES = (
     Structure(1, "SYSCPU", "horizontal", "Processors of systems", "SYSNM", _CPU),
@@ -170,6 +198,7 @@ STRUCTURES = (
     Posts(21, "FACEBOOK", "horizontal", "Posts and comments on Facebook", "FOLLOWED", (*_ANSWERS, _SHARES)),
     Posts(22, "TWITTER", "horizontal", "Posts and replies on X", "FOLLOWED", (*_ANSWERS, _SHARES, _QUOTES, _VIEWS)),
     Posts(23, "YOUTUBE", "horizontal", "Videos and comments on YouTube", "FOLLOWED", (*_ANSWERS, _VIEWS)),
+    PrometheusSamples(31, PROMETHEUS, "horizontal", "Samples from Prometheus", "metric", (_VALUE,)),
 )
 _PERFORMANCE = {
     metric.name for metric in _CPU + _MEMORY + _DISK + _NETWORK + _SYSTEM + _DRIVERS if metric.kind != "setting"
@@ -189,17 +218,21 @@ def with_structure(written: dict[str, Any]) -> dict[str, Any]:
     """The written definition, completed by its structure. What is written wins, key by key."""
     structure, own = structure_named(written["structure"]), written.get("fields") or {}
     if not isinstance(own, dict) or not all(isinstance(field, dict) for field in own.values()):
-        return written | {"time_field": TIME}
+        return written | {"time_field": structure.time_field}
     fields = structure.fields
     for name, field in own.items():
         fields[name] = _completed(field, fields.get(name, _custom(structure, field)))
         if not structure.takes_performance and name != DURATION:
             _check_is_setting(structure, name, fields[name])
-    given: dict[str, Any] = {"layout": structure.layout, "time_field": TIME, "indexes": [structure.subject]}
+    given: dict[str, Any] = {
+        "layout": structure.layout,
+        "time_field": structure.time_field,
+        "indexes": [structure.subject],
+    }
     if isinstance(structure, Posts):
         options = written.get("input") or {}
         written = written | ({"input": {"rows": "events"} | options} if isinstance(options, dict) else {})
-    elif structure.takes_performance:
+    elif structure.takes_performance and DURATION in structure.fields:
         given["weight_field"] = DURATION
     return _completed(written, given) | {"structure": structure.name, "fields": fields}
 

@@ -30,6 +30,7 @@ class RejectKind(StrEnum):
     CUT_SHORT = "cut short"
     NOT_COMPARABLE = "not comparable"
     NO_OBJECT = "no object"
+    MALFORMED = "malformed"
 
 
 def rejects(

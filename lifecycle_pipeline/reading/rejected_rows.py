@@ -25,7 +25,7 @@ class RejectedRowsReader(Reader):
         """`header` is that of the reader which rejected them."""
         options, self.context = dataset.definition.input, Context.parse(header)
         # The definition is not what is wrong with these.
-        final = [RejectKind.CUT_SHORT, RejectKind.ENCODING, RejectKind.NO_OBJECT]
+        final = [RejectKind.CUT_SHORT, RejectKind.ENCODING, RejectKind.NO_OBJECT, RejectKind.MALFORMED]
         final += [RejectKind.NOT_COMPARABLE] * ((overlap or options.overlap) != "keep")
         stays = rows["kind"].cast(pl.String).is_in(final).fill_null(False)
         staying, rows = rows.filter(stays), rows.filter(~stays)

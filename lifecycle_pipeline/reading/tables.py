@@ -95,7 +95,7 @@ class Tables:
                 self._has_unknown(self.names) or self._has_unknown(first)
             ):
                 return True
-            if columns.options.unknown_fields == "refuse":
+            if columns.options.unknown_fields != "ignore":
                 return False
         # One table may gain, lose or reorder some columns.
         ours, theirs = set(_key(self.names)), set(_key(first))

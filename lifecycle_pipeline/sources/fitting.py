@@ -16,6 +16,6 @@ def check_fit(chunk: Chunk, reader: Reader, columns: Columns) -> None:
             f"There is no column '{wanted}' for the time field. {suggest(wanted, cells.columns)}",
             "Name its column with 'from' on the field.",
         )
-    if match.unknown and columns.options.unknown_fields == "refuse":
+    if match.unknown and columns.options.unknown_fields in (None, "refuse"):
         unfilled = [name for name in columns.sources if name not in match.fields]
         raise UnknownColumnsError(cells[list(match.unknown)], chunk, reader, unfilled)

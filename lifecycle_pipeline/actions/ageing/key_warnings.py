@@ -8,16 +8,24 @@ from lifecycle_pipeline.engine.series import keys_taking_turns, merged_rows, sha
 from lifecycle_pipeline.engine.sizing import newest_segments
 from lifecycle_pipeline.model.dtypes import instants, time_span
 from lifecycle_pipeline.model.layout import Column
+from lifecycle_pipeline.model.periods import Age
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.sizes import counted
+from lifecycle_pipeline.model.structures import PROMETHEUS
 from lifecycle_pipeline.rollup.buckets import bucket_starts
 from lifecycle_pipeline.store.segments.files import read_segment
 from lifecycle_pipeline.store.snapshot import Snapshot
+
+# Twice the time for which Prometheus keeps its samples by default.
+_PROMETHEUS_RAW_TIME = Age(30, "day")
 
 
 def key_warnings(snapshot: Snapshot) -> Iterator[str]:
     """Judged by the newest rows, so that it is known before any are due."""
     dataset = snapshot.dataset
+    if dataset.definition.structure == PROMETHEUS:
+        yield from _short_raw_time(dataset)
+        return
     if not dataset.children or not snapshot.segments:
         return
     layout = dataset.children[0].layout
@@ -39,6 +47,17 @@ def key_warnings(snapshot: Snapshot) -> Iterator[str]:
         )
     if dataset.definition.input.rows == "samples" and sharing(rows, dataset.children[-1].layout.group_ids).height:
         yield from _merging(dataset, _newest_rows(snapshot, list(dataset.columns.values())))
+
+
+def _short_raw_time(dataset: Dataset) -> Iterator[str]:
+    """Its keys name series by definition. What can go wrong is remote read."""
+    if (first := dataset.rules[0]).aggregate and first.older_than.length < _PROMETHEUS_RAW_TIME.length:
+        yield (
+            f"Warning: rule 1 aggregates samples after {first.older_than}, which is less than {_PROMETHEUS_RAW_TIME}. "
+            "Where Prometheus still holds its own samples of aged time, it mixes them with those that remote read "
+            "makes from summaries, and rate and increase come out far too high. Keep raw rows for longer than "
+            "Prometheus' retention."
+        )
 
 
 def _merging(dataset: Dataset, rows: pl.DataFrame) -> Iterator[str]:

@@ -42,7 +42,13 @@ def with_fields_for(dataset: Dataset, unknown: UnknownColumnsError) -> Dataset:
     for key in telling_apart(rows, rows.columns[len(others) :], numbered, measures) if by else ():
         profile = numbered[key][0]
         fields[profile.name] = profile.as_key(fields[profile.name])
-    return _with_fields(dataset, fields)
+    widened = with_fields(dataset, fields)
+    if dataset.layout("all").has_steps and (keys := fields.keys() & widened.definition.series_keys):
+        raise InputError(
+            f"The new column '{min(keys)}' would be a key, and so start new series in the middle of their steps.",
+            "If it tells instruments apart, declare it. If not, declare it with 'operations: []', or skip it.",
+        )
+    return widened
 
 
 def _profiles(definition: DatasetDefinition, unknown: UnknownColumnsError) -> dict[str, Profile]:
@@ -59,7 +65,7 @@ def _profiles(definition: DatasetDefinition, unknown: UnknownColumnsError) -> di
     return profiles
 
 
-def _with_fields(dataset: Dataset, fields: Mapping[str, Any]) -> Dataset:
+def with_fields(dataset: Dataset, fields: Mapping[str, Any]) -> Dataset:
     written = dataset.definition.model_dump(mode="json", exclude_defaults=True)
     try:
         if taken := fields.keys() & written["fields"].keys():
@@ -72,11 +78,6 @@ def _with_fields(dataset: Dataset, fields: Mapping[str, Any]) -> Dataset:
         raise InputError(
             f"Its new columns cannot be added: {problem}.", "Declare them with 'from', or skip them."
         ) from None
-    if dataset.layout("all").has_steps and (keys := fields.keys() & definition.series_keys):
-        raise InputError(
-            f"The new column '{min(keys)}' would be a key, and so start new series in the middle of their steps.",
-            "If it tells instruments apart, declare it. If not, declare it with 'operations: []', or skip it.",
-        )
     numbers = {name: dataset.newest_field + number for number, name in enumerate(fields, start=1)}
     return replace(
         dataset,

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -62,14 +62,24 @@ class Post:
         return self.lines.count(b"\n")
 
 
-def accept_posts(store: Store, name: str, posts: Sequence[Post]) -> list[Report]:
-    """A report for each, once it is on disk. A refusal is in its report."""
+@contextmanager
+def streaming(store: Store, name: str) -> Iterator[tuple[Collecting, str]]:
+    """A session for what is sent over HTTP, with the stream's label."""
     # A post's receipt is in one of two tables, so two servers must not look for it at once.
     with collecting(store, name, posts=True) as session:
         dataset, label = session.dataset, stream_of(session.dataset.definition).label
         if (state := catalog.source_states.read(store, dataset, label)).paused:
             advice = ("Send it again after ", Action("resume", dataset=name), ".")
             raise PausedError(f"The stream of '{name}' is paused.", advice)
+        yield session, label
+    if state.backlog is None:
+        catalog.source_states.note_caught_up(store, dataset, label)
+
+
+def accept_posts(store: Store, name: str, posts: Sequence[Post]) -> list[Report]:
+    """A report for each, once it is on disk. A refusal is in its report."""
+    with streaming(store, name) as (session, label):
+        dataset = session.dataset
         if dataset.definition.keys:
             # The same record may be sent again in order to bring its earlier value back.
             posts = [replace(post, idempotency_key=post.idempotency_key or os.urandom(16).hex()) for post in posts]
@@ -81,8 +91,6 @@ def accept_posts(store: Store, name: str, posts: Sequence[Post]) -> list[Report]
             else:
                 fresh.append(post)
         reports |= zip((post.content_hash for post in fresh), _accept(session, label, fresh), strict=True)
-    if state.backlog is None:
-        catalog.source_states.note_caught_up(store, dataset, label)
     answers = []
     for post in posts:
         answers.append(report := reports[post.content_hash])

@@ -6,17 +6,15 @@ from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response, WebSocket, WebSocketDisconnect
 from fastapi.responses import JSONResponse
-from starlette.requests import HTTPConnection
 
-from lifecycle_pipeline.actions.collecting.stream import PausedError, Post
-from lifecycle_pipeline.api.access import acting, store_for
+from lifecycle_pipeline.actions.collecting.stream import PausedError, Post, accept_posts
+from lifecycle_pipeline.api.access import sender
+from lifecycle_pipeline.api.bodies import check_size, read_post
 from lifecycle_pipeline.api.problems import explained
-from lifecycle_pipeline.api.stream_queue import POST_BYTES, POST_OVERHEAD, StreamQueue
-from lifecycle_pipeline.model.errors import InputError, NotFoundError
+from lifecycle_pipeline.api.stream_queue import POST_BYTES, POST_OVERHEAD, StreamQueue, queue_of
+from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.input import Overlap
-from lifecycle_pipeline.model.roles import Role
 from lifecycle_pipeline.model.sizes import listed_causes
-from lifecycle_pipeline.sources.stream import stream_of
 from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline.store.home import Store
 
@@ -35,16 +33,9 @@ async def post_rows(request: Request, dataset: str, overlap: Overlap | None = No
     The same body counts once, unless it comes with another `Idempotency-Key`. With `overlap`, the rows are judged
     against the stored ones, as those of a file are.
     """
-    store, queue = await _sender(request, dataset), _queue(request)
-    _check_size(int(request.headers.get("content-length", 0)))
+    store, queue = await sender(request, dataset), queue_of(request)
     with ExitStack() as room:
-        room.enter_context(queue.room_for(POST_OVERHEAD))
-        body = bytearray()
-        async for piece in request.stream():
-            _check_size(len(body) + len(piece))
-            room.enter_context(queue.room_for(len(piece)))
-            body += piece
-        post = Post(bytes(body), request.headers.get("idempotency-key", ""), overlap)
+        post = Post(await read_post(request, room, POST_BYTES), request.headers.get("idempotency-key", ""), overlap)
         status, answer = await _accept(queue, store, dataset, post)
     return JSONResponse(answer, status)
 
@@ -52,7 +43,7 @@ async def post_rows(request: Request, dataset: str, overlap: Overlap | None = No
 @router.websocket("/stream/{dataset}")
 async def socket_rows(socket: WebSocket, dataset: str, overlap: Overlap | None = None) -> None:
     """Each message is a post. Answers come in order, and a sender need not wait for them."""
-    store, queue = await _sender(socket, dataset), _queue(socket)
+    store, queue = await sender(socket, dataset), queue_of(socket)
     load_dataset(store, dataset)
     await socket.accept()
     answers: asyncio.Queue[asyncio.Task[dict[str, Any]]] = asyncio.Queue(_UNANSWERED_MESSAGES)
@@ -67,7 +58,7 @@ async def socket_rows(socket: WebSocket, dataset: str, overlap: Overlap | None =
     answering = asyncio.create_task(answer_in_order())
     try:
         while (message := await socket.receive())["type"] == "websocket.receive":
-            await _sender(socket, dataset)  # a socket must not outlast its user or token
+            await sender(socket, dataset)  # a socket must not outlast its user or token
             body = message.get("bytes") or (message.get("text") or "").encode()
             await answers.put(asyncio.create_task(_answer_message(queue, store, dataset, Post(body, overlap=overlap))))
     except HTTPException:
@@ -78,7 +69,7 @@ async def socket_rows(socket: WebSocket, dataset: str, overlap: Overlap | None =
 
 async def _answer_message(queue: StreamQueue, store: Store, dataset: str, post: Post) -> dict[str, Any]:
     try:
-        _check_size(len(post.body))
+        check_size(len(post.body))
         with queue.room_for(POST_OVERHEAD + len(post.body)):
             status, answer = await _accept(queue, store, dataset, post)
     except Exception as error:
@@ -91,7 +82,7 @@ async def _accept(queue: StreamQueue, store: Store, dataset: str, post: Post) ->
     if not post.body.strip():
         raise InputError("The post is empty.", "Send one JSON record, an array of them, or lines.")
     try:
-        report = await queue.submit(store, dataset, post)
+        report = await queue.submit(store, dataset, accept_posts, post)
     except PausedError as paused:
         raise HTTPException(503, f"{paused.problem} {paused.advice}", {"Retry-After": "60"}) from None
     if report.refusal:
@@ -109,23 +100,3 @@ async def _accept(queue: StreamQueue, store: Store, dataset: str, post: Post) ->
     if report.rows or report.replacing or report.skipped:
         return 200, answer | {"causes": report.causes}
     return 422, answer | {"error": f"No row was accepted: {listed_causes(report.causes)}.", "advice": "See 'rejected'."}
-
-
-def _check_size(size: int) -> None:
-    if size > POST_BYTES:
-        raise HTTPException(413, f"The post is larger than the limit of {POST_BYTES:,} bytes. Split it up.")
-
-
-def _queue(connection: HTTPConnection) -> StreamQueue:
-    queue: StreamQueue = connection.app.state.stream_queue
-    return queue
-
-
-async def _sender(connection: HTTPConnection, dataset: str) -> Store:
-    # Any web page could post to an open stream, so a browser, which names its origin, always has to log in.
-    if not {"authorization", "token", "origin"} & {*connection.headers}:
-        store = store_for(connection, "anonymous")
-        with suppress(NotFoundError):
-            if not stream_of(load_dataset(store, dataset).definition).authentication:
-                return store
-    return await acting(connection, Role.writer)

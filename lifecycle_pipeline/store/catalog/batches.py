@@ -104,6 +104,13 @@ def one_ends_at(store: Store, dataset: Dataset, instant: int) -> bool:
     return bool(store.value("SELECT 1 FROM batches WHERE dataset = ? AND latest = ? LIMIT 1", dataset.id, instant))
 
 
+def since(store: Store, dataset: Dataset, batch: int, *, but: int) -> tuple[int, bool]:
+    """The store's last batch, and whether the dataset has one after `batch`, other than `but`."""
+    others = "SELECT 1 FROM batches WHERE id > ? AND id != ? AND +dataset = ?"
+    [(last, has_others)] = store.rows(f"SELECT max(id), EXISTS ({others}) FROM batches", batch, but, dataset.id)
+    return last or 0, bool(has_others)
+
+
 def has_later_from(store: Store, dataset: Dataset, earlier: Receipt) -> bool:
     """Whether another has come under the same name since."""
     query = "SELECT 1 FROM batches WHERE id > ? AND +dataset = ? AND source = ? LIMIT 1"

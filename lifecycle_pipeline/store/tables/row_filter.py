@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import pairwise
+from types import MappingProxyType
 from typing import Any
 
 import duckdb
@@ -33,6 +34,9 @@ def _sandbox() -> duckdb.DuckDBPyConnection:
 
 
 class RowFilter:
+    # By a text key's id: the value that all passing rows have. DuckDB then skips the blocks of other series.
+    known_values: Mapping[str, str] = MappingProxyType({})
+
     def __init__(self, dataset: Dataset, text: str, allowed: Iterable[Column] | None = None) -> None:
         """`allowed` are the fields that it may name: by default, the keys."""
         if len(text) > _MOST_CHARACTERS:

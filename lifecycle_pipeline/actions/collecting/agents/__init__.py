@@ -1,0 +1,1 @@
+"""Accepting what monitoring agents write."""

@@ -1,0 +1,136 @@
+"""Which field takes each of an agent's tags and fields. The protocol gives their types, so nothing is guessed."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from lifecycle_pipeline.actions.collecting.new_fields import with_fields
+from lifecycle_pipeline.model.dataset import MAX_FIELDS
+from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.reading.agents.samples import NANOSECONDS_COLUMN, TIME_COLUMN, Samples
+from lifecycle_pipeline.reading.cells import shown
+from lifecycle_pipeline.reading.chunk import Chunk, Reader, RejectKind, rejects
+from lifecycle_pipeline.reading.columns import Columns
+from lifecycle_pipeline.reading.frames import as_json, as_text, chunk_of
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.session import Collecting
+
+# Text and booleans would be keys by default. The first kind that a name comes as decides.
+_NEW_FIELDS: dict[str, dict[str, Any]] = {
+    "tag": {"type": "text"},
+    "float": {"type": "float"},
+    "integer": {"type": "integer"},
+    "boolean": {"type": "boolean", "operations": ["LAST"]},
+    "text": {"type": "text", "operations": ["LAST"]},
+    NANOSECONDS_COLUMN: {"type": "integer", "operations": [], "description": "The digits after the microseconds"},
+}
+
+
+@dataclass(frozen=True)
+class _Sent:
+    column: str
+    kind: str
+    name: str
+    field: str | None
+
+
+def _sent(dataset: Dataset, columns: Collection[str]) -> Iterator[_Sent]:
+    """Those that are not skipped. A field is found by its `from` or its name, in any letter case."""
+    definition = dataset.definition
+    reading = Columns(definition.input, definition)
+    known = {name.casefold(): name for name, sources in reading.sources.items() if sources}
+    known |= {sources[0].casefold(): name for name, sources in reading.sources.items() if len(sources) == 1}
+    for column in (each for each in columns if each != TIME_COLUMN):
+        kind, _, name = column.partition(":")
+        name = name or f"{definition.time_field}_{NANOSECONDS_COLUMN}"
+        if (field := known.get(name.casefold())) or not reading.skips(name):
+            yield _Sent(column, kind, name, field)
+
+
+def add_fields(session: Collecting, columns: Collection[str]) -> None:
+    """Unless the definition says otherwise. A name that no field can have is left unknown."""
+    store = session.store
+    if session.dataset.definition.input.unknown_fields not in (None, "add"):
+        return
+    if all(each.field for each in _sent(session.dataset, columns)):
+        return
+    with store.transaction():
+        before = dataset = catalog.definitions.load_dataset(store, session.name)
+        unknown: dict[str, _Sent] = {}
+        for each in sorted(_sent(before, columns), key=lambda each: list(_NEW_FIELDS).index(each.kind)):
+            if not each.field:
+                unknown.setdefault(each.name.casefold(), each)
+        new = [(each.name, _NEW_FIELDS[each.kind]) for each in unknown.values()][: MAX_FIELDS - len(before.columns)]
+        if (dataset := _with_those_possible(before, new)) is not before:
+            catalog.definitions.save_dataset(store, dataset)
+            added = (f"{name} ({each.type})" for name, each in dataset.columns.items() if name not in before.columns)
+            catalog.log.add(store, dataset.id, f"An agent added fields: {', '.join(added)}.")
+    session.refresh()
+
+
+def _with_those_possible(dataset: Dataset, fields: list[tuple[str, dict[str, Any]]]) -> Dataset:
+    if fields:
+        with suppress(InputError):
+            return with_fields(dataset, dict(fields))
+    if (half := len(fields) // 2) == 0:
+        return dataset
+    return _with_those_possible(_with_those_possible(dataset, fields[:half]), fields[half:])
+
+
+class SamplesReader(Reader):
+    """One chunk. Its rejected rows are JSON, which `collect --rejected` reads once the definition is put right."""
+
+    typed = True
+
+    def __init__(self, samples: Samples, dataset: Dataset) -> None:
+        self._samples, self._dataset = samples, dataset
+        self._sent = list(_sent(dataset, samples.cells.columns))
+
+    @property
+    def naming_fields(self) -> set[str]:
+        """The ids of the fields that say which sample a row is, whether or not they are keys."""
+        naming = (each.field for each in self._sent if each.kind in ("tag", NANOSECONDS_COLUMN))
+        finer = f"{self._dataset.time.name}_{NANOSECONDS_COLUMN}"
+        return {column.id for name in (*naming, finer) if (column := self._dataset.columns.get(name or ""))}
+
+    def chunks(self, columns: Columns, *, whole: bool = False) -> Iterator[Chunk]:
+        cells, lines, unreadable = self._samples.cells, self._samples.lines, [self._samples.unreadable]
+        time_field = self._dataset.time.name
+        by_field, unknown = {time_field: [TIME_COLUMN]}, dict[str, list[str]]()
+        for each in self._sent:
+            if each.field:
+                by_field.setdefault(each.field, []).append(each.column)
+            elif columns.options.unknown_fields != "ignore" and each.kind != NANOSECONDS_COLUMN:
+                unknown.setdefault(each.name, []).append(each.column)
+        by_name = {_name_read(columns, field): own for field, own in by_field.items()}
+
+        for name, own in by_name.items():
+            if own[1:] and (twice := cells[own].select(pl.all().is_not_null()).sum_horizontal() > 1).any():
+                texts, cause = as_json(cells.filter(twice)), f"the line has {shown(name)} twice"
+                unreadable.append(rejects(lines.filter(twice), texts, cause, kind=RejectKind.MALFORMED))
+                cells, lines = cells.filter(~twice), lines.filter(~twice)
+        cells = pl.DataFrame({name: _as_one([cells[c] for c in own]) for name, own in (by_name | unknown).items()})
+        if unknown:
+            causes = pl.repeat(None, cells.height, dtype=pl.String, eager=True)
+            for name in unknown:
+                causes = causes.set(cells[name].is_not_null(), f"{shown(name)} is not a field")
+            bad = causes.is_not_null()
+            unreadable.append(rejects(lines.filter(bad), as_json(cells.filter(bad)), causes.filter(bad)))
+            cells, lines = cells[list(by_name)].filter(~bad), lines.filter(~bad)
+        chunk = chunk_of(cells, lines)
+        yield Chunk(cells, lines, chunk.text, pl.concat(unreadable) if unreadable[1:] else unreadable[0])
+
+
+def _name_read(columns: Columns, field: str) -> str:
+    return sources[0] if len(sources := columns.sources[field]) == 1 else field
+
+
+def _as_one(parts: list[pl.Series]) -> pl.Series:
+    """A name may come with another type in each line. Text holds all exactly, and reading judges each by the field."""
+    if len(parts) == 1:
+        return parts[0]
+    return pl.select(pl.coalesce(map(as_text, parts))).to_series()

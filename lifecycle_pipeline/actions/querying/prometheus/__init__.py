@@ -1,0 +1,1 @@
+"""Answering Prometheus' remote read."""

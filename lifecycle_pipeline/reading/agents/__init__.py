@@ -1,0 +1,1 @@
+"""What monitoring agents send: InfluxDB's line protocol, and Prometheus' remote write."""

@@ -1,0 +1,119 @@
+import math
+from itertools import pairwise
+
+import pytest
+
+import lifecycle_pipeline as lp
+from lifecycle_pipeline_tests.api import prometheus_wire as wire
+from lifecycle_pipeline_tests.api.prometheus_wire import STALE
+from lifecycle_pipeline_tests.support import assert_law, at, define, rule, select
+
+APRIL, MINUTE, HOUR = int(at("2025-04-01").timestamp()) * 1000, 60_000, 3_600_000
+
+
+def define_metrics(store, first_rule="30 days: 1 hour"):
+    strategies = {"s": {"rules": [rule(first_rule)]}}
+    lp.apply(
+        store, {"strategies": strategies, "datasets": {"d": {"structure": "PROMETHEUS", "strategy": "s"}}}, yes=True
+    )
+
+
+@pytest.fixture(autouse=True)
+def metrics(store, client):
+    client.auth = ("writer", "pässword")
+    define_metrics(store)
+
+
+def write(client, *series):
+    answer = client.post("/prometheus/d/write", content=wire.write_request(*series))
+    assert answer.status_code == 204, answer.text
+
+
+def read(client, *matchers, start=-HOUR, end=APRIL * 2, **hints):
+    answer = client.post("/prometheus/d/read", content=wire.read_request(start, end, matchers, **hints))
+    assert answer.status_code == 200, answer.text
+    return wire.read_response(answer.content)
+
+
+def age(store):
+    lp.activate(store, "d", yes=True)
+    lp.run(store, "d")
+    assert_law(store)
+
+
+def test_samples_come_back_as_they_were_sent_and_count_once(store, client):
+    labels = {"__name__": "m", "a.b": 'x",c="\\\n', "c": "é"}
+    samples = [(-5, 1.5), (0, 0.0), (1, math.inf), (2, -math.inf), (APRIL, 0.0), (APRIL + 1, 2.5), (APRIL + 2, STALE)]
+    write(client, (labels, samples[:5]), ({"__name__": "n"}, [(5, math.nan)]))
+    write(client, ({"__name__": "none"}, []), (dict(reversed(labels.items())) | {"empty": ""}, samples[1:]))
+    [first, (name, [(_, number)])] = read(client, ("__name__", "=~", ".+"))
+    assert first == (labels, samples) and name == {"__name__": "n"} and math.isnan(number)
+    assert read(client, ("c", "=", "é"), start=1, end=APRIL) == [(labels, samples[2:5])]
+    assert lp.query(store, "d", "all", where="metric = 'm'")["value_AVG", "_rows"].row(0) == (1, 7)
+    assert select(store, "SELECT count(*) FROM rejected") == [(0,)]
+
+
+@pytest.mark.parametrize("is_aged", [False, True])
+def test_label_matchers(store, client, is_aged):
+    series = [{"__name__": "m", "job": "api"}, {"__name__": "m", "job": "api-2", "subjob": "x"}, {"__name__": "m"}]
+    series.append({"__name__": "mm", "a": ',job="api"'})
+    write(client, *((labels, [(APRIL, 1.0)]) for labels in series))
+    if is_aged:
+        age(store)
+    for matchers, expected in {
+        (("job", "=", "api"),): [0],
+        (("__name__", "=", "m"), ("job", "!=", "api")): [2, 1],
+        (("job", "=~", "api|x"),): [0],
+        (("__name__", "=~", "m"), ("job", "!~", r"\Qapi-\E\d")): [2, 0],
+        (("job", "=", ""), ("__name__", "!=", "m")): [3],
+        (("__name__", "=", "m"), ("__name__", "=", "mm")): [],
+    }.items():
+        assert [series.index(labels) for labels, _ in read(client, *matchers)] == expected, matchers
+
+
+def test_aged_time_gives_what_each_function_needs(store, client):
+    values = [*range(1000, 1090), *range(5, 95)]
+    samples = [(APRIL + MINUTE * number, float(value)) for number, value in enumerate(values)]
+    write(client, ({"__name__": "m"}, [*samples, (samples[-1][0] + 1, STALE)]))
+    age(store)
+
+    def made(function, window, step=10 * MINUTE):
+        hints = {"function": function, "window": window, "step": step}
+        [(_, found)] = read(client, ("__name__", "=", "m"), start=APRIL, **hints)
+        assert found.pop() == (samples[-1][0] + 1, STALE)
+        return found
+
+    counter = made("rate", 5 * MINUTE)
+    assert sum(b - a if b >= a else b for (_, a), (_, b) in pairwise(counter)) == pytest.approx(89 + 5 + 89)
+    assert max(b - a for (a, _), (b, _) in pairwise(counter)) <= 5 * MINUTE / 4
+    assert (counter[0], counter[-1]) == (samples[0], samples[-1])
+    assert [value for _, value in made("max_over_time", HOUR)] == [1059, 1089, 94]
+    gauge = made("", 0)
+    assert len(gauge) == 18 + 3 and gauge[0] == (APRIL + 5 * MINUTE - 1, 1029.5) and gauge[-1] == samples[-1]
+
+
+def test_what_cannot_be_stored_is_rejected_or_refused(store, client):
+    twice, late = [("__name__", "m"), ("a", "1"), ("a", "2")], [(2**62, 1.0), (1, 1.0)]
+    write(client, (twice, [(1, 1.0)]), ({"__name__": b"\xff"}, [(1, 1.0)]), ({"__name__": "m"}, late))
+    histogram = wire.field(1, wire.encoded_labels({"__name__": "h"}) + wire.field(4, b"\x08\x01"))
+    for body, status in [
+        (wire.snappy(histogram), 204),
+        (wire.snappy(wire.field(3, b"only metadata")), 204),
+        (wire.snappy(b"\x0a\x7f"), 400),
+        (b"not snappy", 400),
+        (wire.varint(2**31), 413),
+        (wire.snappy(b"\x0a\x00" * 200_001), 413),
+    ]:
+        assert client.post("/prometheus/d/write", content=body).status_code == status, body[:20]
+    assert select(store, "SELECT (SELECT count(*) FROM collected), count(*) FROM rejected") == [(1, 4)]
+    version_2 = {"content-type": "application/x-protobuf;proto=io.prometheus.write.v2.Request"}
+    assert client.post("/prometheus/d/write", content=wire.snappy(b""), headers=version_2).status_code == 415
+    assert client.post("/prometheus/d/read", content=wire.read_request(0, 1, [("a", "=~", "(")])).status_code == 400
+    define(store, name="other")
+    assert "structure: PROMETHEUS" in client.post("/prometheus/other/write", content=wire.snappy(b"")).text
+
+
+def test_plan_warns_if_raw_rows_may_not_outlast_prometheus(store):
+    assert not lp.plan(store, "d").warnings
+    define_metrics(store, "29 days: 1 hour")
+    assert "less than 30 days" in lp.plan(store, "d").warnings[0]
