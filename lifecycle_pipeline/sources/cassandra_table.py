@@ -31,7 +31,7 @@ CELLS_PER_PAGE = 1_500_000
 _FIRST_TOKEN, _LAST_TOKEN = -(2**63), 2**63 - 1
 # A range is halved whenever the server runs out of time for it.
 _WIDEST_RANGE, _NARROWEST_RANGE = 2**61, 2**49
-_SAMPLED_PARTITIONS = 128
+_SAMPLED_PARTITIONS = 64
 _MICROSECONDS = {"timestamp": 1000, "timeuuid": 1000, "date": DAY}
 _BITS = {"tinyint": 8, "smallint": 16, "int": 32, "date": 32}
 
