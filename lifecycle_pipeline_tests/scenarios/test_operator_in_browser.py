@@ -103,7 +103,7 @@ def test_pages_equal_the_store_after_each_kind_of_change(operator, server, store
         eventually(lambda: server.has_materialized("d", "rule_1"))
 
     def erase():
-        operator.launch("erase", "{dataset: d, start: '2024-01-02', where: 'true'}")
+        operator.launch("erase", "{dataset: d, start: '2024-01-02'}")
         operator.confirm("erase")
 
     changes = {
