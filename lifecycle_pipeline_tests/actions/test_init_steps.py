@@ -36,7 +36,7 @@ def test_counters_side_by_side_get_increase_even_with_a_reset(tmp_path):
 
 def test_a_counter_whose_key_takes_turns_does_not(tmp_path):
     operations, text = proposed(tmp_path, [(time, tariff(time), hour * 1.5) for hour, time in enumerate(HOURS)])
-    assert "INCREASE" not in operations and "'k' must not be a key, as it takes turns" in text
+    assert operations == ["LAST", "AVG", "MIN", "MAX"] and "'k' must not be a key, as it takes turns" in text
 
 
 @pytest.mark.parametrize(("minutes", "is_weighted"), [([5], False), ([1, 2, 30, 90], True)])

@@ -29,6 +29,8 @@ _WORTH_MERGING = 8
 _WORTH_A_KEY = 20
 _FEW_VALUES = 200
 _TELLING_SAMPLES = 20
+# The sum of a counter's readings means nothing.
+_OF_A_READING = ["LAST", "AVG", "MIN", "MAX"]
 RAW_ONLY = "kept in collected, left out of the children"
 
 
@@ -161,11 +163,11 @@ class Shape:
                 self._draft.remarks[measures[each]] = (
                     f"only rises; for INCREASE, '{key}' must not be a key, as it takes turns"
                 )
-            return {}
+            return {measures[each]: _OF_A_READING for each in counters}
         chosen = {name: [*NUMBER_OPERATIONS, "TAVG"] for name in measures.values() if is_uneven}
         self._draft.remarks |= dict.fromkeys(chosen, "sampled unevenly, so TAVG weights each value by its time")
         for each in counters:
-            chosen[measures[each]] = ["INCREASE", "LAST", "AVG", "MIN", "MAX"]
+            chosen[measures[each]] = ["INCREASE", *_OF_A_READING]
             self._draft.remarks[measures[each]] = "only rises, so a counter"
         return chosen
 
