@@ -56,6 +56,7 @@ from .actions.users import add_user as add_user
 from .actions.users import remove_user as remove_user
 from .actions.watching.checks import checks as checks
 from .actions.watching.logs import logs as logs
+from .actions.watching.notifying import notify as notify
 from .actions.watching.statistics import stats as stats
 from .actions.watching.status import status as status
 from .model.errors import LifecycleError as LifecycleError

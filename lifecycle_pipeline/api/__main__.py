@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lifecycle_pipeline.api.server import serve
+from lifecycle_pipeline.engine.api_address import ApiAddress
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.store.home import Store
 
@@ -18,6 +19,6 @@ parser.add_argument("--behind-tls-proxy", action="store_true")
 given = parser.parse_args()
 try:
     with suppress(KeyboardInterrupt):
-        serve(Store(), given.host, given.port, given.tls_cert, given.tls_key, given.behind_tls_proxy)
+        serve(Store(), ApiAddress(given.host, given.tls_cert, given.tls_key, given.behind_tls_proxy), given.port)
 except LifecycleError as error:
     sys.exit(f"Error: {error}")

@@ -19,18 +19,20 @@ import psutil
 import lifecycle_pipeline
 from lifecycle_pipeline.cli.terminal import say
 from lifecycle_pipeline.cli.watchdog import kill_with_descendants
+from lifecycle_pipeline.engine.api_address import ApiAddress
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.servers import dagster_home, running_dagster, serving_dagster
 
 HOST = "127.0.0.1"
 API_PORT = 7003
+_LOOPBACK = ApiAddress(HOST)
 _SETTINGS = Path(lifecycle_pipeline.__file__).with_name("orchestration") / "dagster.yaml"
 _WATCHDOG = "lifecycle_pipeline.cli.watchdog"
 _STOP_SECONDS = 15
 
 
-def serve(store: Store, port: int, api_port: int | None) -> None:
+def serve(store: Store, port: int, api_port: int | None, api_address: ApiAddress = _LOOPBACK) -> None:
     """Runs until Ctrl-C or SIGTERM. However it ends, it leaves no process behind."""
     url = f"http://{HOST}:{port}"
     if running := running_dagster(store):
@@ -38,7 +40,7 @@ def serve(store: Store, port: int, api_port: int | None) -> None:
             f"Dagster is running on this store already: {running.description}.", "Use that one, or stop it first."
         )
     # Held together, so that the two differ.
-    with _reserve(port, "--port"), _reserve_for_api(api_port) as reserved:
+    with _LOOPBACK.listen(port), _reserve_for_api(api_address, api_port) as reserved:
         api_port = reserved.getsockname()[1]
     with serving_dagster(store, url):
         home = _dagster_home(store)
@@ -49,30 +51,22 @@ def serve(store: Store, port: int, api_port: int | None) -> None:
             "PYTHONWARNINGS": "ignore",
         }
         dagster = ["lifecycle_pipeline.orchestration.web_server", HOST, str(port)]
-        api = ["lifecycle_pipeline.api", "--host", HOST, "--port", str(api_port)]
+        api = api_address.arguments(api_port)
         say(f"Starting Dagster on {store.home} ...")
         greeting = (
             f"Dagster is at {url}\n"
             f"  all datasets:  {url}/assets/overview\n"
-            f"  the HTTP API:  http://{HOST}:{api_port}/docs\n"
+            f"  the HTTP API:  {api_address.url(api_port)}/docs\n"
             "Ctrl-C stops it."
         )
         _supervise(dagster, api, environment, home, port, greeting)
 
 
-def _reserve(port: int, option: str) -> socket.socket:
-    try:
-        return socket.create_server((HOST, port))
-    except OSError as error:
-        problem = f"Port {port} cannot be used: {os.strerror(error.errno or 0)}."
-        raise RefusedError(problem, f"Choose another with {option}.") from None
-
-
-def _reserve_for_api(port: int | None) -> socket.socket:
+def _reserve_for_api(address: ApiAddress, port: int | None) -> socket.socket:
     if port is None:
         with suppress(RefusedError):
-            return _reserve(API_PORT, "--api-port")
-    return _reserve(port or 0, "--api-port")
+            return address.listen(API_PORT)
+    return address.listen(port or 0, "--api-port")
 
 
 def _dagster_home(store: Store) -> Path:

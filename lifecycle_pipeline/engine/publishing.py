@@ -58,18 +58,19 @@ def publish(store: Store, name: str, place: str | Path) -> Published:
             problem = f"Publishing '{name}' to {place} failed: {error.strerror or error}."
             raise RefusedError(problem, "Publish again.", changed=target.assurance) from None
     if published.written or published.removed:
-        catalog.log.add(store, snapshot.dataset.id, str(published))
+        catalog.log.add(store, snapshot.dataset.id, str(published), is_routine=True)
     return published
 
 
-def publish_after_cycle(store: Store, dataset: Dataset, place: str) -> None:
+def publish_unless_copied(store: Store, dataset: Dataset, place: str) -> Published | None:
+    """For publishing that nobody has asked for by name."""
     if home := catalog.published.targets(store, dataset).get(target := str(target_at(place))):
         message = f"Not published: {target} was written by the store at {home}, of which this one may be a copy. "
         message += store.spelled((Action("publish", dataset=dataset.name), " takes it over."))
         catalog.log.add(store, dataset.id, message, "WARNING")
         store.notify(message)
-    else:
-        publish(store, dataset.name, place)
+        return None
+    return publish(store, dataset.name, place)
 
 
 def published_copies(store: Store, dataset: Dataset) -> dict[str, bool]:

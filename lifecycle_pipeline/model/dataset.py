@@ -13,6 +13,7 @@ from lifecycle_pipeline.model.input import InputOptions
 from lifecycle_pipeline.model.instants import ZoneName
 from lifecycle_pipeline.model.keep_raw import MAX_ENTRIES, KeepRaw
 from lifecycle_pipeline.model.layout import GRAIN, ROWS
+from lifecycle_pipeline.model.notify import MAX_WEBHOOKS, Notify
 from lifecycle_pipeline.model.periods import Age, Grain
 from lifecycle_pipeline.model.structures import with_structure
 
@@ -34,6 +35,7 @@ class DatasetDefinition(Frozen):
     keys: tuple[str, ...] = ()
     indexes: tuple[str, ...] | None = None
     expect_every: Age | None = None
+    notify: tuple[Notify, ...] = pydantic.Field((), max_length=MAX_WEBHOOKS)
     keep_rejected: Age = Age(30, "day")
     keep_raw: dict[Name, KeepRaw] = pydantic.Field(default_factory=dict, max_length=MAX_ENTRIES)
     undo_window: Age = Age(24, "hour")

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 from lifecycle_pipeline.model.errors import NotFoundError
 from lifecycle_pipeline.model.load_view import LoadView
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.orchestration.site import here
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.definitions import load_datasets, unreadable_datasets
 from lifecycle_pipeline.store.home import Store
@@ -36,14 +37,14 @@ class Blueprint:
 def catalog_fingerprint() -> str:
     """Changes with any definition. Empty while there is no store."""
     try:
-        return catalog.definitions.fingerprint(Store())
+        return catalog.definitions.fingerprint(Store(here().home))
     except NotFoundError:
         return ""
 
 
 def _read_catalog() -> Blueprint:
     try:
-        store = Store()
+        store = Store(here().home)
     except NotFoundError:
         return Blueprint()
     with store.transaction(read_only=True):
@@ -55,8 +56,9 @@ def _read_catalog() -> Blueprint:
 def load_blueprint() -> Blueprint:
     """A worker gets the blueprint that its run was launched from, as a newer one might lack the run's steps."""
     loading, as_json = DefinitionsLoadContext.get(), TypeAdapter(Blueprint)
-    pinned = loading.load_type == DefinitionsLoadType.RECONSTRUCTION and loading.reconstruction_metadata.get(_PIN)
+    pin = here().named(_PIN)
+    pinned = loading.load_type == DefinitionsLoadType.RECONSTRUCTION and loading.reconstruction_metadata.get(pin)
     blueprint = as_json.validate_json(pinned) if pinned else _read_catalog()
     text = pinned or as_json.dump_json(blueprint, exclude_defaults=True).decode()
-    loading.add_to_pending_reconstruction_metadata(_PIN, text)
+    loading.add_to_pending_reconstruction_metadata(pin, text)
     return blueprint

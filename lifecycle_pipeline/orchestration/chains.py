@@ -19,6 +19,7 @@ from lifecycle_pipeline.orchestration.facts import FactReader
 from lifecycle_pipeline.orchestration.markdown import Metadata, escaped, prose
 from lifecycle_pipeline.orchestration.pages import DatasetPages
 from lifecycle_pipeline.orchestration.runs import AS_OF_TAG, OUTCOME_TAG, TASK_TAG, run_store, told
+from lifecycle_pipeline.orchestration.site import here
 from lifecycle_pipeline.orchestration.tiers import kept_specs, tier_key, tier_specs
 from lifecycle_pipeline.orchestration.workers import summariser_for
 from lifecycle_pipeline.store.catalog.definitions import load_dataset
@@ -32,7 +33,7 @@ _LOGGED_BATCHES = 50
 
 def build(blueprint: Blueprint) -> dg.Definitions:
     unreadable = [
-        dg.AssetSpec(tier_key(name), group_name=name, description=escaped(reason))
+        dg.AssetSpec(tier_key(name), group_name=here().named(name), description=escaped(reason))
         for name, reason in blueprint.unreadable.items()
     ]
     kept = [spec for dataset in blueprint.datasets.values() for spec in kept_specs(dataset)]
@@ -40,11 +41,16 @@ def build(blueprint: Blueprint) -> dg.Definitions:
 
 
 def _chain(dataset: Dataset) -> dg.AssetsDefinition:
+    site = here()
+
     @dg.multi_asset(
-        name=f"{dataset.name}_tiers", specs=tier_specs(dataset), check_specs=check_specs(dataset), can_subset=True
+        name=site.named(f"{dataset.name}_tiers"),
+        specs=tier_specs(dataset),
+        check_specs=check_specs(dataset),
+        can_subset=True,
     )
     def chain(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        with run_store(context, config={"dataset": dataset.name}) as store:
+        with site.entered(), run_store(context, config={"dataset": dataset.name}) as store:
             yield from _materialize(context, store, load_dataset(store, dataset.name))
 
     return chain

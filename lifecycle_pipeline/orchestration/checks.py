@@ -10,10 +10,13 @@ from lifecycle_pipeline.model.resolved import Dataset, child_name
 from lifecycle_pipeline.orchestration.facts import Facts
 from lifecycle_pipeline.orchestration.links import linked
 from lifecycle_pipeline.orchestration.overview_page import in_trouble
-from lifecycle_pipeline.orchestration.tiers import OVERVIEW, tier_key
+from lifecycle_pipeline.orchestration.tiers import overview_key, tier_key
 
-OVERVIEW_CHECK = dg.AssetCheckSpec("all_well", asset=OVERVIEW, description="No dataset is in trouble.")
 _RULE_WORKS = "rule_works"
+
+
+def overview_check() -> dg.AssetCheckSpec:
+    return dg.AssetCheckSpec("all_well", asset=overview_key(), description="No dataset is in trouble.")
 
 
 def check_specs(dataset: Dataset) -> list[dg.AssetCheckSpec]:
@@ -38,7 +41,7 @@ def evaluations(facts: Facts) -> list[dg.AssetCheckEvaluation]:
 def overview_evaluation(datasets: Sequence[Facts], unreadable: Mapping[str, str]) -> dg.AssetCheckEvaluation:
     troubled = in_trouble(datasets, unreadable)
     finding = f"In trouble: {', '.join(troubled)}." if troubled else "No dataset is in trouble."
-    return _evaluation(OVERVIEW, OVERVIEW_CHECK.name, not troubled, finding)
+    return _evaluation(overview_key(), overview_check().name, not troubled, finding)
 
 
 def as_result(each: dg.AssetCheckEvaluation) -> dg.AssetCheckResult:

@@ -18,6 +18,7 @@ run_queue:
     - {key: lifecycle/task, value: cycle, limit: 2}
     - {key: lifecycle/task, value: collect, limit: 2}
     - {key: lifecycle/task, value: load, limit: 1}
+    - {key: lifecycle/task, value: publish, limit: 2}
 
 # A slow source must not hold up the other sensors.
 sensors:

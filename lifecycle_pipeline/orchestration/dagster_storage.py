@@ -9,6 +9,7 @@ from typing import Protocol, runtime_checkable
 import dagster as dg
 import sqlalchemy as db
 
+from lifecycle_pipeline.orchestration.site import here
 from lifecycle_pipeline.store.home import default_home
 
 # Only the columns that we use. Dagster's schema changes by migrations alone, and its modules with any release.
@@ -51,7 +52,7 @@ class SqliteEvents(SqlEvents, Protocol):
 
 def is_ours(instance: dg.DagsterInstance) -> bool:
     """Only the history of the store's own Dagster is ours to delete: another may hold other people's runs."""
-    return Path(instance.root_directory).resolve() == default_home().resolve() / "dagster"
+    return not here().is_shared and Path(instance.root_directory).resolve() == default_home().resolve() / "dagster"
 
 
 def delete_runs(instance: dg.DagsterInstance, run_ids: Iterable[str]) -> None:

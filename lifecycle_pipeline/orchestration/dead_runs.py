@@ -7,15 +7,16 @@ import psutil
 
 from lifecycle_pipeline.orchestration.runs import PARENT_TAG
 from lifecycle_pipeline.orchestration.sensing import WITH_PROCESS
+from lifecycle_pipeline.orchestration.site import here
 
 _START_SECONDS = 90
 _MESSAGE = "The run's process is gone. No row is lost: each step is stored whole or not at all."
 
 
 def free_dead_runs(instance: dg.DagsterInstance, location: str | None) -> int:
-    """Fails those of this code location, and counts them. Other locations may run on other machines."""
+    """Fails ours of this code location, and counts them. Other locations may run on other machines."""
     freed = 0
-    for record in instance.get_run_records(dg.RunsFilter(statuses=WITH_PROCESS)):
+    for record in instance.get_run_records(dg.RunsFilter(statuses=WITH_PROCESS, tags=here().run_tags)):
         run = record.dagster_run
         origin = run.remote_job_origin
         if (origin and origin.location_name != location) or _is_alive(instance, record):

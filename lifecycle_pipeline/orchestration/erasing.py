@@ -13,6 +13,7 @@ from lifecycle_pipeline.model.errors import InputError, NotFoundError
 from lifecycle_pipeline.model.instants import parse_range
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.dagster_storage import RUNS, SqlRuns, vacuum
+from lifecycle_pipeline.orchestration.site import here
 from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, DatasetConfig, use_case_job
 from lifecycle_pipeline.store.catalog.definitions import load_dataset
 from lifecycle_pipeline.store.home import Store
@@ -67,7 +68,9 @@ def _with_private_filter(context: dg.OpExecutionContext) -> Iterator[tuple[dict[
     if config.get("where") is None and config.get("where_of_run"):
         holder = config["where_of_run"]
         run = context.instance.get_run_by_id(holder)
-        config["where"] = (run and run.job_name == erase.__name__ and run.run_config.get("where")) or NOT_KEPT
+        config["where"] = (
+            run and run.job_name == here().named(erase.__name__) and run.run_config.get("where")
+        ) or NOT_KEPT
     in_links = {key: value for key, value in config.items() if key != "where"}
     yield config, in_links | ({} if config.get("where") is None else {"where_of_run": holder})
     forget_filters(context.instance, config["dataset"], own_run=context.run.run_id)
@@ -79,7 +82,7 @@ def forget_filters(
     """Of the runs that are over, and of the one that calls."""
     holding = [
         run
-        for run in instance.get_runs(dg.RunsFilter(job_name=erase.__name__, created_before=before))
+        for run in instance.get_runs(dg.RunsFilter(job_name=here().named(erase.__name__), created_before=before))
         if run.is_finished or run.run_id == own_run
         if "dataset" in run.run_config and dataset in (None, run.run_config["dataset"])
         if run.run_config.get("where") not in (None, NOT_KEPT)

@@ -15,7 +15,9 @@ from lifecycle_pipeline.orchestration import (
     launching,
     load_view_jobs,
     load_views,
+    notifying,
     overview,
+    published,
     recovery_jobs,
     reloading,
     reporting,
@@ -23,11 +25,14 @@ from lifecycle_pipeline.orchestration import (
     watch_jobs,
 )
 from lifecycle_pipeline.orchestration.blueprint import Blueprint, load_blueprint
+from lifecycle_pipeline.orchestration.site import OWN_LOCATION, Site
 
 BUILDERS: tuple[Callable[[Blueprint], dg.Definitions], ...] = (
     chains.build,
     overview.build,
     launching.build,
+    published.build,
+    notifying.build,
     reporting.build,
     init_job.build,
     definition_jobs.build,
@@ -44,8 +49,10 @@ BUILDERS: tuple[Callable[[Blueprint], dg.Definitions], ...] = (
 )
 
 
-def build_definitions() -> dg.Definitions:
-    blueprint = load_blueprint()
+def build_definitions(site: Site = OWN_LOCATION) -> dg.Definitions:
     # A process for each step would cost more than a small cycle. Polars uses every core as it is.
-    in_process = dg.Definitions(executor=dg.in_process_executor)
-    return dg.Definitions.merge(in_process, *(build(blueprint) for build in BUILDERS))
+    # Our jobs say so themselves. This is for the button "Materialize", where the choice is ours.
+    default = dg.Definitions(executor=None if site.is_shared else dg.in_process_executor)
+    with site.entered():
+        blueprint = load_blueprint()
+        return dg.Definitions.merge(default, *(build(blueprint) for build in BUILDERS))

@@ -17,6 +17,7 @@ from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.stops import Stop
 from lifecycle_pipeline.orchestration.sensing import UNFINISHED
+from lifecycle_pipeline.orchestration.site import here
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.load_runs import LoadRun
 from lifecycle_pipeline.store.catalog.loads import Counts
@@ -83,12 +84,18 @@ def queue_and_schedules(instance: dg.DagsterInstance) -> InDagster:
         each
         for run in instance.get_runs(dg.RunsFilter(statuses=UNFINISHED))
         for each in queued_loads(
-            run.run_id, run.parent_run_id, run.job_name, [key.path for key in run.asset_selection or ()], run.tags
+            run.run_id,
+            run.parent_run_id,
+            here().plain_name(run.job_name),
+            map(here().plain_path, run.asset_selection or ()),
+            run.tags,
         )
     ]
     # An ephemeral instance stores no schedules.
     states = instance.all_instigator_state() if instance.schedule_storage else ()
-    return InDagster(tuple(queued), frozenset(each.instigator_name for each in states if not each.is_running))
+    return InDagster(
+        tuple(queued), frozenset(here().plain_name(each.instigator_name) for each in states if not each.is_running)
+    )
 
 
 class FactReader:

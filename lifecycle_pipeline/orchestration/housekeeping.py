@@ -11,6 +11,7 @@ from lifecycle_pipeline.orchestration.dead_runs import free_dead_runs
 from lifecycle_pipeline.orchestration.erasing import forget_filters
 from lifecycle_pipeline.orchestration.pruning import prune
 from lifecycle_pipeline.orchestration.sensing import UNFINISHED, current_datasets, running_sensor, sparing_others
+from lifecycle_pipeline.orchestration.site import here
 from lifecycle_pipeline.orchestration.use_cases import use_case_job
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.maintenance.clean_up import needs_clean_up
@@ -44,7 +45,7 @@ def build(blueprint: Blueprint) -> dg.Definitions:
         """Cleans up datasets whose undo window has passed with no cycle to do it."""
         due, problems = [], list[str]()
         if blueprint.datasets and not context.instance.get_runs(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED)):
-            store = Store()
+            store = Store(here().home)
             for dataset in current_datasets(store, blueprint):
                 with sparing_others(context, dataset.name, problems):
                     due += [dataset.name] if needs_clean_up(store, dataset) else []

@@ -11,7 +11,8 @@ from lifecycle_pipeline.actions.load_views.in_dagster import LOCATION
 from lifecycle_pipeline.engine.definition_file import dumped
 from lifecycle_pipeline.model.advice import Action, Advice, job_for, spelled
 from lifecycle_pipeline.orchestration.markdown import Markup, escaped, link, shortened, wrapping
-from lifecycle_pipeline.orchestration.tiers import SOURCES
+from lifecycle_pipeline.orchestration.site import here
+from lifecycle_pipeline.orchestration.tiers import sources_key
 
 # Web servers refuse an address of 64 kB.
 _LONGEST_ADDRESS = 60_000
@@ -43,7 +44,8 @@ def launchpad(job: str, config: Config) -> str:
     """Where the config is too long for an address, its longest value is left for the operator to paste."""
     lines = {key: _yaml_entry(key, value) for key, value in config.items()}
     # Signs that need no escape stay, as only short Markdown shows in a page.
-    address = f"/locations/{LOCATION}/jobs/{job}/playground/setup?config="
+    jobs = "/guess" if here().is_shared else f"/locations/{LOCATION}/jobs"  # Dagster then looks for its location
+    address = f"{jobs}/{here().named(job)}/playground/setup?config="
     address += quote_plus("".join(lines.values()) or "{}", safe=":,/{}[]")
     if len(address) > _LONGEST_ADDRESS:
         return launchpad(job, {**config, max(lines, key=lambda key: len(lines[key])): None})
@@ -81,7 +83,7 @@ def _address_of(action: Action, config: Config, failed_job: str | None = None) -
     if job:
         return launchpad(job, about | options if action.name in _ABOUT_A_DATASET else options)
     if action.name:
-        return asset_address(SOURCES) if action.name == "source_status" else None
+        return asset_address(sources_key()) if action.name == "source_status" else None
     if not (job := _JOB_WITH_OPTION.get(next(iter(options), ""), failed_job)):
         return None
     return launchpad(job, {**(config if job == failed_job else about), **options})

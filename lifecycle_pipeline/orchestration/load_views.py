@@ -20,6 +20,7 @@ from lifecycle_pipeline.orchestration.facts import FactReader
 from lifecycle_pipeline.orchestration.markdown import escaped
 from lifecycle_pipeline.orchestration.pages import DatasetPages
 from lifecycle_pipeline.orchestration.runs import OUTCOME_TAG, TASK_TAG, run_store
+from lifecycle_pipeline.orchestration.site import here
 from lifecycle_pipeline.orchestration.tiers import history_key, tier_key
 from lifecycle_pipeline.orchestration.use_cases import flat_config
 from lifecycle_pipeline.orchestration.workers import summariser_for
@@ -43,21 +44,26 @@ def build(blueprint: Blueprint) -> dg.Definitions:
 def _view(name: str, view: LoadView, blueprint: Blueprint) -> dg.Definitions:
     datasets = [blueprint.datasets[each] for each in view.datasets if each in blueprint.datasets]
 
+    site = here()
+
     @dg.multi_asset(
-        name=f"History_{name}",  # with a capital, so that no name of a job or of a dataset can collide with it
+        # With a capital, so that no name of a job or of a dataset can collide with it.
+        name=site.named(f"History_{name}"),
         specs=[_spec(dataset, name, view) for dataset in datasets],
         config_schema=_RANGE,
         can_subset=True,
     )
     def history(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        yield from _load(context, name)
+        with site.entered():
+            yield from _load(context, name)
 
     job = dg.define_asset_job(
-        job_name(name),
+        site.named(job_name(name)),
         [history],
         config=flat_config(history.op.name, _RANGE),
         description=f"Loads the new rows of {', '.join(view.datasets)} into history_{name}.",
-        run_tags={TASK_TAG: "load"},
+        executor_def=dg.in_process_executor,
+        run_tags={TASK_TAG: "load"} | site.run_tags,
     )
     return dg.Definitions(
         assets=[history], jobs=[job], schedules=[_schedule(name, view, job)] if view.schedules else []
@@ -67,7 +73,7 @@ def _view(name: str, view: LoadView, blueprint: Blueprint) -> dg.Definitions:
 def _schedule(name: str, view: LoadView, job: Any) -> dg.ScheduleDefinition:
     """One for all of the view's rules, which is what makes those that coincide give one run."""
     return dg.ScheduleDefinition(
-        schedule_name(name),
+        here().named(schedule_name(name)),
         cron_schedule=[cron_rule(each) for each in view.schedules],
         execution_timezone=view.timezone,
         job=job,
@@ -81,7 +87,7 @@ def _spec(dataset: Dataset, name: str, view: LoadView) -> dg.AssetSpec:
     return dg.AssetSpec(
         history_key(dataset.name, name),
         deps=[tier_key(dataset.name)],
-        group_name=dataset.name,
+        group_name=here().named(dataset.name),
         description=f"{escaped(view.description)}\n\nOne row sums up one period of a scope: {scopes}.".strip(),
         kinds={"polars", "duckdb"},
         skippable=True,
@@ -91,7 +97,7 @@ def _spec(dataset: Dataset, name: str, view: LoadView) -> dg.AssetSpec:
 def _load(context: dg.AssetExecutionContext, view: str) -> Iterator[dg.MaterializeResult[None]]:
     from lifecycle_pipeline.actions.load_views.running import carry_out, reserved
 
-    names, own_id = sorted(key.path[0] for key in context.selected_asset_keys), context.run.run_id
+    names, own_id = sorted(key.path[-2] for key in context.selected_asset_keys), context.run.run_id
     config = context.op_execution_context.op_config
     with run_store(context, job=job_name(view), config=config) as store, ExitStack() as stack:
         request = replace(LoadRequest(**config), datasets=tuple(names))

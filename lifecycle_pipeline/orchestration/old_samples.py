@@ -15,6 +15,7 @@ from lifecycle_pipeline.orchestration.dagster_storage import (
     is_ours,
     vacuum,
 )
+from lifecycle_pipeline.orchestration.site import here
 
 # Where 0.1.0 noted what it had reported. A Dagster that lacks this has never run it.
 _OLD_MARKS = "lifecycle/reported"
@@ -24,6 +25,8 @@ _TIER = re.compile(r"collected|archive|rule_\d")
 
 def remove_old_samples(instance: dg.DagsterInstance) -> bool:
     """Returns whether all are gone. If not, the next call goes on."""
+    if here().prefix:  # 0.1.0 had none
+        return True
     tiers = [key for key in instance.get_asset_keys() if len(key.path) == 2 and _TIER.fullmatch(key.path[1])]
     latest = instance.get_latest_materialization_events(tiers)
     old = [key for key, event in latest.items() if event and _is_old(event.asset_materialization)]

@@ -10,22 +10,25 @@ from lifecycle_pipeline.actions.watching.tier_fields import tier_fields
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset
 from lifecycle_pipeline.model.structures import STRUCTURES
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
-from lifecycle_pipeline.orchestration.checks import OVERVIEW_CHECK, as_result, overview_evaluation
+from lifecycle_pipeline.orchestration.checks import as_result, overview_check, overview_evaluation
 from lifecycle_pipeline.orchestration.facts import FactReader
 from lifecycle_pipeline.orchestration.markdown import escaped, in_dialog, table
 from lifecycle_pipeline.orchestration.pages import DatasetPages, store_pages
 from lifecycle_pipeline.orchestration.runs import run_store
-from lifecycle_pipeline.orchestration.tiers import OVERVIEW, OVERVIEW_GROUP, SOURCES, details_key, tier_names
+from lifecycle_pipeline.orchestration.site import here
+from lifecycle_pipeline.orchestration.tiers import OVERVIEW_GROUP, details_key, overview_key, sources_key, tier_names
 from lifecycle_pipeline.store.catalog.definitions import unreadable_datasets
 
 
 def build(blueprint: Blueprint) -> dg.Definitions:
     overview = dg.AssetSpec(
-        OVERVIEW,
+        overview_key(),
         description="All datasets, worst first, with the rows in each tier. Times are in UTC.",
         metadata={"Built-in structures": in_dialog(_structures())},
     )
-    sources = dg.AssetSpec(SOURCES, description="Each source with its lag and last error, worst first.", skippable=True)
+    sources = dg.AssetSpec(
+        sources_key(), description="Each source with its lag and last error, worst first.", skippable=True
+    )
     details = [
         dg.AssetSpec(
             details_key(name),
@@ -37,9 +40,17 @@ def build(blueprint: Blueprint) -> dg.Definitions:
     ]
     specs = [overview, *[sources] * blueprint.has_sources, *details]
 
-    @dg.multi_asset(specs=specs, check_specs=[OVERVIEW_CHECK], group_name=OVERVIEW_GROUP, can_subset=True)
+    site = here()
+
+    @dg.multi_asset(
+        name=site.named("show_datasets"),
+        specs=specs,
+        check_specs=[overview_check()],
+        group_name=site.named(OVERVIEW_GROUP),
+        can_subset=True,
+    )
     def show_datasets(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        with run_store(context) as store:
+        with site.entered(), run_store(context) as store:
             reader, unreadable = FactReader(store, context.instance), unreadable_datasets(store)
             datasets = [reader.of(each) for each in status(store)]
             for key, page in store_pages(datasets, unreadable).items():
@@ -48,7 +59,7 @@ def build(blueprint: Blueprint) -> dg.Definitions:
             for facts in datasets:
                 if details_key(facts.name) in context.selected_asset_keys:
                     yield DatasetPages(store, facts).result(details_key(facts.name))
-            if OVERVIEW_CHECK.key in context.selected_asset_check_keys:
+            if overview_check().key in context.selected_asset_check_keys:
                 yield as_result(overview_evaluation(datasets, unreadable))
 
     return dg.Definitions(assets=[show_datasets])

@@ -9,7 +9,7 @@ from lifecycle_pipeline.orchestration.dataset_page import minute_text, next_cycl
 from lifecycle_pipeline.orchestration.facts import Facts
 from lifecycle_pipeline.orchestration.links import asset_link, job_link
 from lifecycle_pipeline.orchestration.markdown import Metadata, in_page, joined, key_label, shortened, strong, unbroken
-from lifecycle_pipeline.orchestration.tiers import SOURCES, details_key, tier_key
+from lifecycle_pipeline.orchestration.tiers import details_key, sources_key, tier_key
 
 # No dataset has a capital in its name.
 _SUMMARY = "All datasets"
@@ -39,7 +39,7 @@ def _summary(datasets: Sequence[Facts], unreadable: Mapping[str, str]) -> Iterat
     size = sum(each.status.bytes for each in datasets)
     trouble = strong(f"{troubled:,} of {total:,} in trouble") if troubled else f"{total:,}, all well"
     yield joined([trouble, unbroken(size_text(size))])
-    yield joined([add, any(each.sources for each in datasets) and asset_link("sources", SOURCES)])
+    yield joined([add, any(each.sources for each in datasets) and asset_link("sources", sources_key())])
 
 
 def _entry(facts: Facts) -> Iterator[object]:

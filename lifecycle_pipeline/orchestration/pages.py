@@ -20,7 +20,7 @@ from lifecycle_pipeline.orchestration.markdown import Metadata, in_page, joined,
 from lifecycle_pipeline.orchestration.overview_page import overview_page
 from lifecycle_pipeline.orchestration.sources_page import sources_page
 from lifecycle_pipeline.orchestration.tier_page import tier_page
-from lifecycle_pipeline.orchestration.tiers import OVERVIEW, SOURCES, details_key, history_key, tier_key
+from lifecycle_pipeline.orchestration.tiers import details_key, history_key, overview_key, sources_key, tier_key
 from lifecycle_pipeline.store.home import Store
 
 # On each record: a digest of what it shows, by which the sensor tells whether it is still true.
@@ -40,8 +40,8 @@ def statistics_period(now: int) -> int:
 
 def store_pages(datasets: Sequence[Facts], unreadable: Mapping[str, str]) -> dict[dg.AssetKey, Metadata]:
     """Those about all datasets."""
-    sources = {SOURCES: sources_page(datasets)} if any(each.sources for each in datasets) else {}
-    return {OVERVIEW: overview_page(datasets, unreadable)} | sources
+    sources = {sources_key(): sources_page(datasets)} if any(each.sources for each in datasets) else {}
+    return {overview_key(): overview_page(datasets, unreadable)} | sources
 
 
 @dataclass

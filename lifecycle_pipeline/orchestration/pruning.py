@@ -18,7 +18,7 @@ from lifecycle_pipeline.orchestration.dagster_storage import (
     is_ours,
 )
 from lifecycle_pipeline.orchestration.sensing import FINISHED
-from lifecycle_pipeline.orchestration.tiers import DETAILS, OVERVIEW, SOURCES
+from lifecycle_pipeline.orchestration.tiers import DETAILS, overview_key, sources_key
 
 # Of events without a run, each asset keeps at most so many. Each of a page's replaces the one before.
 _KEEP_EVENTS, _KEEP_PAGES = 200, 3
@@ -36,7 +36,7 @@ def prune(instance: dg.DagsterInstance, now: datetime) -> int:
     latest_checks = db.select(db.func.max(CHECKS.c.id)).group_by(CHECKS.c.asset_key, CHECKS.c.check_name)
     is_runless = EVENTS.c.run_id == NO_RUN
     is_page = EVENTS.c.asset_key.startswith(f'["{DETAILS}",') | EVENTS.c.asset_key.in_(
-        [OVERVIEW.to_string(), SOURCES.to_string()]
+        [overview_key().to_string(), sources_key().to_string()]
     )
     place = db.func.row_number().over(
         partition_by=(EVENTS.c.asset_key, EVENTS.c.dagster_event_type), order_by=EVENTS.c.id.desc()

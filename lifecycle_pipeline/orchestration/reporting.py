@@ -24,7 +24,8 @@ from lifecycle_pipeline.orchestration.old_samples import remove_old_samples
 from lifecycle_pipeline.orchestration.outside import aged_outside, collected_outside
 from lifecycle_pipeline.orchestration.pages import SHOWS_TAG, DatasetPages, digest, statistics_period, store_pages
 from lifecycle_pipeline.orchestration.sensing import FINISHED, running_sensor, sparing_others
-from lifecycle_pipeline.orchestration.tiers import SOURCES, details_key, tier_key
+from lifecycle_pipeline.orchestration.site import here
+from lifecycle_pipeline.orchestration.tiers import PUBLISHED, details_key, sources_key, tier_key
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.definitions import unreadable_datasets
 from lifecycle_pipeline.store.home import Store
@@ -68,15 +69,16 @@ def build(blueprint: Blueprint) -> dg.Definitions:
             return dg.SkipReason("There is no store yet.")
         # Not in the sensor's cursor, of which Dagster keeps a copy for every tick.
         storage = context.instance.daemon_cursor_storage
-        saved = storage.get_cursor_values({_MARKS}).get(_MARKS)
+        place = here().named(_MARKS)
+        saved = storage.get_cursor_values({place}).get(place)
         if not saved and not remove_old_samples(context.instance):
             return dg.SkipReason("Removing the sample rows of release 0.1.0.")
         looked_at, written = json.loads(saved) if saved else (time.time(), {})
         marks = {name: Mark(**mark) for name, mark in written.items()}
         looked_at = _distrust_what_runs_reported(context.instance, marks, looked_at)
-        outcome = _report_all(context, Store(interface="dagster"), marks)
+        outcome = _report_all(context, Store(home=here().home, interface="dagster"), marks)
         if (text := json.dumps([looked_at, {name: asdict(mark) for name, mark in marks.items()}])) != saved:
-            storage.set_cursor_values({_MARKS: text})
+            storage.set_cursor_values({place: text})
         return dg.SkipReason(outcome)
 
     return dg.Definitions(sensors=[report_changes])
@@ -88,8 +90,9 @@ def _distrust_what_runs_reported(instance: dg.DagsterInstance, marks: Mapping[st
     runs = instance.get_runs(ended)
     for run in runs:
         # A page's dataset is the last part of its key, and a tier's the first.
-        names = {name for key in run.asset_selection or () for name in (key.path if len(key.path) > 1 else [_ALL])}
-        is_of_all = not names and run.job_name.startswith((AGEING_JOB, job_name("")))
+        paths = map(here().plain_path, run.asset_selection or ())
+        names = {name for path in paths for name in (path if len(path) != 1 else [_ALL])}
+        is_of_all = not names and here().plain_name(run.job_name).startswith((AGEING_JOB, job_name("")))
         for name in marks.keys() if is_of_all else names & marks.keys():
             marks[name].facts, marks[name].reported = "", {}
     return now if runs else since
@@ -131,8 +134,8 @@ def _report_store(
     if mark.can_wait(now, states, batch):
         return
     pages = store_pages(datasets, unreadable)
-    if SOURCES not in pages and mark.reported.pop(SOURCES.to_user_string(), ""):
-        instance.wipe_assets([SOURCES])
+    if sources_key() not in pages and mark.reported.pop(sources_key().to_user_string(), ""):
+        instance.wipe_assets([sources_key()])
     for key, page in pages.items():
         if mark.is_news(key.to_user_string(), page):
             instance.report_runless_asset_event(dg.AssetMaterialization(key, metadata=page))
@@ -147,7 +150,8 @@ def _report_dataset(instance: dg.DagsterInstance, store: Store, facts: Facts, ma
     if all_facts == mark.facts or mark.can_wait(now, states, facts.last_batch):
         return False
     pages = DatasetPages(store, facts)
-    _remove_assets(instance, facts.name, but=pages.keys if mark.dataset_id in (0, dataset.id) else ())
+    present = [*pages.keys, *[tier_key(facts.name, PUBLISHED)] * bool(dataset.definition.publish)]
+    _remove_assets(instance, facts.name, but=present if mark.dataset_id in (0, dataset.id) else ())
     if mark.dataset_id != dataset.id:
         mark.reported = {}
     if (dataset.id, facts.erasures) != (mark.dataset_id or dataset.id, mark.erasures):
@@ -197,8 +201,9 @@ def _report_checks(instance: dg.DagsterInstance, checks: Sequence[dg.AssetCheckE
 
 
 def _remove_assets(instance: dg.DagsterInstance, dataset: str, but: Sequence[dg.AssetKey] = ()) -> None:
-    """Its page, tiers and history tables. A Dagster that is shared may have other assets that start with its name."""
-    ours = re.compile(r"collected|archive|rule_\d|(history|kept)_\w+")
-    stored = [key for key in instance.get_asset_keys(prefix=[dataset]) if ours.fullmatch("/".join(key.path[1:]))]
+    """Its page, tiers, histories and copy. A Dagster that is shared may have other assets that start with its name."""
+    ours = re.compile(r"collected|archive|published|rule_\d|(history|kept)_\w+")
+    start = here().key(dataset).path
+    stored = [key for key in instance.get_asset_keys(prefix=start) if ours.fullmatch("/".join(key.path[len(start) :]))]
     if gone := [key for key in (details_key(dataset), *stored) if key not in but]:
         instance.wipe_assets(gone)

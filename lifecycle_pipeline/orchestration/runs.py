@@ -8,6 +8,7 @@ import dagster as dg
 from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.orchestration.links import Config, asset_address, cures
+from lifecycle_pipeline.orchestration.site import here
 from lifecycle_pipeline.orchestration.tiers import details_key
 from lifecycle_pipeline.store.disk import STORAGE_ERRORS
 from lifecycle_pipeline.store.home import Store
@@ -35,6 +36,7 @@ def run_store(
     launcher = tags.get(WHO_TAG) or tags.get("dagster/sensor_name") or tags.get("dagster/schedule_name")
     try:
         yield Store(
+            here().home,
             create=create,
             who=f"Dagster ({launcher or f'run {context.run.run_id[:8]}'})",
             notify=context.log.info,

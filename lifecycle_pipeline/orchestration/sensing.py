@@ -9,6 +9,7 @@ import dagster as dg
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
+from lifecycle_pipeline.orchestration.site import here
 from lifecycle_pipeline.orchestration.tiers import tier_names
 from lifecycle_pipeline.store.catalog.definitions import load_datasets
 from lifecycle_pipeline.store.home import Store
@@ -20,12 +21,23 @@ UNFINISHED = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.NOT_STARTED, *WITH
 
 def running_sensor(*, seconds: int, job: Any = None) -> Callable[[Callable[..., Any]], dg.SensorDefinition]:
     """A sensor that is on from the start, described by its docstring."""
-    return lambda tick: dg.sensor(
-        minimum_interval_seconds=seconds,
-        job=job,
-        description=tick.__doc__,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )(tick)
+    site = here()
+
+    def define(tick: Callable[..., Any]) -> dg.SensorDefinition:
+        @dg.sensor(
+            name=site.named(tick.__name__),
+            minimum_interval_seconds=seconds,
+            job=job,
+            description=tick.__doc__,
+            default_status=dg.DefaultSensorStatus.RUNNING,
+        )
+        def sensor(context: dg.SensorEvaluationContext) -> Any:
+            with site.entered():
+                return tick(context)
+
+        return sensor
+
+    return define
 
 
 def current_datasets(store: Store, blueprint: Blueprint) -> list[Dataset]:

@@ -5,15 +5,24 @@ import dagster as dg
 from lifecycle_pipeline.model.keep_raw import kept_name
 from lifecycle_pipeline.model.resolved import COLLECTED, Dataset, child_name
 from lifecycle_pipeline.orchestration.markdown import escaped
+from lifecycle_pipeline.orchestration.site import here
 
-OVERVIEW, SOURCES = dg.AssetKey("overview"), dg.AssetKey("sources")
+PUBLISHED = "published"
 # No dataset can have a capital in its name, so these two clash with none.
 OVERVIEW_GROUP = "Overview"
 DETAILS = "Datasets"
 
 
+def overview_key() -> dg.AssetKey:
+    return here().key("overview")
+
+
+def sources_key() -> dg.AssetKey:
+    return here().key("sources")
+
+
 def tier_key(dataset: str, tier: str = COLLECTED) -> dg.AssetKey:
-    return dg.AssetKey([dataset, tier])
+    return here().key(dataset, tier)
 
 
 def history_key(dataset: str, view: str) -> dg.AssetKey:
@@ -21,7 +30,7 @@ def history_key(dataset: str, view: str) -> dg.AssetKey:
 
 
 def details_key(dataset: str) -> dg.AssetKey:
-    return dg.AssetKey([DETAILS, dataset])
+    return here().key(DETAILS, dataset)
 
 
 def tier_names(dataset: Dataset) -> list[str]:
@@ -35,7 +44,7 @@ def tier_specs(dataset: Dataset) -> list[dg.AssetSpec]:
         dg.AssetSpec(
             tier_key(dataset.name, tier),
             deps=[tier_key(dataset.name, names[number - 1])] if number else [],
-            group_name=dataset.name,
+            group_name=here().named(dataset.name),
             description=_description(dataset, number),
             kinds=_kinds(dataset, number),
             skippable=True,
@@ -50,7 +59,7 @@ def kept_specs(dataset: Dataset) -> list[dg.AssetSpec]:
         dg.AssetSpec(
             tier_key(dataset.name, kept_name(name)),
             deps=[tier_key(dataset.name)],
-            group_name=dataset.name,
+            group_name=here().named(dataset.name),
             description=escaped(f"Copies of {entry}. {entry.description}".strip()),
             kinds={"parquet"},
         )

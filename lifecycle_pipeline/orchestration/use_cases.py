@@ -18,6 +18,7 @@ from lifecycle_pipeline.model.paths import expanded
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.links import Config, asset_address, launchpad
 from lifecycle_pipeline.orchestration.runs import DATASET_TAG, OUTCOME_TAG, PLAN_TAG, as_links, run_store
+from lifecycle_pipeline.orchestration.site import here
 from lifecycle_pipeline.orchestration.tiers import details_key
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
@@ -76,11 +77,11 @@ def use_case_job(
     `configured` gives the config for the use case and that for links, and ends normally only if the work was done.
     """
     name, description = use_case.__name__, inspect.getdoc(use_case)
+    site = here()
     config_type = get_type_hints(use_case)["config"]
     fields = _fields(config_type, {"dataset": [*blueprint.datasets, *blueprint.unreadable], **(choices or {})})
 
-    @dg.op(name=f"{name}_step", description=description, config_schema=fields, out=dg.Out(dg.Nothing))
-    def step(context: dg.OpExecutionContext) -> None:
+    def work(context: dg.OpExecutionContext) -> None:
         if dataset := context.op_config.get("dataset"):
             context.instance.add_run_tags(context.run.run_id, {DATASET_TAG: dataset})
         try:
@@ -98,7 +99,18 @@ def use_case_job(
                 links = links | {"Back to the dataset": asset_address(details_key(dataset))}
         context.add_output_metadata(as_links(links))
 
-    @dg.job(name=name, description=description, config=flat_config(step.name, fields))
+    @dg.op(name=site.named(f"{name}_step"), description=description, config_schema=fields, out=dg.Out(dg.Nothing))
+    def step(context: dg.OpExecutionContext) -> None:
+        with site.entered():
+            work(context)
+
+    @dg.job(
+        name=site.named(name),
+        description=description,
+        config=flat_config(step.name, fields),
+        executor_def=dg.in_process_executor,
+        run_tags=site.run_tags,
+    )
     def job() -> None:
         step()
 

@@ -1,4 +1,4 @@
-"""Where Dagster serves a store, so that other processes can hand it work."""
+"""Where Dagster serves a store, so that other processes can hand it work, and whose turn it is to notify."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -14,6 +14,11 @@ def dagster_home(store: Store) -> Path:
 
 def serving_dagster(store: Store, address: str) -> AbstractContextManager[None]:
     return Lock(store, "store", "dagster").exclusive(Activity(address, address=address))
+
+
+def turn_to_notify(store: Store) -> AbstractContextManager[bool]:
+    """False while another process is telling the webhooks."""
+    return Lock(store, "store", "notify").if_free("telling webhooks")
 
 
 def running_dagster(store: Store) -> Activity | None:

@@ -14,9 +14,11 @@ def log_in(client, name="reader", password="pässword"):
     return client.post(LOGIN_PATH, json={"username": name, "password": password})
 
 
-def test_every_route_but_login_needs_a_user(client):
+def test_every_route_but_login_and_health_needs_a_user(client):
     paths = client.get("/openapi.json").json()["paths"]
-    routes = [(method, path) for path, methods in paths.items() for method in methods if path != LOGIN_PATH]
+    routes = [
+        (method, path) for path, methods in paths.items() for method in methods if path not in (LOGIN_PATH, "/healthz")
+    ]
     assert len(routes) > 10
     for headers in ({}, {"token": "0" * 64}, {"authorization": "Basic ?"}, {"authorization": "Basic /w=="}):
         assert {client.request(*route, headers=headers).status_code for route in routes} == {401}

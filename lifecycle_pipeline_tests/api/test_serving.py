@@ -8,13 +8,14 @@ import httpx2
 import pytest
 
 from lifecycle_pipeline.api.server import serve
+from lifecycle_pipeline.engine.api_address import ApiAddress
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline_tests.support import command
 
 
 def test_another_address_than_loopback_needs_tls(store):
     with pytest.raises(LifecycleError, match="in the clear"):
-        serve(store, "0.0.0.0", 0, None, None, behind_proxy=False)
+        serve(store, ApiAddress("0.0.0.0"), 0)
 
 
 @pytest.mark.server

@@ -85,9 +85,9 @@ def _after_cycle(session: Changing, *, is_idle: bool) -> None:
     try:
         clean_up(session, is_idle=is_idle)
         if place := session.dataset.definition.publish:
-            from lifecycle_pipeline.engine.publishing import publish_after_cycle
+            from lifecycle_pipeline.engine.publishing import publish_unless_copied
 
-            publish_after_cycle(session.store, session.dataset, place)
+            publish_unless_copied(session.store, session.dataset, place)
     except LifecycleError as error:
         catalog.log.add(session.store, session.dataset.id, f"After the cycle: {error.problem}", "ERROR")
         error.changed = "The cycle itself is complete."

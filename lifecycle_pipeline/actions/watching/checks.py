@@ -20,6 +20,9 @@ from lifecycle_pipeline.store.home import Store
 # What a sensor may need to notice due rows and move them.
 _GRACE = 30 * MINUTE
 
+# The one check, failed, of a dataset whose definition cannot be read.
+DEFINITION_CHECK = "definition_reads"
+
 Verdict = tuple[bool, Advice]
 
 

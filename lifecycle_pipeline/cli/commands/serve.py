@@ -17,25 +17,29 @@ user = typer.Typer(help="Add, list and remove the users of the HTTP API.", no_ar
 app.add_typer(user, name="user", rich_help_panel="Serve")
 
 UserName = Annotated[str, typer.Argument(metavar="NAME", help="The user's name.")]
+ApiHost = Annotated[str, typer.Option(help="The API's address. Any but loopback needs TLS, here or in a proxy.")]
+TlsCert = Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="The API's PEM certificate.")]
+TlsKey = Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="Its private key.")]
+BehindTlsProxy = Annotated[bool, typer.Option("--behind-tls-proxy", help="A proxy provides the API's TLS.")]
 
 
 @app.command(rich_help_panel="Serve")
 def serve(
     port: Annotated[int, typer.Option("--port", "-p", min=0, max=65535, help="0 takes any free port.")] = 7003,
-    host: Annotated[str, typer.Option(help="Any but loopback needs TLS, here or in a proxy.")] = "127.0.0.1",
-    tls_cert: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A PEM certificate.")] = None,
-    tls_key: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="Its private key.")] = None,
-    behind_tls_proxy: Annotated[bool, typer.Option("--behind-tls-proxy", help="A proxy provides TLS.")] = False,
+    host: ApiHost = "127.0.0.1",
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    behind_tls_proxy: BehindTlsProxy = False,
 ) -> None:
     """Serve the HTTP API without Dagster. 'lifecycle up' serves it too.
 
     Example: lifecycle serve --port 7003
     """
-    given = {"host": host, "port": port, "tls-cert": tls_cert, "tls-key": tls_key}
-    options = [f"--{name}={value}" for name, value in given.items() if value is not None]
-    options += ["--behind-tls-proxy"] * behind_tls_proxy
+    from lifecycle_pipeline.engine.api_address import ApiAddress
+
+    address = ApiAddress(host, tls_cert, tls_key, behind_tls_proxy)
     # -P keeps the scripts of the current folder from standing in for modules.
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "lifecycle_pipeline.api", *options])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", *address.arguments(port)])
 
 
 @user.command()

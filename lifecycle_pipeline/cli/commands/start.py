@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from lifecycle_pipeline.cli.commands.serve import ApiHost, BehindTlsProxy, TlsCert, TlsKey
 from lifecycle_pipeline.cli.terminal import open_store, say
 from lifecycle_pipeline.model.errors import NotFoundError
 
@@ -38,18 +39,26 @@ def demo(
 
 
 @app.command(rich_help_panel=_PANEL)
-def up(port: Port = 3000, api_port: ApiPort = None) -> None:
+def up(
+    port: Port = 3000,
+    api_port: ApiPort = None,
+    host: ApiHost = "127.0.0.1",
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    behind_tls_proxy: BehindTlsProxy = False,
+) -> None:
     """Start Dagster's web UI and daemon, and the HTTP API, on your store. Sensors collect and age what is due.
 
-    Where there is no store yet, it starts with an empty one.
+    Where there is no store yet, it starts with an empty one. Dagster's UI stays on loopback, whatever --host is.
 
     Example: lifecycle up --port 3000
     """
     from lifecycle_pipeline.cli.supervisor import serve
+    from lifecycle_pipeline.engine.api_address import ApiAddress
 
     try:
         store = open_store()
     except NotFoundError:
         store = open_store(create=True)
         say(f"There was no store at {store.home}, so this is a new and empty one.")
-    serve(store, port, api_port)
+    serve(store, port, api_port, ApiAddress(host, tls_cert, tls_key, behind_tls_proxy))

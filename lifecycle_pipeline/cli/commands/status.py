@@ -1,4 +1,4 @@
-"""status, stats and logs."""
+"""status, notify, stats and logs."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from lifecycle_pipeline.cli.terminal import open_store, printable, say
 if TYPE_CHECKING:
     from datetime import datetime
 
+    from lifecycle_pipeline.actions.watching.checks import Check
     from lifecycle_pipeline.actions.watching.status import DatasetStatus
     from lifecycle_pipeline.store.home import Store
 
@@ -39,25 +40,51 @@ def status(
     from lifecycle_pipeline.actions.watching.status import status
     from lifecycle_pipeline.store.catalog.definitions import unreadable_datasets
 
-    store, columns = open_store(), (*_IN_TABLE, *_FACTS)
+    store, columns = open_store(), [*_IN_TABLE, *_FACTS]
     found, unreadable = status(store, dataset, tag=tag), {} if dataset or tag else unreadable_datasets(store)
-    records = [dict.fromkeys(columns) | {"dataset": name, "state": "error"} for name in unreadable]
-    print_records([*records, *map(_record, found)], _IN_TABLE if output == Format.table else columns, output)
+    records: list[dict[str, Any]] = [
+        dict.fromkeys(columns) | {"dataset": name, "state": "error"} for name in unreadable
+    ]
+    records += map(_record, found)
+    verdicts = _checks(store, found, unreadable) if check else {}
+    if check and output == Format.json:
+        columns.append("checks")
+        for record in records:
+            own = verdicts[record["dataset"]]
+            record["checks"] = [{"name": each.name, "passed": each.passed, "message": each.message} for each in own]
+    print_records(records, _IN_TABLE if output == Format.table else columns, output)
     if dataset and output == Format.table:
         _print_detail(store, found[0])
     errors = (f"{each.dataset.name}, {tier.name}: {tier.error}" for each in found for tier in each.tiers if tier.error)
     for problem in (*unreadable.values(), *errors):
         say(problem)
     if check:
-        from lifecycle_pipeline.actions.watching.checks import checks_of
-
-        verdicts = [verdict for each in found for verdict in checks_of(store, each)]
-        for verdict in verdicts:
-            if dataset or not verdict.passed:
+        every_verdict = [verdict for own in verdicts.values() for verdict in own]
+        for verdict in every_verdict:
+            if (dataset or not verdict.passed) and verdict.dataset not in unreadable:
                 say(verdict)
-        failed = len(unreadable) + sum(not verdict.passed for verdict in verdicts)
-        say(f"{failed} of {len(unreadable) + len(verdicts)} checks failed." if failed else "All checks passed.")
+        failed = sum(not verdict.passed for verdict in every_verdict)
+        say(f"{failed} of {len(every_verdict)} checks failed." if failed else "All checks passed.")
         raise typer.Exit(1 if failed else 0)
+
+
+def _checks(store: Store, found: list[DatasetStatus], unreadable: dict[str, str]) -> dict[str, list[Check]]:
+    from lifecycle_pipeline.actions.watching.checks import DEFINITION_CHECK, Check, checks_of
+
+    broken = {name: [Check(name, DEFINITION_CHECK, False, reason)] for name, reason in unreadable.items()}
+    return broken | {each.dataset.name: checks_of(store, each) for each in found}
+
+
+@app.command(rich_help_panel=_PANEL)
+def notify() -> None:
+    """Tell datasets' webhooks of checks that have failed or recovered. 'up' and 'serve' do so by themselves.
+
+    Example: lifecycle notify
+    """
+    from lifecycle_pipeline.actions.watching.notifying import notify
+
+    say(outcome := notify(open_store()))
+    raise typer.Exit(1 if outcome.problems else 0)
 
 
 def _time(instant: int | None) -> datetime | None:

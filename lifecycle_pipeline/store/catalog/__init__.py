@@ -22,6 +22,7 @@ from . import load_runs as load_runs
 from . import loads as loads
 from . import log as log
 from . import lost_keys as lost_keys
+from . import notifications as notifications
 from . import positions as positions
 from . import published as published
 from . import redefined_fields as redefined_fields

@@ -126,3 +126,17 @@ CREATE TABLE redefined_fields (
     until INTEGER NOT NULL,
     PRIMARY KEY (dataset, field)
 );
+CREATE TABLE notified_failures (
+    dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
+    webhook TEXT NOT NULL,
+    check_name TEXT NOT NULL,
+    PRIMARY KEY (dataset, webhook, check_name)
+);
+CREATE TABLE notifications (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
+    webhook TEXT NOT NULL,
+    body TEXT NOT NULL,
+    failures INTEGER NOT NULL DEFAULT 0,
+    tried_at INTEGER NOT NULL DEFAULT 0
+);
