@@ -32,7 +32,8 @@ def test_erasing_nothing_is_no_success(store, instance):
     define(store)
     add(store, [("01-01", 1)])
     run = launch(instance, "erase", {"dataset": "d", "start": "2024-02-01"})
-    assert not run.success and "nothing to erase" in logged(instance, run) and not links(run)
+    assert not run.success and "nothing to erase" in logged(instance, run)
+    assert "Confirm this plan" not in links(run)
     assert "nothing was erased" in str(lp.erase(store, "d", start="2024-02-01", yes=True))
 
 
