@@ -1,4 +1,4 @@
-"""Where published files go. A file appears whole or not at all."""
+"""Where published and exported files go. A file appears whole or not at all."""
 
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -21,6 +21,9 @@ class Folder:
     def names(self) -> set[str]:
         make_folder(self._path)
         return {path.name for path in self._path.iterdir()}
+
+    def read(self, name: str) -> bytes:
+        return (self._path / name).read_bytes()
 
     def replace(self, name: str, content: Iterable[bytes]) -> None:
         unfinished = self._path / _unfinished(name)
@@ -61,6 +64,12 @@ class RemoteFolder:
                 return {path.rpartition("/")[2] for path in system.ls(folder, detail=False)}
             except FileNotFoundError:
                 return set()
+
+    def read(self, name: str) -> bytes:
+        with self._reached() as (system, folder), suppress(FileNotFoundError):
+            return bytes(system.cat_file(f"{folder}/{name}"))
+        # Raised out here, so that it keeps its type.
+        raise FileNotFoundError(name)
 
     def replace(self, name: str, content: Iterable[bytes]) -> None:
         with tempfile.NamedTemporaryFile() as file:

@@ -8,7 +8,6 @@ import json
 import os
 from collections.abc import Collection, Mapping
 from io import BytesIO
-from pathlib import Path
 
 import polars as pl
 
@@ -17,8 +16,6 @@ from lifecycle_pipeline.model.dtypes import time_span
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline.model.instants import to_datetime
 from lifecycle_pipeline.model.resolved import Dataset
-from lifecycle_pipeline.sources.remote_storage import open_url
-from lifecycle_pipeline.sources.secrets import scrubbed
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.exports import Export
 from lifecycle_pipeline.store.home import Store
@@ -55,19 +52,7 @@ def write_export(
 def read_export(export: Export) -> pl.DataFrame:
     """With columns named by field id."""
     ids = {name: field for field, name in json.loads(export.columns).items()}
-    return pl.read_parquet(_content(export)).rename(ids)
-
-
-def _content(export: Export) -> bytes:
-    if "://" not in export.target:
-        return Path(export.target, export.file).read_bytes()
-    try:
-        system, folder = open_url(export.target.rstrip("/"))
-        return bytes(system.cat_file(f"{folder}/{export.file}"))
-    except FileNotFoundError:
-        raise
-    except Exception as error:  # each client has errors of its own, which may quote a secret
-        raise OSError(scrubbed(str(error), export.target)) from None
+    return pl.read_parquet(target_at(export.target).read(export.file)).rename(ids)
 
 
 def _unwritable(target: str, error: OSError) -> RefusedError:
