@@ -18,7 +18,7 @@ from lifecycle_pipeline.model.instants import EARLIEST, LATEST, zone_named
 from lifecycle_pipeline.model.layout import Column
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.tables.connections import connect, literal, quoted, registered, to_frame
-from lifecycle_pipeline.store.tables.sandbox import DEFAULT_MEMORY, DEFAULT_SECONDS, confine, first_lines, limited
+from lifecycle_pipeline.store.tables.sandbox import DEFAULT_MEMORY, DEFAULT_SECONDS, confine, limited, one_expression
 
 _MOST_CHARACTERS = 100_000
 _SELECT = "SELECT "
@@ -73,9 +73,9 @@ def _parsed(text: str) -> tuple[str, tuple[_Name, ...]]:
     if len(text) > _MOST_CHARACTERS:
         raise InputError(f"It is longer than the limit of {_MOST_CHARACTERS:,} characters.", _ADVICE)
     try:
-        sql = str(duckdb.SQLExpression(text))
-    except duckdb.Error as error:
-        raise InputError(f"It cannot be read as SQL: {first_lines(error)}", _ADVICE) from None
+        sql = one_expression(text)
+    except ValueError as error:
+        raise InputError(f"It cannot be read as SQL: {error}", _ADVICE) from None
     with _connection("UTC") as connection:
         [(tree,)] = connection.execute(f"SELECT json_serialize_sql({literal(_SELECT + sql)})").fetchall()
     try:
@@ -109,11 +109,26 @@ def _unsteady(name: str) -> InputError:
     return InputError(f"It uses {name}, so the same row would not always give the same result.", _ADVICE)
 
 
+def _select(what: str, rows: pl.DataFrame, columns: tuple[Column, ...], zone: str) -> pl.DataFrame:
+    named = ", ".join(f"{each.id} AS {quoted(each.name)}" for each in columns)
+    given = with_all_columns(rows[[each.id for each in columns if each.id in rows]], columns)
+    select = f"SELECT {what} AS result FROM (SELECT {named} FROM given)"
+    with _connection(zone) as connection, registered(connection, "given", given):
+        # query() takes one SELECT and nothing else.
+        return to_frame(connection.sql(f"FROM query({literal(select)})"))
+
+
+@lru_cache(maxsize=4096)
+def _type_of(sql: str, columns: tuple[Column, ...], zone: str) -> str:
+    no_values = pl.DataFrame([pl.Series(each.id, [None], dtype_of(each)) for each in columns])
+    return str(_select(f"typeof(try{sql})", no_values, columns, zone).item())
+
+
 class Expression:
     """It gives the values of a `column`. Without one, it is a condition."""
 
     def __init__(self, dataset: Dataset, text: str, column: Column | None = None) -> None:
-        self.column, self._time, self._zone = column, dataset.time, dataset.definition.timezone
+        self.column, self._zone = column, dataset.definition.timezone
         self._sql, names = _parsed(text)
         fields = {name.casefold(): each for name, each in dataset.columns.items()}
         for name, *_ in names:
@@ -124,6 +139,8 @@ class Expression:
                 raise InputError(f"There is no field '{name}'. {hint} Text goes in single quotes.", _ADVICE)
         self._named = {each: fields[each.name.casefold()] for each in names}
         self.inputs = list(dict.fromkeys(self._named.values()))
+        # With the time, so that an expression without inputs has rows too.
+        self._columns = tuple(dict.fromkeys([dataset.time, *self.inputs]))
 
     def with_names(self, names: Mapping[str, str]) -> str:
         """Its text, with other names for the fields that have these ids."""
@@ -142,14 +159,15 @@ class Expression:
         return text, zone, [(each.type, each.scale) for each in typed]
 
     def check(self) -> None:
-        """Refuses one that no row could pass: it fails alike on a row with values and on one without."""
-        columns = dict.fromkeys([self._time, *self.inputs])
-        rows = pl.DataFrame([pl.Series(each.id, [None, 1]).cast(dtype_of(each)) for each in columns])
-        if (
-            self.of(rows).has_failed[1]
-            and (reason := self.why_it_fails(rows[1]))
-            and reason == self.why_it_fails(rows[0])
-        ):
+        """Refuses one that no row could pass: its failure does not depend on the row's values."""
+        rows = pl.DataFrame([pl.Series(each.id, [None, 1]).cast(dtype_of(each)) for each in self._columns])
+        if not (self.of(rows).has_failed[1] and (reason := self.why_it_fails(rows[1]))):
+            return
+        # DuckDB finds out that it has no such cast only when a value comes.
+        if reason.startswith("Unimplemented type for cast"):
+            hint = " For the time of day, write ::TIMESTAMP::TIME." * ("-> TIME)" in reason)
+            raise InputError(f"It fails on every value: {reason}.{hint}", _ADVICE)
+        if reason == self.why_it_fails(rows[0]):
             raise InputError(f"It fails on every row: {reason}", _ADVICE)
 
     def of(self, rows: pl.DataFrame) -> Outcome:
@@ -157,34 +175,24 @@ class Expression:
         # DuckDB goes row by row near each error, so a value that is merely wrong raises none.
         value, is_wrong = self._typed
         attempt = f"try(CASE WHEN {is_wrong} THEN NULL ELSE {{'value': {value}}} END)"
-        results = self._select(attempt, rows).to_series()
+        results = _select(attempt, rows, self._columns, self._zone).to_series()
         dtype, name = (dtype_of(self.column), self.column.id) if self.column else (pl.Boolean(), "passes")
         return Outcome(results.struct.field("value").cast(dtype).alias(name), results.is_null())
 
     def why_it_fails(self, row: pl.DataFrame) -> str | None:
         try:
-            self._select(self._typed[0], row)
+            _select(self._typed[0], row, self._columns, self._zone)
         except InputError as error:
             said = error.problem.partition("Error: ")[2].partition(" when casting from source")[0]
             # That is all which is left of error().
             return None if '"NULL"' in said else said.partition("\n")[0][:200] or None
         return None
 
-    def _select(self, what: str, rows: pl.DataFrame) -> pl.DataFrame:
-        columns = list(dict.fromkeys([self._time, *self.inputs]))
-        named = ", ".join(f"{each.id} AS {quoted(each.name)}" for each in columns)
-        given = with_all_columns(rows[[each.id for each in columns if each.id in rows]], columns)
-        select = f"SELECT {what} AS result FROM (SELECT {named} FROM given)"
-        with _connection(self._zone) as connection, registered(connection, "given", given):
-            # query() takes one SELECT and nothing else.
-            return to_frame(connection.sql(f"FROM query({literal(select)})"))
-
     @cached_property
     def _typed(self) -> tuple[str, str]:
         """The SQL with its cast, and the condition for a value that a delivered cell could not have either."""
         sql, column = f"({self._sql})", self.column
-        no_values = pl.DataFrame({self._time.id: [None]}, {self._time.id: dtype_of(self._time)})
-        given = self._select(f"typeof(try{sql})", no_values).item()
+        given = _type_of(sql, self._columns, self._zone)
         if column is None:
             if given != "BOOLEAN":
                 raise InputError(f"It must be true or false, and gives {given}.", _ADVICE)

@@ -20,7 +20,13 @@ from lifecycle_pipeline.model.raw_rows import RawRows
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store.catalog.segments import Segment
 from lifecycle_pipeline.store.tables.connections import connect, literal, quoted, registered, to_frame
-from lifecycle_pipeline.store.tables.sandbox import DEFAULT_MEMORY, DEFAULT_SECONDS, confine, first_lines, limited
+from lifecycle_pipeline.store.tables.sandbox import (
+    DEFAULT_MEMORY,
+    DEFAULT_SECONDS,
+    confine,
+    limited,
+    one_expression,
+)
 
 _MOST_CHARACTERS = 100_000
 _ADVICE = "Write a condition over keys, such as: host = 'web-1' AND region IN ('north', 'east')"
@@ -44,9 +50,9 @@ class RowFilter:
         self._connection, self._in_use = _sandbox().cursor(), threading.Lock()
         self._passing_values: dict[tuple[str | None, ...], pl.Series] = {}
         try:
-            self._condition = str(duckdb.SQLExpression(text))
-        except duckdb.Error as error:
-            raise InputError(f"The filter cannot be read: {first_lines(error)}", _ADVICE) from None
+            self._condition = one_expression(text)
+        except ValueError as error:
+            raise InputError(f"The filter cannot be read: {error}", _ADVICE) from None
         self.keys = self._keys_named(dataset, dataset.layout("all").keys if allowed is None else allowed)
         self.matching(pl.DataFrame(schema={key.id: dtype_of(key) for key in self.keys}))
 

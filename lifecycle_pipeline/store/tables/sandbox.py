@@ -57,6 +57,19 @@ def limited(connection: duckdb.DuckDBPyConnection, timeout: float, memory: str, 
         timer.cancel()
 
 
+def one_expression(text: str) -> str:
+    """Safe between brackets. Raises ValueError with what is wrong."""
+    try:
+        written = duckdb.SQLExpression(text)
+        bare = duckdb.SQLExpression(str(written))
+    except duckdb.Error as error:
+        raise ValueError(first_lines(error)) from None
+    # DuckDB takes a last word for the result's name, so `size > 10MB` would mean `size > 10`.
+    if written.get_name() != bare.get_name():
+        raise ValueError(f"'{written.get_name()}' is left over after {bare}.")
+    return str(bare)
+
+
 def first_lines(error: Exception) -> str:
     """Without DuckDB's excerpt, which shows our wrapping and not what the user wrote."""
     return str(error).partition("\n\nLINE")[0]
