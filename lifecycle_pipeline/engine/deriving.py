@@ -6,9 +6,13 @@ from graphlib import TopologicalSorter
 
 import polars as pl
 
+from lifecycle_pipeline.model.dtypes import dtype_of
+from lifecycle_pipeline.model.field import NUMBER_TYPES
 from lifecycle_pipeline.model.layout import Column
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.bounds import out_of_bounds
+from lifecycle_pipeline.reading.frames import as_text
+from lifecycle_pipeline.reading.settling import Cells
 from lifecycle_pipeline.reading.typed import Typed
 from lifecycle_pipeline.store.tables.expressions import Expression
 
@@ -26,7 +30,7 @@ def derived_fields(dataset: Dataset) -> dict[Column, Expression]:
 
 class Derivation:
     def __init__(self, dataset: Dataset) -> None:
-        self._definition, self._fields = dataset.definition, derived_fields(dataset)
+        self._dataset, self._definition, self._fields = dataset, dataset.definition, derived_fields(dataset)
         where = dataset.definition.input.where
         self._where = None if where is None else Expression(dataset, where)
 
@@ -37,6 +41,22 @@ class Derivation:
             if column in found:
                 found |= dict.fromkeys(expression.inputs)
         return list(found)
+
+    def keys_of(self, cells: Cells) -> list[pl.Series]:
+        """The derived keys before the rows have their times. They leave out what changes within a series."""
+        series_keys, time = self._definition.series_keys, self._dataset.time
+        keys = [column for column in self._fields if column.name in series_keys]
+        inputs = self.inputs_of(keys)
+        rows = pl.DataFrame([cells.lines.alias(time.id).clear(len(cells.lines)).cast(dtype_of(time))])
+        for column in inputs:
+            is_steady = column.name in series_keys or not self._definition.operations_of(column.name)
+            if is_steady and column.name in cells.of and column.type in ("text", *NUMBER_TYPES):
+                values = as_text(cells.of[column.name]).str.strip_chars().cast(dtype_of(column), strict=False)
+                rows = rows.with_columns(values.alias(column.id))
+        for column, expression in self._fields.items():
+            if column in inputs:
+                rows = rows.with_columns(expression.of(rows).values)
+        return [as_text(rows[key.id]) for key in keys]
 
     def applied_to(self, typed: Typed) -> Typed:
         """The condition comes as early as it can, so that it may keep a row from an expression that would fail."""

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -14,6 +14,8 @@ from lifecycle_pipeline.model.field import GROUPBY, NUMBER_TYPES
 from lifecycle_pipeline.model.input import InputOptions
 from lifecycle_pipeline.reading.limits import check_columns
 
+# Text and the names of functions match without a group.
+_SQL_WORD = re.compile(r"""'[^']*'|\w+\s*\(|"((?:[^"]|"")*)"|(\w+)""")
 METRIC_COLUMNS = ("OBJNM", "OBJNAME")
 
 
@@ -50,6 +52,16 @@ class Match:
     # In the vertical layout, the columns with each row's metric and value.
     vertical: tuple[str, str] | None
     unknown: tuple[str, ...]
+
+
+def _with_inputs(definition: DatasetDefinition, fields: Iterable[str]) -> set[str]:
+    """These, and those that their expressions mention. It goes by words, as only the store parses SQL."""
+    found, by_word = list(fields), {name.casefold(): name for name in definition.fields}
+    for field in found:
+        for quoted, plain in _SQL_WORD.findall(definition.fields[field].expression or ""):
+            if (name := by_word.get((quoted.replace('""', '"') or plain).casefold())) and name not in found:
+                found.append(name)
+    return set(found)
 
 
 class Columns:
@@ -99,6 +111,19 @@ class Columns:
 
     def has_time(self, names: Iterable[str]) -> bool:
         return self.definition is not None and self.definition.time_field in self.match(names).fields
+
+    def unfilled(self, filled: Collection[str]) -> list[str]:
+        """The other fields that are read from columns."""
+        return [name for name, sources in self.sources.items() if sources and name not in filled]
+
+    @cached_property
+    def of_series(self) -> list[str]:
+        """The columns that tell series apart before anything is derived: the keys', and what only keys come from."""
+        assert self.definition
+        definition, keys = self.definition, self.definition.series_keys
+        values = [name for name in definition.fields if name not in keys and definition.operations_of(name)]
+        inputs = _with_inputs(definition, keys) - _with_inputs(definition, values) - {definition.time_field}
+        return sorted(column for name in {*keys, *inputs} for column in self.sources[name])
 
     def match(self, names: Iterable[str]) -> Match:
         delivered = tuple(names)

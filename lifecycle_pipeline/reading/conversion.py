@@ -27,7 +27,7 @@ from lifecycle_pipeline.reading.cells import (
 from lifecycle_pipeline.reading.chunk import Chunk, Reader, RejectKind
 from lifecycle_pipeline.reading.columns import Columns, Match, is_unnamed
 from lifecycle_pipeline.reading.frames import as_text
-from lifecycle_pipeline.reading.local_times import LocalTimes
+from lifecycle_pipeline.reading.local_times import DerivedKeys, LocalTimes
 from lifecycle_pipeline.reading.numbers import is_plain, read_numbers, without_unit
 from lifecycle_pipeline.reading.settling import AmbiguousError, Cells, DateOrders, DecimalMarks
 from lifecycle_pipeline.reading.times import Readings, read_times
@@ -53,7 +53,9 @@ class UnknownColumnsError(InputError):
 class Conversion:
     """One batch. Where `tolerant`, what would refuse it costs only the rows concerned."""
 
-    def __init__(self, dataset: Dataset, reader: Reader, *, tolerant: bool = False) -> None:
+    def __init__(
+        self, dataset: Dataset, reader: Reader, *, tolerant: bool = False, derived_keys: DerivedKeys | None = None
+    ) -> None:
         self._dataset = dataset
         self._definition = definition = dataset.definition
         self._options = definition.input
@@ -74,7 +76,7 @@ class Conversion:
         self._readings = Years(
             definition, partial(_readings, definition, self.orders), survey, reader.context
         ).completed
-        self.local_times = LocalTimes(definition, self._readings, survey if reader.in_order else None)
+        self.local_times = LocalTimes(definition, self._readings, survey if reader.in_order else None, derived_keys)
         self.delivered: set[str] = set()
 
     def __iter__(self) -> Iterator[Typed]:
@@ -135,9 +137,7 @@ class Conversion:
         # A column that is to be added has no type while it is empty.
         unknown = [each for each in unknown if not ((policy == "add" or is_unnamed(each.name)) and _is_blank(each))]
         if unknown and (policy == "add" or not self._tolerant):
-            raise UnknownColumnsError(
-                pl.DataFrame(unknown), chunk, self._reader, [f for f in self._columns.sources if f not in match.fields]
-            )
+            raise UnknownColumnsError(pl.DataFrame(unknown), chunk, self._reader, self._columns.unfilled(match.fields))
         return [(shown(each.name), each, Fault(as_text(each).is_not_null(), "is not a field")) for each in unknown]
 
     def _read_what_is_clear(self, column: Column, cells: Cells) -> Parsed:

@@ -15,16 +15,24 @@ from lifecycle_pipeline.reading.time_patterns import lacks_offset
 from lifecycle_pipeline.reading.times import Readings
 from lifecycle_pipeline.reading.zones import SEASON, instants_of, readings_of, zone_meant
 
+# The derived keys of a chunk's rows, as text.
+DerivedKeys = Callable[[Cells], list[pl.Series]]
+
 
 class LocalTimes:
     """For one batch. Without a survey, the order of its rows says nothing."""
 
     def __init__(
-        self, definition: DatasetDefinition, read: Callable[[str, Cells], Readings], survey: Survey | None
+        self,
+        definition: DatasetDefinition,
+        read: Callable[[str, Cells], Readings],
+        survey: Survey | None,
+        derived_keys: DerivedKeys | None,
     ) -> None:
         self._definition = definition
         self._read = read
         self._survey = survey
+        self._derived_keys = derived_keys
         self._second_pass: dict[str, pl.Series] = {}
         self.were_seen = False
         # Whether a time is that at which the clocks leap, and so can only end an interval.
@@ -130,6 +138,9 @@ class LocalTimes:
         for name, field in definition.fields.items():
             if name in cells.of and field.type not in TIME_TYPES and GROUPBY in definition.operations_of(name):
                 parts.append(f"{name}=" + pl.lit(as_text(cells.of[name])).str.strip_chars())
+        # Events come in order of time, and one key may have too few of them to show the clock going back.
+        if self._derived_keys and definition.input.rows == "samples":
+            parts += (pl.lit(values.fill_null("")) for values in self._derived_keys(cells))
         metric = [] if cells.metrics is None else [pl.lit(cells.metrics)]
         return pl.select(pl.concat_str(*parts, *metric, separator="\0", ignore_nulls=True)).to_series()
 

@@ -13,7 +13,7 @@ import polars as pl
 
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.errors import suggest
-from lifecycle_pipeline.model.field import GROUPBY, NUMBER_TYPES
+from lifecycle_pipeline.model.field import NUMBER_TYPES
 from lifecycle_pipeline.reading.columns import Columns, folded
 from lifecycle_pipeline.sources.base import SourceError
 from lifecycle_pipeline.sources.secrets import expanded_url
@@ -78,12 +78,7 @@ class Table:
         self.delivered = [n for n in self._readings if (columns.declares if n in steering else columns.wants)(n)]
         self.read = list(dict.fromkeys([self.cursor, *self.keys, *self.delivered]))
         self.times = list(columns.match(self.delivered).fields.get(definition.time_field, ()))
-        keys = (
-            name
-            for name in definition.fields
-            if name != definition.time_field and GROUPBY in definition.operations_of(name)
-        )
-        key_columns = {folded(column) for name in keys for column in columns.sources[name]}
+        key_columns = set(map(folded, columns.of_series))
         self.series = sorted(name for name in self.delivered if folded(name) in key_columns)
         self.values = sorted({*self.delivered} - {self.cursor, *self.times, *self.series})
         self.cursor_is_time = self.cursor in self.times

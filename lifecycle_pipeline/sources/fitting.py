@@ -17,5 +17,4 @@ def check_fit(chunk: Chunk, reader: Reader, columns: Columns) -> None:
             "Name its column with 'from' on the field.",
         )
     if match.unknown and columns.options.unknown_fields in (None, "refuse"):
-        unfilled = [name for name in columns.sources if name not in match.fields]
-        raise UnknownColumnsError(cells[list(match.unknown)], chunk, reader, unfilled)
+        raise UnknownColumnsError(cells[list(match.unknown)], chunk, reader, columns.unfilled(match.fields))

@@ -95,7 +95,7 @@ class HBaseTable(ScannedTable):
 
     def _incomplete(self, rows: _Rows, *, is_cut: bool) -> list[bytes]:
         """The rows that lack a field, and may have it in a cell that is older than the range, or about to be put."""
-        lacking = pl.repeat(len(rows.fields) < len(self._columns.sources), len(rows.keys), eager=True)
+        lacking = pl.repeat(bool(self._columns.unfilled(rows.fields)), len(rows.keys), eager=True)
         for name in (name for names in rows.fields.values() for name in names):
             lacking |= rows.values[name].is_null()
         ages = time.time() - rows.stamps / 1000

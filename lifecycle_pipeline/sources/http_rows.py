@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.errors import suggest
-from lifecycle_pipeline.model.field import GROUPBY, NUMBER_TYPES
+from lifecycle_pipeline.model.field import NUMBER_TYPES
 from lifecycle_pipeline.reading.chunk import Chunk, Reader, numbered
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.frames import as_text
@@ -59,12 +59,11 @@ class Basis:
 
     @classmethod
     def of(cls, definition: DatasetDefinition, cursor: str | None, keys: Sequence[str]) -> Self:
-        sources, time = Columns(definition.input, definition).sources, definition.time_field
-        series = [name for name in definition.fields if name != time and GROUPBY in definition.operations_of(name)]
-        cursor, times = cursor or sources[time][0], list(sources[time])
-        columns = [] if keys else sorted(column for name in series for column in sources[name])
+        columns, time = Columns(definition.input, definition), definition.time_field
+        times, series = list(columns.sources[time]), [] if keys else columns.of_series
+        cursor = cursor or times[0]
         return cls(
-            cursor, list(keys), times, columns, format=definition.fields[time].format if [cursor] == times else None
+            cursor, list(keys), times, series, format=definition.fields[time].format if [cursor] == times else None
         )
 
     @property

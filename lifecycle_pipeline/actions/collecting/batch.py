@@ -99,7 +99,8 @@ class Batch:
     _fields: set[str] = field(default_factory=set)
 
     def frames(self, keep_rejected: Callable[[pl.DataFrame], dict[str, int]]) -> Iterator[pl.DataFrame]:
-        conversion = Conversion(self.dataset, self.reader, tolerant=self.tolerant)
+        derived_keys = self.derivation.keys_of if self.derivation else None
+        conversion = Conversion(self.dataset, self.reader, tolerant=self.tolerant, derived_keys=derived_keys)
         rejected: list[pl.DataFrame] = []
         for each in self.filters:
             each.start(conversion)
