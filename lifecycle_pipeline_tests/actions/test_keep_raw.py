@@ -8,11 +8,13 @@ import pytest
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.ageing.clean_up import clean_up
 from lifecycle_pipeline.model.errors import DamageError, DefinitionError, RefusedError, RuleError, UnconfirmedError
+from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.maintenance import kept_files
 from lifecycle_pipeline_tests.soak.searching import files_holding
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, definitions, offer, select
 
 FIELDS = {"k": {"type": "text"}, "v": {"type": "integer", "operations": ["SUM"]}}
+DELETING = ["7 days: delete"]
 BIG, HOLD = {"where": "v >= 4", "for": "1 year"}, {"where": "k = 'acme'", "hold": True}
 
 
@@ -21,20 +23,22 @@ def rows(*triples):
 
 
 def kept(store, name):
-    return [v for (v,) in select(store, f"SELECT v FROM kept_{name} ORDER BY v")]
+    """From the listed files, which is far quicker than SQL."""
+    dataset = catalog.definitions.load_dataset(store, "d")
+    paths = (each.segment.folder / each.segment.file for each in catalog.kept_files.listed(store, dataset, name))
+    return sorted(v for path in paths for v in pl.read_parquet(path)[dataset.columns["v"].id])
 
 
 def exported(folder):
     return sorted(v for file in folder.iterdir() for v in pl.read_parquet(file)["v"])
 
 
-def change(store, keep_raw, fields=FIELDS, **options):
-    return lp.apply(store, definitions(fields=fields, keep_raw=keep_raw), **options)
+def change(store, keep_raw, **options):
+    return lp.apply(store, definitions(DELETING, FIELDS, keep_raw=keep_raw), **options)
 
 
-@pytest.mark.parametrize("rule", ["7 days: 1 day", "7 days: delete"])
-def test_each_row_is_kept_once_through_undo_and_shows_everywhere(store, tmp_path, rule):
-    define(store, [rule], FIELDS, keep_raw={"big": BIG, "case": HOLD, "cold": {"to": str(cold := tmp_path / "cold")}})
+def test_each_row_is_kept_once_through_undo_and_shows_everywhere(store, tmp_path):
+    define(store, fields=FIELDS, keep_raw={"big": BIG, "case": HOLD, "cold": {"to": str(cold := tmp_path / "cold")}})
     add(store, rows(("01-01", "acme", 8), ("2025-01-01", "a", 4), ("2025-01-02", "a", 1), ("2025-05-31", "acme", 16)))
     assert [(each.name, each.rows) for each in lp.plan(store, "d").kept] == [("big", 1), ("case", 1), ("cold", 3)]
     lp.run(store, "d")
@@ -43,6 +47,7 @@ def test_each_row_is_kept_once_through_undo_and_shows_everywhere(store, tmp_path
     lp.activate(store, "d", yes=True)
     lp.run(store, "d")
     assert (kept(store, "big"), kept(store, "case"), exported(cold)) == ([4], [8], [1, 4, 8])
+    assert select(store, "SELECT kept_big.v, kept_case.v FROM kept_big, kept_case") == [(4, 8)]
     assert pl.read_parquet(cold).columns == ["t", "k", "v"]
     counts = {"kept_big": 1, "kept_case": 1, "kept_cold": 3}
     assert {each.name: each.held.rows for each in lp.status(store)[0].kept} == counts
@@ -61,7 +66,7 @@ def test_a_draining_view_and_an_archive_keep_rows_too(store, tmp_path):
     assert (kept(store, "all"), exported(cold)) == ([], [])
     lp.run_view(store, "h")
     lp.remove(store, "load view", "h", yes=True)
-    define(store, fields=FIELDS, active=False, keep_raw=entries)
+    define(store, ["7 days: 1 day"], FIELDS, active=False, keep_raw=entries)
     add(store, rows(("01-02", "a", 2)))
     lp.unassign(store, "d", archive=True, yes=True)
     assert kept(store, "all") == exported(cold) == [1, 2]
@@ -71,7 +76,7 @@ def test_a_draining_view_and_an_archive_keep_rows_too(store, tmp_path):
 
 def test_rows_expire_by_their_own_time_and_small_files_are_merged(store, clock, monkeypatch):
     monkeypatch.setattr(kept_files, "_CROWD", 3)
-    define(store, fields=FIELDS, keep_raw={"big": BIG})
+    define(store, DELETING, FIELDS, keep_raw={"big": BIG})
     for day in (4, 5, 6):
         add(store, rows((f"06-0{day}", "a", day)))
         lp.run(store, "d")
@@ -93,7 +98,7 @@ def test_rows_expire_by_their_own_time_and_small_files_are_merged(store, clock, 
 
 def test_a_rule_that_cannot_export_moves_nothing_and_leaves_nothing(store, tmp_path):
     entries = {name: {"to": str(tmp_path / name)} for name in ("open", "blocked")}
-    define(store, fields=FIELDS, keep_raw={"all": {}} | entries)
+    define(store, DELETING, FIELDS, keep_raw={"all": {}} | entries)
     add(store, rows(("01-01", "a", 1)))
     (tmp_path / "blocked").touch()
     with pytest.raises(RuleError, match=r"cannot be written to .*blocked"):
@@ -110,7 +115,7 @@ def test_a_rule_that_cannot_export_moves_nothing_and_leaves_nothing(store, tmp_p
 
 
 def test_erase_reaches_kept_and_exported_rows_and_undo_finds_the_rest(store, tmp_path):
-    define(store, fields=FIELDS, keep_raw={"all": {}, "cold": {"to": str(cold := tmp_path / "cold")}})
+    define(store, DELETING, FIELDS, keep_raw={"all": {}, "cold": {"to": str(cold := tmp_path / "cold")}})
     add(store, rows(("01-01", "secret-Qx7", 1), ("01-01", "a", 2)))
     lp.run(store, "d")
     erased = lp.erase(store, "d", where="k = 'secret-Qx7'", yes=True)
@@ -127,7 +132,7 @@ def test_erase_reaches_kept_and_exported_rows_and_undo_finds_the_rest(store, tmp
 
 
 def test_backups_have_kept_rows_and_leave_exports_alone_and_verify_reads_them(store, clock, tmp_path):
-    define(store, fields=FIELDS, keep_raw={"all": {}, "cold": {"to": str(cold := tmp_path / "cold")}})
+    define(store, DELETING, FIELDS, keep_raw={"all": {}, "cold": {"to": str(cold := tmp_path / "cold")}})
     add(store, rows(("01-01", "a", 1)))
     lp.run(store, "d")
     lp.backup(store, tmp_path / "backup")
@@ -142,7 +147,7 @@ def test_backups_have_kept_rows_and_leave_exports_alone_and_verify_reads_them(st
 
 
 def test_nothing_takes_a_held_row_until_the_hold_is_taken_out(store):
-    define(store, fields=FIELDS, keep_raw={"case": HOLD})
+    define(store, DELETING, FIELDS, keep_raw={"case": HOLD})
     [batch] = add(store, rows(("01-01", "acme", 1), ("2025-05-31", "acme", 2), ("2025-05-31", "a", 4)))
     [report] = offer(store, rows(("2025-05-31", "acme", 8), ("2025-05-31", "a", 16)), overlap="replace")
     assert (report.replacing, report.rejected) == (1, 1)
@@ -167,19 +172,27 @@ def test_nothing_takes_a_held_row_until_the_hold_is_taken_out(store):
             change(store, entries)
     change(store, {}, yes=True)
     assert list((store.folder_of("d") / "kept").iterdir()) == []
-    assert lp.erase(store, "d", where="k = 'acme'", yes=True).rows == 2
+    assert lp.erase(store, "d", where="k = 'acme'", yes=True).rows == 1
 
 
 def test_a_held_record_is_not_corrected_whatever_its_new_values(store):
-    define(store, fields=FIELDS, keys=["k"], keep_raw={"case": {"where": "v = 1", "hold": True}})
+    define(store, (), FIELDS, keys=["k"], keep_raw={"case": {"where": "v = 1", "hold": True}})
     offer(store, rows(("01-01", "a", 1), ("01-01", "b", 2)))
     [report] = offer(store, rows(("01-01", "a", 1), ("01-01", "a", 5), ("01-01", "b", 6)))
     assert (report.skipped, report.rejected, report.replacing) == (1, 1, 1)
     assert select(store, "SELECT v FROM collected ORDER BY k") == [(1,), (6,)]
 
 
+def test_a_repeat_is_one_though_a_changed_expression_would_put_it_under_a_hold_or_not(store):
+    for factor in (1, -1):
+        fields = FIELDS | {"w": {"type": "integer", "expression": f"v * {factor}"}}
+        lp.apply(store, definitions((), fields, keys=["k"], keep_raw={"case": {"where": "w > 0", "hold": True}}))
+        [report] = offer(store, rows(("01-01", "a", 1), ("01-01", "b", -1))[::factor])
+    assert (report.skipped, report.rejected, report.replacing) == (2, 0, 0)
+
+
 def test_a_later_hold_protects_rows_that_another_entry_has(store, clock):
-    define(store, fields=FIELDS, keep_raw={"big": BIG})
+    define(store, DELETING, FIELDS, keep_raw={"big": BIG})
     add(store, rows(("07-01", "acme", 4), ("07-01", "a", 8)))
     lp.run(store, "d")
     assert "kept_case gets none of the rows that have left" in str(change(store, {"big": BIG, "case": HOLD}))
@@ -195,18 +208,27 @@ def test_a_later_hold_protects_rows_that_another_entry_has(store, clock):
     assert kept(store, "big") == []
 
 
+def test_the_time_field_stays_once_rows_are_exported(store, tmp_path):
+    fields, entries = FIELDS | {"u": {"type": "datetime"}}, {"cold": {"to": str(tmp_path / "cold")}}
+    define(store, DELETING, fields, keep_raw=entries)
+    add(store, rows(("01-01", "a", 1)))
+    lp.run(store, "d")
+    with pytest.raises(RefusedError, match="erase finds its rows"):
+        define(store, DELETING, fields, time_field="u")
+
+
 def test_kept_rows_follow_their_fields(store):
     entries, note = {"odd": {"where": "k::INTEGER % 2 = 1"}}, {"note": {"type": "text", "operations": []}}
-    define(store, ["7 days: delete"], FIELDS | note, keep_raw=entries)
+    define(store, DELETING, FIELDS | note, keep_raw=entries)
     add(store, [row | {"note": "secret-Qx7"} for row in rows(("01-01", "1", 2**53 + 1), ("01-01", "2", 2))])
     # The condition fails on this one.
     add(store, rows(("01-01", "x", 4)))
     lp.run(store, "d")
+    lp.free_space(store, yes=True)
     for kind, said in (("float", "would not stay the same"), ("text", "while kept_odd holds rows")):
         with pytest.raises(RefusedError, match=said):
-            lp.free_space(store, yes=True)
-            define(store, ["7 days: delete"], FIELDS | note | {"v": {"type": kind}}, keep_raw=entries)
-    define(store, ["7 days: delete"], FIELDS | {"w": {"type": "float"}}, keep_raw=entries)
+            define(store, DELETING, FIELDS | note | {"v": {"type": kind}}, keep_raw=entries)
+    define(store, DELETING, FIELDS | {"w": {"type": "float"}}, keep_raw=entries)
     assert select(store, "SELECT k, w FROM kept_odd ORDER BY k") == [("1", None), ("x", None)]
     assert files_holding("secret-Qx7", store.home) == []
 

@@ -29,7 +29,7 @@ from lifecycle_pipeline.store.session import Collecting
 _ROWS_IN_MEMORY = 2_000_000
 # Stand in for the hash of a record's content.
 _UNKNOWN, _RETIRED = 0, 1
-# In a dataset with holds, this bit of that hash tells whether one of them chooses the record.
+# Set in that hash of a known record that a hold chooses. It is no part of the content.
 _HOLD_BIT = np.uint64(1 << 63)
 _MAYBE_OLDER = "the collected record with these keys and this time may be newer; to replace it, send this one anew"
 
@@ -46,6 +46,10 @@ class _Versions:
     def of(cls, dataset: Dataset, rows: pl.DataFrame, retired_before: int | None = None) -> Self:
         times = rows.select(instants(dataset.time)).to_series().to_numpy()
         identities, contents = _hashes(dataset, rows)
+        if dataset.definition.holds:
+            from lifecycle_pipeline.store.kept_rows import are_held
+
+            contents[are_held(dataset, rows).to_numpy()] |= _HOLD_BIT
         if retired_before is not None:
             contents[times < retired_before] = _RETIRED
         order = np.argsort(identities)
@@ -66,11 +70,7 @@ def _hashes(dataset: Dataset, rows: pl.DataFrame) -> tuple[NDArray[np.uint64], N
     delivered = [column for name, column in dataset.columns.items() if name not in derived]
     groups = ([*dataset.identity, dataset.time, NANOSECONDS], delivered)
     identities, contents = (rows[[column.id for column in each]].hash_rows().to_numpy(writable=True) for each in groups)
-    if dataset.definition.holds:
-        from lifecycle_pipeline.store.kept_rows import are_held
-
-        contents = np.where(are_held(dataset, rows).to_numpy(), contents | _HOLD_BIT, contents & ~_HOLD_BIT)
-    return identities, contents
+    return identities, contents & ~_HOLD_BIT
 
 
 class Records(ExitStack):
@@ -170,7 +170,7 @@ class _RecordFilter(BatchFilter):
         if dataset.definition.holds:
             is_under_hold[order] = held >= _HOLD_BIT
         tell(self._own)
-        held[order] = held.copy()
+        held[order] = held & ~_HOLD_BIT
         return held, aged, pl.Series(is_under_hold)
 
     def _remember(self, versions: _Versions) -> None:

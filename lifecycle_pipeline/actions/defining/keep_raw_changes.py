@@ -38,6 +38,10 @@ def check_kept_rows_stay(store: Store, old: Dataset, new: Dataset) -> None:
     if staying and (parts := reinterpreted(old, new)):
         problem = f"The {', '.join(parts)} of '{old.name}' cannot change while {kept_name(staying[0])} holds rows."
         raise RefusedError(problem, "Define a new dataset instead.")
+    is_timed_alike = (old.time.id, old.time.type) == (new.time.id, new.time.type)
+    for target in () if is_timed_alike else catalog.exports.rows_by_target(store, old):
+        problem = f"The time field of '{old.name}' cannot change, as erase finds its rows in {target} by their times."
+        raise RefusedError(problem, "Define a new dataset instead.")
     for was, now in paired_columns(old, new):
         if now is None and (kept or catalog.segments.holding(store, old).rows):
             check_no_hold(new, f"its rows would lose the field '{was.name}'")

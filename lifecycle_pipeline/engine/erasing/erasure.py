@@ -20,6 +20,7 @@ from lifecycle_pipeline.model.instants import EARLIEST, to_text
 from lifecycle_pipeline.model.layout import Table
 from lifecycle_pipeline.model.raw_rows import RawRows
 from lifecycle_pipeline.model.resolved import COLLECTED, is_history, shown_name
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.segments import Segment
 from lifecycle_pipeline.store.commit import Commit
@@ -135,6 +136,7 @@ class Erasure:
 
     def _survey_rejected(self) -> None:
         matcher = RejectedMatcher(self._selection, self._where, self._values)
+        staying = 0
         for each in catalog.rejected_files.listed(self._store, self._dataset):
             if (
                 chosen := matcher.chosen(
@@ -143,6 +145,13 @@ class Erasure:
             ).any():
                 self.places[Place.REJECTED.value] += int(chosen.sum())
                 self._deletions.append(partial(self._delete_rejected, each.file, chosen))
+            staying += int((~chosen).sum())
+        derived = [key.name for key in self._selection.keys if key.name in self._dataset.definition.expressions]
+        if derived and staying:
+            self.unreached.append(
+                f"up to {counted(staying, 'rejected row')}, as '{derived[0]}' was never computed for those: "
+                "erase by a field that it is computed from"
+            )
 
     def _delete_rejected(self, file: str, chosen: pl.Series, commit: Commit) -> None:
         remove_rejected(commit.ledger, self._dataset, file, chosen)
