@@ -23,7 +23,7 @@ soak: .venv/has-dev
 	HYPOTHESIS_PROFILE=soak $(BIN)/pytest -n 2 --dist worksteal lifecycle_pipeline_tests/soak lifecycle_pipeline_tests/formats
 
 # make bench ONLY=ageing OPTIONS="--shapes design --repeats 1"
-ONLY ?= space ageing counters steady questions growth overlap files load_views sources pages interfaces scale
+ONLY ?= space ageing counters steady questions growth overlap files load_views sources agents pages interfaces scale
 bench: .venv/has-dev,bench
 	set -e; for name in $(ONLY); do $(BIN)/python -m benchmarks.$$name $(OPTIONS); done
 

@@ -3,6 +3,7 @@
 import subprocess
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from urllib.error import URLError
 from urllib.request import urlopen
 
@@ -20,33 +21,52 @@ dir = "{folder}/meta"
 [data]
 dir = "{folder}/data"
 wal-dir = "{folder}/wal"
-cache-snapshot-write-cold-duration = "3s"
 cache-snapshot-memory-size = "2g"
 cache-max-memory-size = "4g"
-compact-full-write-cold-duration = "3s"
+{data}
 [monitor]
 store-enabled = false
 [http]
 bind-address = "127.0.0.1:{port}"
+log-enabled = false
 """
+_COMPACT_AT_ONCE = 'cache-snapshot-write-cold-duration = "3s"\ncompact-full-write-cold-duration = "3s"'
+
+
+@dataclass
+class Server:
+    process: subprocess.Popen
+    port: int
+
+    def ask(self, path, body=None):
+        with urlopen(f"http://127.0.0.1:{self.port}/{path}", body) as answer:
+            return answer.read().decode()
+
+    def is_up(self):
+        with suppress(URLError):
+            return self.ask("ping") is not None
 
 
 @contextmanager
-def _serving(line, port):
-    def ask(path, body=None):
-        with urlopen(f"http://127.0.0.1:{port}/{path}", body) as answer:
-            return answer.read().decode()
-
-    def is_up():
-        with suppress(URLError):
-            return ask("ping") is not None
-
-    with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+def serving(line, port, environment=None):
+    with subprocess.Popen(line, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
-            eventually(is_up)
-            yield ask
+            eventually((server := Server(process, port)).is_up)
+            yield server
         finally:
-            server.terminate()
+            process.terminate()
+
+
+def victoria(folder):
+    address = f"-httpListenAddr=127.0.0.1:{(port := free_port())}"
+    return serving(["victoria-metrics", f"-storageDataPath={folder}", address, "-retentionPeriod=100y"], port)
+
+
+def influxd(folder, data_settings=""):
+    folder.mkdir()
+    settings = _INFLUX.format(folder=folder, port=(port := free_port()), rpc_port=free_port(), data=data_settings)
+    (config := folder / "config").write_text(settings)
+    return serving(["influxd", "-config", config], port)
 
 
 def _write_lines(ask, rows, keys):
@@ -62,26 +82,20 @@ def _write_lines(ask, rows, keys):
 
 def victoria_metrics(folder, rows, keys):
     """With its index, after a forced merge. It keeps about twelve digits of a float."""
-    port = free_port()
-    line = ["victoria-metrics", f"-storageDataPath={folder}", f"-httpListenAddr=127.0.0.1:{port}"]
     for path in ("internal/force_flush", "internal/force_merge"):
-        with _serving([*line, "-retentionPeriod=100y"], port) as ask:
+        with victoria(folder) as server:
             if "flush" in path:
-                _write_lines(ask, rows, keys)
-            ask(path)
+                _write_lines(server.ask, rows, keys)
+            server.ask(path)
             time.sleep(3)
     return size_of(folder / "data") + size_of(folder / "indexdb")
 
 
 def influxdb(folder, rows, keys):
     """Its data files alone, in one shard."""
-    folder.mkdir()
-    (config := folder / "config").write_text(
-        _INFLUX.format(folder=folder, port=(port := free_port()), rpc_port=free_port())
-    )
-    with _serving(["influxd", "-config", config], port) as ask:
-        ask("query", b"q=CREATE DATABASE d WITH SHARD DURATION 5200w")
-        _write_lines(ask, rows, keys)
+    with influxd(folder, _COMPACT_AT_ONCE) as server:
+        server.ask("query", b"q=CREATE DATABASE d WITH SHARD DURATION 5200w")
+        _write_lines(server.ask, rows, keys)
         eventually(lambda: not size_of(folder / "wal") and len(list(folder.rglob("*.tsm*"))) == 1)
     return size_of(folder, "*.tsm")
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from fastapi import HTTPException, Request
-from starlette.concurrency import run_in_threadpool
 
 from lifecycle_pipeline.actions.collecting.agents.writes import Write, accept_writes
 from lifecycle_pipeline.api.bodies import read_post
@@ -37,8 +36,7 @@ async def store_samples(request: Request, store: Store, dataset: str, read: Call
     queue = queue_of(request)
     with ExitStack() as room:
         body = await read_post(request, room, MOST_UNPACKED_BYTES)
-        async with queue.decoding:
-            samples = await run_in_threadpool(read, body)
+        samples = await queue.decoded(read, body)
         if samples.cells.height or samples.unreadable.height:
             # One request must fit, however much it has grown.
             room.enter_context(queue.room_for(min(int(samples.cells.estimated_size()), MOST_UNPACKED_BYTES // 4)))

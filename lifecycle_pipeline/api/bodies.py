@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 from fastapi import HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
-from starlette.concurrency import run_in_threadpool
 
 from lifecycle_pipeline.api.stream_queue import POST_BYTES, POST_OVERHEAD, queue_of
 
@@ -47,8 +46,7 @@ async def read_post(request: Request, room: ExitStack, most_unpacked: int) -> by
         pieces.append(piece)
     if encoding not in _GZIP:
         return b"".join(pieces)
-    async with queue.decoding:
-        body = await run_in_threadpool(_from_gzip, b"".join(pieces), most_unpacked)
+    body = await queue.decoded(lambda packed: _from_gzip(packed, most_unpacked), b"".join(pieces))
     room.enter_context(queue.room_for(len(body)))
     return body
 

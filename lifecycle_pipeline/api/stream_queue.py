@@ -20,6 +20,7 @@ WAITING_BYTES = 64_000_000
 POST_OVERHEAD = 10_000
 
 _DECODED_AT_ONCE = 2
+_PATIENCE_SECONDS = 0.02
 
 Sent = TypeVar("Sent")
 Accept = Callable[[Store, str, Sequence[Sent]], list[Report]]
@@ -33,7 +34,8 @@ class StreamQueue:
         self._waiting: dict[object, list[tuple[Any, asyncio.Future[Report]]]] = {}
         self._writers: set[asyncio.Task[None]] = set()
         # Decoding a body takes several times its size.
-        self.decoding = asyncio.Semaphore(_DECODED_AT_ONCE)
+        self._turn_to_decode = asyncio.Semaphore(_DECODED_AT_ONCE)
+        self._decoding: set[asyncio.Future[None]] = set()
         self.newest_times: dict[str, NewestTimes] = defaultdict(NewestTimes)
 
     @contextmanager
@@ -47,6 +49,15 @@ class StreamQueue:
         finally:
             self._bytes -= size
 
+    async def decoded(self, decode: Callable[[bytes], Sent], body: bytes) -> Sent:
+        self._decoding.add(done := asyncio.get_running_loop().create_future())
+        try:
+            async with self._turn_to_decode:
+                return await run_in_threadpool(decode, body)
+        finally:
+            self._decoding.remove(done)
+            done.set_result(None)
+
     async def submit(self, store: Store, dataset: str, accept: Accept[Sent], sent: Sent) -> Report:
         if (line := (store.who, dataset, accept)) not in self._waiting:
             self._waiting[line] = []
@@ -57,8 +68,11 @@ class StreamQueue:
         return await answer
 
     async def _write(self, store: Store, dataset: str, accept: Accept[Sent]) -> None:
-        while waiting := self._waiting[line := (store.who, dataset, accept)]:
-            self._waiting[line] = []
+        while self._waiting[line := (store.who, dataset, accept)]:
+            # A commit costs more than decoding does, so it waits a moment for the bodies that are nearly ready.
+            if self._decoding:
+                await asyncio.wait(self._decoding, timeout=_PATIENCE_SECONDS)
+            waiting, self._waiting[line] = self._waiting[line], []
             try:
                 reports = await run_in_threadpool(accept, store, dataset, [sent for sent, _ in waiting])
             except Exception as error:

@@ -44,8 +44,8 @@ class Entry:
 class Intake:
     """The files of one batch, or of several small ones that share a segment and a commit."""
 
-    def __init__(self, store: Store, dataset: Dataset) -> None:
-        self._store = store
+    def __init__(self, store: Store, dataset: Dataset, *, briefly: bool = False) -> None:
+        self._store, self._briefly = store, briefly
         self._dataset = dataset
         self._segments: list[SegmentFile] = []
         self._synced = 0
@@ -60,7 +60,7 @@ class Intake:
         make_folder(folder)
 
         def write(rows: pl.DataFrame) -> SegmentFile:
-            file = write_segment(folder, self._dataset, rows)
+            file = write_segment(folder, self._dataset, rows, briefly=self._briefly)
             self.unlisted.append(folder / file.file)
             return file
 
@@ -139,7 +139,7 @@ class Intake:
 def intake(session: Collecting, dataset: Dataset) -> Iterator[Intake]:
     """Unless they are accepted, its files are removed again."""
     with session.keeping_files():
-        batch = Intake(session.store, dataset)
+        batch = Intake(session.store, dataset, briefly=session.is_one_of_many)
         try:
             yield batch
         finally:

@@ -82,6 +82,8 @@ class Collecting(ExitStack):
         super().__init__()
         self.store, self.name, self.dry_run = store, name, dry_run
         self.needs_turn = not dry_run
+        # More small batches will follow, so compaction will soon rewrite these.
+        self.is_one_of_many = False
 
     def refresh(self) -> None:
         # Damage to data.duckdb must not stop rows from arriving.

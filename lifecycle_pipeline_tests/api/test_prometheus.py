@@ -87,9 +87,10 @@ def test_aged_time_gives_what_each_function_needs(store, client):
     assert sum(b - a if b >= a else b for (_, a), (_, b) in pairwise(counter)) == pytest.approx(89 + 5 + 89)
     assert max(b - a for (a, _), (b, _) in pairwise(counter)) <= 5 * MINUTE / 4
     assert (counter[0], counter[-1]) == (samples[0], samples[-1])
-    assert [value for _, value in made("max_over_time", HOUR)] == [1059, 1089, 94]
+    assert [value for _, value in made("max_over_time", HOUR)] == [1059, 1059, 1089, 1089, 94, 94]
     gauge = made("", 0)
-    assert len(gauge) == 18 + 3 and gauge[0] == (APRIL + 5 * MINUTE - 1, 1029.5) and gauge[-1] == samples[-1]
+    assert gauge[:2] == [samples[0], (APRIL + 5 * MINUTE - 1, 1029.5)] and gauge[-1] == samples[-1]
+    assert len(gauge) == 18 + 2 * 3
 
 
 def test_what_cannot_be_stored_is_rejected_or_refused(store, client):

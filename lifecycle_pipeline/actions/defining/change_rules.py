@@ -8,6 +8,7 @@ from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import Column, Result
 from lifecycle_pipeline.model.resolved import CARRIED, COLLECTED, Dataset, shown_name
 from lifecycle_pipeline.model.sizes import counted
+from lifecycle_pipeline.model.structures import PROMETHEUS
 from lifecycle_pipeline.model.table_changes import destination
 
 _WHILE_INACTIVE = ("strategy", "retention", "archived_at_grain", "weight_field", "indexes", "keys")
@@ -106,6 +107,8 @@ def _settings(result: Result) -> tuple[object, ...]:
 
 def series_question(old: Dataset | None, new: Dataset) -> str:
     """A key such as a tariff would make one meter two series, and count it twice. Only a person can know."""
+    if new.definition.structure == PROMETHEUS and new.definition.series_keys == ["metric", "labels"]:
+        return ""
 
     def following(dataset: Dataset) -> tuple[dict[str, str], dict[str, str]]:
         layout = dataset.layout("all")

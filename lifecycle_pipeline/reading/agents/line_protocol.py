@@ -1,5 +1,6 @@
 """InfluxDB's line protocol: `measurement,tag=text field=value stamp`. A bad line costs only itself."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, get_args
 
@@ -30,6 +31,7 @@ MEASUREMENT = "measurement"
 # Microseconds in a unit. None stands for nanoseconds.
 _UNITS = {"ns": None, "n": None, "us": 1, "u": 1, "µ": 1, "ms": 10**3, "s": 10**6, "m": 60 * 10**6, "h": 3600 * 10**6}
 _KINDS: tuple[Kind, ...] = get_args(Kind)
+_GOOD_SHAPE = re.compile(r"(?:,=)*+ =(?:,=)*+ ?\n")
 _TRUE, _FALSE = ["t", "T", "true", "True", "TRUE"], ["f", "F", "false", "False", "FALSE"]
 _CAUSES = (
     _ENCODING := "the line is not UTF-8",
@@ -67,6 +69,11 @@ def read_lines(body: bytes, precision: str, now: int) -> Samples:
     return Samples(cells, pl.Series(np.flatnonzero(lines.is_good) + 1), lines.unreadable(), known_by)
 
 
+def _tags_in(shape: str) -> int:
+    """Of a line with these separators. Negative if no line can have them."""
+    return shape.index(" ") // 2 if _GOOD_SHAPE.fullmatch(shape) else -1
+
+
 class _Lines:
     """Each column has a row for each line of the right shape. Reading them finds further bad lines."""
 
@@ -82,11 +89,13 @@ class _Lines:
         if valid != body:
             changed = np.flatnonzero(np.frombuffer(body, np.uint8) != tokens.letters[1:-1]) + 1
             self._reject(np.searchsorted(self._starts, changed, "right") - 1, _ENCODING)
-        shapes = pl.Series([tokens.separators[1:-1].tobytes().decode()]).str.split("\n")[0]
-        self._reject(np.flatnonzero(~shapes.str.contains("^(,=)* =(,=)* ?$").to_numpy()), _SHAPE)
+        shapes = tokens.shapes(line_ends)
+        tags_of_shapes = np.array([_tags_in(each) for each in shapes.dictionary.to_pylist()], np.intp)
+        tags = tags_of_shapes[pl.Series(shapes.indices).to_numpy()]
+        self._reject(np.flatnonzero(tags < 0), _SHAPE)
         self._reject(np.searchsorted(self._last, np.flatnonzero(tokens.starts == tokens.ends)[1:]), _SHAPE)
         self.shaped = np.flatnonzero(self.is_good)
-        self._tags = shapes.gather(self.shaped).str.find(" ", literal=True).to_numpy().astype(np.intp) // 2
+        self._tags = tags[self.shaped]
         self.has_stamp = tokens.separators[self._last[self.shaped] - 1] == SPACE
 
     def _reject(self, lines: Places, cause: str) -> None:
@@ -105,7 +114,8 @@ class _Lines:
         tokens, rows = self._tokens, np.flatnonzero(self.has_stamp)
         last = self._last[self.shaped[rows]]
         stamps = tokens.text(tokens.starts[last], tokens.ends[last]).cast(pl.Int64, strict=False)
-        numbers, is_bad = stamps.fill_null(0).to_numpy(), stamps.is_null().to_numpy()
+        is_bad = stamps.is_null().to_numpy() if stamps.has_nulls() else np.zeros(len(rows), bool)
+        numbers = (stamps.fill_null(0) if stamps.has_nulls() else stamps).to_numpy()
         instants = np.full(len(self.shaped), now)
         if unit:
             is_bad = is_bad | (numbers <= EARLIEST // unit) | (numbers >= LATEST // unit)

@@ -36,14 +36,22 @@ class Tokens:
 
     def cut(self, starts: Places, ends: Places) -> pa.Array:
         """These stretches, which must rise and not overlap, as text."""
-        edges = np.zeros(2 * len(starts) + 1, np.int64)
+        edges = np.empty(2 * len(starts) + 1, np.int64)
         edges[:-1:2], edges[1::2], edges[-1] = starts, ends, len(self.content)
-        buffers = [None, pa.py_buffer(edges), pa.py_buffer(self.content)]
-        with_gaps = pa.Array.from_buffers(pa.large_string(), 2 * len(starts), buffers)
-        return with_gaps.take(pl.Series(np.arange(0, 2 * len(starts), 2)).to_arrow())
+        return _stretches(self.content, edges).take(pl.Series(np.arange(0, 2 * len(starts), 2)).to_arrow())
+
+    def shapes(self, line_ends: Places) -> pa.DictionaryArray:
+        """Each line's separators, with its line end."""
+        return _stretches(self.separators.tobytes(), (line_ends + 1).astype(np.int64)).dictionary_encode()
 
     def text(self, starts: Places, ends: Places) -> pl.Series:
         return pl.Series(self.cut(starts, ends))
+
+
+def _stretches(content: bytes, edges: NDArray[np.int64]) -> pa.Array:
+    """From each edge to the next, without a copy."""
+    buffers = [None, pa.py_buffer(edges), pa.py_buffer(content)]
+    return pa.Array.from_buffers(pa.large_string(), len(edges) - 1, buffers)
 
 
 def tokens_of(body: bytes) -> Tokens:
@@ -59,7 +67,7 @@ def tokens_of(body: bytes) -> Tokens:
     if b'="' in body:
         quotes, text_ends = _quoted_texts(content, letters)
         ends = ends[np.searchsorted(quotes, ends) == np.searchsorted(text_ends, ends, "right")]
-    starts, separators = np.concatenate([[0], ends[:-1] + 1]), letters[ends]
+    starts, separators = np.insert(ends[:-1] + 1, 0, 0), letters[ends]
     if b"\r" in body:
         ends = ends - ((separators == NEWLINE) & (letters[ends - 1] == RETURN))
     return _with_whole_measurements(_without_spare_spaces(Tokens(content, starts, ends, separators, quotes)))

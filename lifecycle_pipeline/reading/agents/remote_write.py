@@ -37,7 +37,8 @@ _BAD_TIME = "the time is outside the years 1100 to 2999"
 
 def read_remote_write(body: bytes) -> Samples:
     content = from_snappy(body)
-    if len(decoded("SeriesBytes", content).series) > MOST_SERIES:
+    # An empty series takes two bytes.
+    if len(content) > 2 * MOST_SERIES and len(decoded("SeriesBytes", content).series) > MOST_SERIES:
         raise TooLargeError("series", MOST_SERIES)
     encoded = list(decoded("SeriesBytes", narrowed("SeriesLabels", content)).series)
     spell = _remembered if max(map(len, encoded), default=0) <= _USUAL_LABEL_BYTES else _metric_and_labels
@@ -83,7 +84,7 @@ _remembered = lru_cache(_REMEMBERED_SERIES)(_metric_and_labels)
 
 def _samples(content: bytes) -> tuple[Places, NDArray[np.int64], NDArray[np.uint64]]:
     """Each one's series, its time, and the bits of its value."""
-    if len(decoded("AllSamples", content).series.samples) > _MOST_SAMPLES:
+    if len(content) > 2 * _MOST_SAMPLES and len(decoded("AllSamples", content).series.samples) > _MOST_SAMPLES:
         raise TooLargeError("samples", _MOST_SAMPLES)
     content = narrowed("SeriesSamples", content)
     by_series, samples = decoded("SeriesBytes", content).series, list(decoded("AllSamples", content).series.samples)

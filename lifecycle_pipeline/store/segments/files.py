@@ -23,6 +23,8 @@ BATCH = "_batch"
 # Part of the format: a smaller segment is plain Parquet, packed or not.
 SMALL_SEGMENT = 2000
 _FEW_CELLS = 200_000
+# Below this, rows that are written only `briefly` are not packed either.
+_SOON_MERGED = 25_000
 
 
 def indexed_ids(dataset: Dataset) -> list[str]:
@@ -35,11 +37,11 @@ def partials_folder(segment: Segment) -> Path:
 
 
 def segment_content(
-    dataset: Dataset, rows: pl.DataFrame, *, tightly: bool
+    dataset: Dataset, rows: pl.DataFrame, *, tightly: bool, briefly: bool = False
 ) -> tuple[memoryview, Places, Mapping[str, object]]:
     """The file's bytes, the decimals of its packed floats, and its index."""
     indexed = indexed_ids(dataset)
-    if rows.height < SMALL_SEGMENT:
+    if rows.height < (_SOON_MERGED if briefly else SMALL_SEGMENT):
         buffer = io.BytesIO()
         rows.write_parquet(buffer, compression="zstd", compression_level=9 if tightly else 1, statistics=False)
         return buffer.getbuffer(), {}, dict.fromkeys(indexed)
@@ -54,9 +56,9 @@ def segment_content(
     return content, packed.places, {name: packed.listed(name) for name in indexed}
 
 
-def write_segment(folder: Path, dataset: Dataset, rows: pl.DataFrame, *, tightly: bool = False) -> SegmentFile:
+def write_segment(folder: Path, dataset: Dataset, rows: pl.DataFrame, *, tightly: bool = False, briefly: bool = False) -> SegmentFile:
     """Writes at least one row. The file counts for nothing until its folder is synced and the ledger lists it."""
-    name, (content, places, index) = unique_name(), segment_content(dataset, rows, tightly=tightly)
+    name, (content, places, index) = unique_name(), segment_content(dataset, rows, tightly=tightly, briefly=briefly)
     write_synced(folder / name, content)
     earliest, latest = time_span(rows, dataset.time)
     columns = json.dumps({name: places.get(name) for name in rows.columns}, sort_keys=True)

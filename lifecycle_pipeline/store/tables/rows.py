@@ -14,7 +14,7 @@ from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.model.layout import ROWS, Column, Table
 from lifecycle_pipeline.model.raw_rows import RawRows
 from lifecycle_pipeline.store import catalog
-from lifecycle_pipeline.store.tables.connections import registered, table_sql
+from lifecycle_pipeline.store.tables.connections import literal, registered, table_sql
 from lifecycle_pipeline.store.tables.encoding import Encoding, encoding_of
 from lifecycle_pipeline.store.tables.row_filter import RowFilter
 
@@ -60,6 +60,7 @@ class Rows:
                 condition += f" AND {views.enter_context(_one_of(database, encoding, self.groups))}"
             if self.where:
                 ids = [key.id for key in self.where.keys]
+                condition += "".join(f" AND {key} = {literal(each)}" for key, each in self.where.known_values.items())
                 for key in self.lost_keys.keys() & ids:
                     condition += f" AND NOT ({key} IS NULL AND {encoding.between(end=self.lost_keys[key])})"
                 present = database.frame(f"SELECT DISTINCT {', '.join(ids)} FROM {table_sql(table)} WHERE {condition}")

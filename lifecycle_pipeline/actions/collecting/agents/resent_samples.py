@@ -13,12 +13,12 @@ from lifecycle_pipeline.actions.collecting.delivered import Delivered, has_any
 from lifecycle_pipeline.actions.collecting.overlap import AGED
 from lifecycle_pipeline.actions.collecting.stored_rows import Remembered, StoredRows
 from lifecycle_pipeline.actions.collecting.summarised_matches import within_summaries
-from lifecycle_pipeline.model.dtypes import dtype_of, time_span, with_all_columns
+from lifecycle_pipeline.model.dtypes import TIME, dtype_of, time_span, with_all_columns
 from lifecycle_pipeline.model.layout import Column
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.reading.chunk import RejectKind
 from lifecycle_pipeline.reading.typed import Typed
-from lifecycle_pipeline.rollup.pairing import Hashes, among, row_hashes
+from lifecycle_pipeline.rollup.pairing import Hashes, among
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.segments.files import read_segment
 from lifecycle_pipeline.store.session import Collecting
@@ -46,9 +46,9 @@ class ResentSamples(BatchFilter):
 
     def sift(self, typed: Typed) -> Typed:
         dataset, self._differing = self._dataset, 0
-        names = with_all_columns(typed.rows, self._naming)[[each.id for each in self._naming]]
-        times = names[dataset.time.id].cast(pl.Datetime("us", "UTC")).to_physical().to_numpy()
-        series = row_hashes(names, (key.id for key in self._keys)) if self._keys else np.zeros(len(times), np.uint64)
+        names = with_all_columns(typed.rows, self._naming)
+        times = names[dataset.time.id].cast(TIME).cast(pl.Int64).to_numpy()
+        series = _hashes(names, self._keys) if self._keys else np.zeros(len(times), np.uint64)
         with StoredRows(self._session, dataset, Remembered()) as stored:
             self._newest.catch_up(stored, self._keys)
             may_be_stored = self._newest.may_be_stored(series, times)
@@ -56,7 +56,7 @@ class ResentSamples(BatchFilter):
             rough = np.sort(series + times.view(np.uint64))
             if not (may_be_stored.any() or (rough[1:] == rough[:-1]).any()):
                 return typed
-            places = row_hashes(names, names.columns)
+            places = _hashes(names, self._naming)
             rows, is_new = self._first_values(stored, typed.rows, places, may_be_stored)
             is_aged = self._aged(stored, rows, times, may_be_stored & is_new) if may_be_stored.any() else may_be_stored
         typed = replace(typed, rows=rows).skipping(pl.Series(~is_new))
@@ -95,7 +95,7 @@ class ResentSamples(BatchFilter):
         for segment in stored.segments(earliest, latest):
             raw = read_segment(segment, time, columns, earliest, latest + 1)
             rows = raw.frame.filter(pl.col(time.id).is_in(instants)).select(map(raw.values, columns)).collect()
-            places = row_hashes(rows, (each.id for each in self._naming))
+            places = _hashes(rows, self._naming)
             if (is_met := among(rising, places)).any():
                 yield rows.select(pl.Series(_PLACE, places), *(each.id for each in values)).filter(is_met)
 
@@ -114,6 +114,11 @@ class ResentSamples(BatchFilter):
                 "same series, time and field. Check that no two agents send the same series."
             )
             catalog.log.add(self._session.store, self._dataset.id, warning, "WARNING", is_routine=True)
+
+
+def _hashes(rows: pl.DataFrame, columns: list[Column]) -> Hashes:
+    """Of columns that have their fields' own types."""
+    return rows[[each.id for each in columns]].hash_rows().to_numpy()
 
 
 def _differing(rows: pl.DataFrame, fields: list[str], last: int) -> int:

@@ -35,6 +35,7 @@ def accept_writes(store: Store, name: str, writes: Sequence[Write]) -> list[Repo
                 f"'{name}' has 'keys', so its records replace each other, while an agent's samples add up.",
                 "Send them to a dataset without 'keys'.",
             )
+        session.is_one_of_many = True
         return [report for group in _in_groups(writes) for report in [_accept(session, label, group)] * len(group)]
 
 

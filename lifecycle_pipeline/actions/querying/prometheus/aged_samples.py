@@ -151,10 +151,16 @@ def _of_counter(buckets: _Buckets, hints: Hints) -> _Parts:
 
 
 def _of_gauge(buckets: _Buckets, hints: Hints) -> _Parts:
-    """One for each bucket, and one for each step where a window would otherwise be empty."""
+    """One at each end of a bucket, and one for each step where a window would otherwise be empty."""
     extreme = {"min_over_time": "least", "max_over_time": "greatest"}.get(hints.function)
     inner = buckets[extreme or "average"]
     inner = np.where(np.isnan(inner), buckets["last"], inner)
-    closing = inner if extreme or hints.function in _AVERAGING else buckets["last"]
+    is_summary = extreme or hints.function in _AVERAGING
+    first, last = (inner if is_summary else buckets[name] for name in ("first", "last"))
+    several = np.flatnonzero(buckets["first_at"] < buckets["last_at"])
     at, times = _between(buckets, hints, np.flatnonzero(buckets["last_at"] - buckets["first_at"] >= hints.window))
-    return [(at, times, inner[at]), (np.arange(len(inner)), buckets["last_at"], closing)]
+    return [
+        (several, buckets["first_at"][several], first[several]),
+        (at, times, inner[at]),
+        (np.arange(len(inner)), buckets["last_at"], last),
+    ]
