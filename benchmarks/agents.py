@@ -20,6 +20,7 @@ import psutil
 import lifecycle_pipeline as lp
 from benchmarks import space_peers
 from benchmarks.harness import figure, heading, median, options, scratch, target, timed
+from lifecycle_pipeline.actions.ageing.clean_up import clean_up
 from lifecycle_pipeline.actions.users import add_user
 from lifecycle_pipeline.model.roles import Role
 from lifecycle_pipeline_tests.api import prometheus_wire as wire
@@ -146,6 +147,7 @@ def year(folder, scale, repeats):
         lp.collect(store := lp.Store(folder / "year"), "prometheus", rows)
         lp.activate(store, "prometheus", yes=True)
         lp.run(store, "prometheus")
+        clean_up(lp.Store(store.home, clock=lambda: now + timedelta(days=2)), "prometheus")
         end, matchers = int(now.timestamp() * 1000), [(name, "=", value) for name, value in labels_of(0).items()]
         for name, hints in {"its values": {}, "increase[1d]": {"function": "increase", "window": 86_400_000}}.items():
             body = wire.read_request(end - 365 * 86_400_000, end, matchers, step=86_400_000, **hints)

@@ -95,7 +95,9 @@ class Merging:
     def _inputs(self) -> Iterator[_Input]:
         layout, stored_until = self.layout, self.start
         for source in (each for each in self.sources if isinstance(each, Stored)):
-            rows = Rows(max(self.start, source.start), min(self.end, source.end))
+            # Only a filter that lets DuckDB skip blocks is worth applying twice.
+            narrowing = self.row_filter if self.row_filter and self.row_filter.known_values else None
+            rows = Rows(max(self.start, source.start), min(self.end, source.end), narrowing)
             if rows.start < rows.end and source.snapshot.holding(source.table).overlaps(rows.start, rows.end):
                 with source.snapshot.database() as database:
                     slices = database.slices(source.table, rows)

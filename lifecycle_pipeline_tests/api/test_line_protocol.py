@@ -116,6 +116,17 @@ def test_a_sample_that_may_have_aged_is_rejected(store, write):
     write(f"m,k=a v=1 {MAY + 20}\nm,k=b v=1 {MAY + 20}\nm,k=a w=1 {MAY + 20}\nm,k=a v=1 {MAY + 30}")
     assert lp.query(store, "d", "all", keys=[])["v_SUM", "w"].row(0) == (4, 1)
     assert select(store, "SELECT line FROM rejected") == [(1,)]
+    lp.collect_rejected(store, "d", overlap="keep")
+    assert lp.query(store, "d", "all", where="k = 'a'")["v_SUM"].item() == 4
+
+
+def test_a_definition_for_files_suits_lines_too(store, write):
+    fields = {"t": {"type": "datetime", "from": "ts", "format": "epoch_s"}, "v": {"type": "float", "from": "load"}}
+    fields |= {"host": {"type": "text", "operations": []}, "twice": {"type": "float", "expression": "2 * v"}}
+    define(store, fields=fields, input={"timezone": "Asia/Tokyo"})
+    for last in ("m t=1", "m ts=1"):
+        write(f"m,host=a load=1 {MAY}\nm,host=b load=1 {MAY}\n{last}")
+    assert select(store, "SELECT epoch(t), host, twice FROM collected ORDER BY 2") == [(MAY, "a", 2), (MAY, "b", 2)]
 
 
 def test_precisions_and_lines_without_a_stamp(store, clock, write):

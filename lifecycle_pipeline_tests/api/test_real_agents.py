@@ -103,7 +103,9 @@ def test_prometheus_gets_its_answers_back(store, server, running, tmp_path):
     strategies = {"s": {"rules": [rule("30 days: 1 minute")]}}
     lp.apply(store, {"strategies": strategies, "datasets": {"d": {"structure": "PROMETHEUS", "strategy": "s"}}})
     collectors = ["--collector.disable-defaults", "--collector.cpu", "--collector.meminfo"]
-    exporter = Program(running, [installed("prometheus-node-exporter"), "--web.listen-address={address}", *collectors], "")
+    exporter = Program(
+        running, [installed("prometheus-node-exporter"), "--web.listen-address={address}", *collectors], ""
+    )
     login = {"basic_auth": {"username": "agent", "password": "pass:word"}}
     reads = {"remote_read": [{"url": f"http://{server.address}/prometheus/d/read", "read_recent": True} | login]}
     # With one shard, samples arrive in order.

@@ -1,4 +1,4 @@
-"""The HTTP server is killed at random moments while senders post and agents write, and they send again what got no answer."""
+"""The HTTP server is killed at random moments while senders and agents write, and repeat what got no answer."""
 
 import itertools
 import json

@@ -3,8 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-
-import polars as pl
+from functools import lru_cache
 
 METRIC_LABEL = "__name__"
 _PLAIN_NAME = "[a-zA-Z_][a-zA-Z0-9_]*"
@@ -24,15 +23,9 @@ def labels_text(labels: Mapping[str, str]) -> str:
     return pairs and f"{{{pairs}}}"
 
 
-def labels_in(text: str) -> dict[str, str]:
+@lru_cache(2**16)
+def labels_in(text: str) -> Mapping[str, str]:
     return {_unquoted(name): _unquoted(value) for name, value in _PAIR.findall(text)}
-
-
-def label_values(texts: pl.Series, name: str) -> pl.Series:
-    """Empty where there is no such label."""
-    before = rf"^\{{?(?:(?:{_PLAIN_NAME}|{_QUOTED})={_QUOTED}, ?)*?"
-    quoted = texts.str.extract(f"{before}{pl.escape_regex(_spelled(name))}=({_QUOTED})").fill_null('""')
-    return quoted.replace_strict({each: _unquoted(each) for each in quoted.unique()}, return_dtype=pl.String)
 
 
 def _unquoted(text: str) -> str:

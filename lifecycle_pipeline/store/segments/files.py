@@ -56,7 +56,9 @@ def segment_content(
     return content, packed.places, {name: packed.listed(name) for name in indexed}
 
 
-def write_segment(folder: Path, dataset: Dataset, rows: pl.DataFrame, *, tightly: bool = False, briefly: bool = False) -> SegmentFile:
+def write_segment(
+    folder: Path, dataset: Dataset, rows: pl.DataFrame, *, tightly: bool = False, briefly: bool = False
+) -> SegmentFile:
     """Writes at least one row. The file counts for nothing until its folder is synced and the ledger lists it."""
     name, (content, places, index) = unique_name(), segment_content(dataset, rows, tightly=tightly, briefly=briefly)
     write_synced(folder / name, content)

@@ -131,6 +131,6 @@ def _name_read(columns: Columns, field: str) -> str:
 
 def _as_one(parts: list[pl.Series]) -> pl.Series:
     """A name may come with another type in each line. Text holds all exactly, and reading judges each by the field."""
-    if len(parts) == 1:
+    if len(parts := [each for each in parts if each.count()] or parts[:1]) == 1:
         return parts[0]
     return pl.select(pl.coalesce(map(as_text, parts))).to_series()

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from lifecycle_pipeline.actions.collecting.agents.newest_times import NewestTimes
 from lifecycle_pipeline.actions.collecting.batch import BatchFilter
@@ -73,16 +74,17 @@ class ResentSamples(BatchFilter):
         earlier = self._in_collected(stored, rows.filter(may_be_stored), np.sort(places[may_be_stored]), values)
         own = rows.select(pl.Series(_PLACE, places), *(pl.col(each.id).cast(dtype_of(each)) for each in values))
         both = pl.concat([*earlier, own])
-        if both[_PLACE].n_unique() == both.height:
-            return rows, np.ones(rows.height, bool)
-        firsts = both.select(
-            pl.col(_PLACE).is_first_distinct(),
-            *(pl.when(pl.when(pl.col(name).is_not_null()).then(_PLACE).is_first_distinct()).then(name) for name in ids),
-        ).tail(rows.height)
-        sent = [name for name in ids if name in self._delivered]
-        self._differing = _differing(both, sent, rows.height)
-        is_new = has_any(firsts, sent) | firsts[_PLACE]
-        return rows.with_columns(firsts.drop(_PLACE).get_columns()), is_new.to_numpy()
+        is_first = both[_PLACE].is_first_distinct().tail(rows.height)
+        if is_first.all():
+            return rows, is_first.to_numpy()
+        # Of a wide dataset's fields, few meet another value.
+        meeting = both.filter(both[_PLACE].is_duplicated())
+        met = [name for name in ids if meeting[name].count() > 1]
+        places_of = {name: pl.when(pl.col(name).is_not_null()).then(_PLACE) for name in met}
+        firsts = both.select(pl.when(at.is_first_distinct()).then(name) for name, at in places_of.items())
+        rows = rows.with_columns(firsts.tail(rows.height).get_columns())
+        self._differing = _differing(both, [name for name in met if name in self._delivered], rows.height)
+        return rows, (has_any(rows, (name for name in ids if name in self._delivered)) | is_first).to_numpy()
 
     def _in_collected(
         self, stored: StoredRows, suspects: pl.DataFrame, rising: Hashes, values: list[Column]
@@ -99,7 +101,7 @@ class ResentSamples(BatchFilter):
             if (is_met := among(rising, places)).any():
                 yield rows.select(pl.Series(_PLACE, places), *(each.id for each in values)).filter(is_met)
 
-    def _aged(self, stored: StoredRows, rows: pl.DataFrame, times: np.ndarray, chosen: Mask) -> Mask:
+    def _aged(self, stored: StoredRows, rows: pl.DataFrame, times: NDArray[np.int64], chosen: Mask) -> Mask:
         store, dataset = stored.store, self._dataset
         if not (chosen := chosen & (times < summarised_until(store, dataset))).any():
             return chosen

@@ -1,8 +1,9 @@
 """A request of Prometheus' remote read, answered from all tiers at one moment."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -46,35 +47,40 @@ def remote_read(store: Store, dataset: str, body: bytes) -> bytes:
         raise InputError("Only the response type SAMPLES is given, and the request does not accept it.")
     if len(request.queries) > _MOST_QUERIES:
         raise InputError(f"The request has more than the limit of {_MOST_QUERIES} queries.")
-    count = 0
+    left = MOST_SAMPLES
     with reading(store, dataset) as snapshot:
         for query in request.queries:
-            parts = [pl.DataFrame(schema=_FOUND)]
-            for part in _samples(snapshot, query):
-                parts.append(part)
-                if (count := count + part.height) > MOST_SAMPLES:
-                    raise TooManySamplesError
-            response.results.add(series=_encoded(pl.concat(parts)))
+            found = _samples(snapshot, query, left)
+            response.results.add(series=_encoded(found))
+            left -= found.height
     return to_snappy(response.SerializeToString())
 
 
-def _samples(snapshot: Snapshot, query: Any) -> Iterator[pl.DataFrame]:
+def _samples(snapshot: Snapshot, query: Any, most: int) -> pl.DataFrame:
     dataset, told = snapshot.dataset, query.hints
     wanted = SeriesFilter(dataset, [Matcher(each.type, each.name, each.value) for each in query.matchers])
     # Both ends are included.
     start, end = max(query.start * 1000, EARLIEST), min((query.end + 1) * 1000, LATEST)
-    first, longest = told.start or start // 1000, (LATEST - EARLIEST) // 1000
-    if not (EARLIEST // 1000 <= first <= LATEST // 1000):
-        first = start // 1000
-    step, window = (min(max(each, 0), longest) for each in (told.step, told.range))
+    first = told.start if told.start and EARLIEST <= told.start * 1000 <= LATEST else start // 1000
+    step, window = (min(max(each, 0), (LATEST - EARLIEST) // 1000) for each in (told.step, told.range))
     hints = Hints(told.function, first, end // 1000, step, window)
+    work: list[Callable[[], pl.DataFrame]] = []
     for era in eras_of(dataset, snapshot.held, "raw", start, end) if start < end else ():
         if era.grain == "raw":
             segments = (each for each in snapshot.segments if each.live_from < era.end and each.latest >= era.start)
-            yield from in_parallel(partial(_raw, snapshot, era, wanted), segments)
+            work += (partial(_raw, snapshot, era, wanted, segment) for segment in segments)
         else:
-            for part in _aged(snapshot, era, wanted, hints):
-                yield part.filter(pl.col("time").is_between(query.start, query.end))
+            work.append(partial(_joined, _aged(snapshot, era, wanted, hints)))
+    return _joined(in_parallel(call, work), most).filter(pl.col("time").is_between(query.start, query.end))
+
+
+def _joined(parts: Iterable[pl.DataFrame], most: int = MOST_SAMPLES) -> pl.DataFrame:
+    found = [pl.DataFrame(schema=_FOUND)]
+    for part in parts:
+        found.append(part)
+        if (most := most - part.height) < 0:
+            raise TooManySamplesError
+    return pl.concat(found)
 
 
 def _raw(snapshot: Snapshot, era: Era, wanted: SeriesFilter, segment: Segment) -> pl.DataFrame:
@@ -85,7 +91,7 @@ def _raw(snapshot: Snapshot, era: Era, wanted: SeriesFilter, segment: Segment) -
     words = raw.values(special).replace_strict(_SPECIAL_BITS, default=None, return_dtype=pl.UInt64)
     bits = pl.coalesce(raw.values(value).reinterpret(dtype=pl.UInt64), words)
     columns = [*map(raw.values, wanted.keys), instants(time) // 1000, bits]
-    return raw.frame.select(**dict(zip(_FOUND, columns, strict=True))).drop_nulls("bits").collect()
+    return raw.frame.select(**dict(zip(_FOUND, columns, strict=True))).drop_nulls("bits").collect(engine="in-memory")
 
 
 def _aged(snapshot: Snapshot, era: Era, wanted: SeriesFilter, hints: Hints) -> Iterator[pl.DataFrame]:
@@ -117,7 +123,7 @@ def _encoded(found: pl.DataFrame) -> list[bytes]:
         samples["time"][:, place] = (times >> np.uint64(7 * place)) & 0x7F | 0x80 * (place < 9)
     series = []
     for (metric, text), own in zip(by_series["metric", "labels"].rows(), np.split(samples, ends[:-1]), strict=True):
-        labels = sorted((name, value) for name, value in (labels_in(text) | {METRIC_LABEL: metric}).items() if value)
+        labels = sorted((name, value) for name, value in {**labels_in(text), METRIC_LABEL: metric}.items() if value)
         message = CLASSES["Labels"](labels=[{"name": name, "value": value} for name, value in labels])
         series.append((labels, message.SerializeToString() + own.tobytes()))
     return [content for _, content in sorted(series)]
