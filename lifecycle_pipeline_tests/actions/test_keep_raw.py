@@ -37,6 +37,13 @@ def change(store, keep_raw, **options):
     return lp.apply(store, definitions(DELETING, FIELDS, keep_raw=keep_raw), **options)
 
 
+def test_no_export_goes_where_it_would_be_deleted_or_collected(store, tmp_path):
+    sources = [{"kind": "files", "path": str(tmp_path / "in")}]
+    for folder, message in ((store.folder_of("d") / "kept", "store's own"), (tmp_path / "in/cold", "collects from")):
+        with pytest.raises(DefinitionError, match=message):
+            lp.apply(store, definitions(DELETING, FIELDS, keep_raw={"cold": {"to": str(folder)}}, sources=sources))
+
+
 def test_each_row_is_kept_once_through_undo_and_shows_everywhere(store, tmp_path):
     define(store, fields=FIELDS, keep_raw={"big": BIG, "case": HOLD, "cold": {"to": str(cold := tmp_path / "cold")}})
     add(store, rows(("01-01", "acme", 8), ("2025-01-01", "a", 4), ("2025-01-02", "a", 1), ("2025-05-31", "acme", 16)))

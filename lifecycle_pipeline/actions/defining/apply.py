@@ -30,6 +30,7 @@ from lifecycle_pipeline.actions.defining.expressions import (
 from lifecycle_pipeline.actions.defining.keep_raw_changes import (
     check_kept_rows_stay,
     check_no_hold,
+    export_problems,
     kept_losses,
     kept_notes,
     save_keep_raw,
@@ -198,7 +199,7 @@ def _plan(store: Store, edit: Edit, origin: Origin) -> ChangePlan:
         pairs = [(olds.get(name), resolve(store, wanted, name, renames[name])) for name in wanted.datasets]
         pairs = [(old, new) for old, new in pairs if old != new]
         for _, new in pairs:
-            if problems := sql_problems(new):
+            if problems := [*sql_problems(new), *export_problems(store, new)]:
                 raise origin.error(problems)
             if any(view.where for view in new.views.values()):
                 from lifecycle_pipeline.engine.histories.view_filter import check_view_filters

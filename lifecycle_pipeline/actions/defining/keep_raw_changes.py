@@ -1,6 +1,8 @@
 """What a change of definition may do to kept and held rows, and what it costs them."""
 
 from collections.abc import Iterator
+from fnmatch import fnmatch
+from pathlib import Path
 
 from lifecycle_pipeline.actions.defining.change_rules import paired_columns, reinterpreted
 from lifecycle_pipeline.actions.defining.expressions import mean_the_same
@@ -17,6 +19,18 @@ def check_no_hold(dataset: Dataset, what: str) -> None:
     for name in dataset.definition.holds:
         problem = f"'{dataset.name}' has the hold '{name}', and {what}."
         raise RefusedError(problem, "To end the hold, take it out of keep_raw.")
+
+
+def export_problems(store: Store, dataset: Dataset) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Folders in which exported rows would be deleted, or collected a second time."""
+    patterns = [str(each.get("path")) for each in dataset.definition.sources if each.get("kind") == "files"]
+    for name, entry in dataset.definition.keep_raw.items():
+        if entry.to:
+            where, file = ("datasets", dataset.name, "keep_raw", name, "to"), f"{entry.to.rstrip('/')}/rows.parquet"
+            if Path(file).resolve().is_relative_to(store.folder_of(dataset.name).parent.resolve()):
+                yield where, "that is among the store's own folders, which clean-up empties: choose one outside it"
+            elif any(fnmatch(file, each) or fnmatch(file, f"{each}/*") for each in patterns):
+                yield where, "the dataset collects from there, and would take its own rows again: choose another folder"
 
 
 def _stays_in_store(new: Dataset, name: str) -> bool:
