@@ -131,3 +131,17 @@ def test_erasing_takes_a_historys_carried_value_only_if_it_lies_in_the_range(sto
     for day, amount in ((10, 10), (25, 10), (20, None)):
         lp.erase(store, "d", start=f"2024-01-{day}", end=f"2024-01-{day + 1}", yes=True)
         assert select(store, "SELECT v FROM history_h") == [(amount,)]
+
+
+def test_a_retraction_that_spans_a_drained_value_leaves_no_part_of_its_step(store, clock):
+    define(store, None, {"k": KEY, "v": COUNTER})
+    view = {"datasets": ["d"], "scopes": ["day"], "keep": {"day": "3 days"}}
+    lp.apply(store, {"load_views": {"h": view | {"drain": True}}}, yes=True)
+    clock.now = at("01-09")
+    add(store, SPARSE)
+    lp.run_view(store, "h")
+    lp.apply(store, {"load_views": {"h": view}}, yes=True)
+    [report] = add(store, readings(("01-01", 1), ("01-03", 2), k="b"))
+    lp.run_view(store, "h")
+    lp.retract(store, "d", report.batch, yes=True)
+    assert select(store, "SELECT v FROM history_h ORDER BY t") == [(None,), (12,)]

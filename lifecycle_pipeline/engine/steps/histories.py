@@ -39,13 +39,14 @@ def carry_on(commit: Commit, before: Snapshot, held_in: Table, table: Table, lef
 def carry_again(
     commit: Commit, tiers: Snapshot, table: Table, row_filter: RowFilter | None, start: int, end: int
 ) -> None:
-    """Looks the values of that range up in the tiers."""
+    """Looks the values of that range up in the tiers. One that they may have deleted is unknown from now on."""
     tiers, layout = tiers.through(commit.database), table.layout
     own = Series.in_history(tiers, table, layout)
+    held_from = max(start, catalog.deletions.until(tiers.store, tiers.dataset))
     others = [
-        pl.when(~field.last.instant.is_between(start, end, closed="left")).then(value)
+        pl.when(~field.last.instant.is_between(first, end, closed="left")).then(part)
         for field in step_fields(layout)
-        for value in field.last.values
+        for first, part in zip((start, held_from), field.last.values, strict=True)
     ]
     _carry(commit, table, Series(all_tiers(tiers), layout, own.carried.with_columns(others), own.cuts, row_filter), [])
 
