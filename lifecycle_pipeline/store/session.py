@@ -5,6 +5,7 @@ Polars and DuckDB load only when they are needed, so that a cycle with nothing t
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, TypeVar
@@ -82,7 +83,7 @@ class Collecting(ExitStack):
         super().__init__()
         self.store, self.name, self.dry_run = store, name, dry_run
         self.needs_turn = not dry_run
-        # More small batches will follow, so compaction will soon rewrite these.
+        # More small batches will follow, so compaction will soon rewrite these, and they do not wait for it.
         self.is_one_of_many = False
 
     def refresh(self) -> None:
@@ -124,14 +125,17 @@ def collecting(
             session.enter_context(Lock(store, name, "stream").exclusive("accepting posts"))
         session.refresh()
         yield session
-    if not dry_run:
-        _correct_and_compact(store, session.dataset)
+    dataset = session.dataset
+    if dry_run or not (catalog.corrections.are_waiting(store, dataset) or compaction.crowded(store, dataset)):
+        return
+    if not session.is_one_of_many:
+        _correct_and_compact(store, dataset)
+    elif Lock(store, name, "work").is_free():
+        threading.Thread(target=_correct_and_compact, args=(store, dataset), daemon=False).start()
 
 
 def _correct_and_compact(store: Store, dataset: Dataset) -> None:
     """If the dataset is busy or damaged, a collector goes on, and leaves this to the next session that changes it."""
-    if not (catalog.corrections.are_waiting(store, dataset) or compaction.crowded(store, dataset)):
-        return
     with suppress(LifecycleError, OSError), Lock(store, dataset.name, "work").if_free("compaction") as is_held:
         # Replaying a killed commit could mean waiting for a reader.
         if is_held and not catalog.datasets.state(store, dataset).commit_pending:

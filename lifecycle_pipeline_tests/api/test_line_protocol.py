@@ -9,6 +9,8 @@ from lifecycle_pipeline.actions.collecting.source_control import pause
 from lifecycle_pipeline.api import agents, stream_queue
 from lifecycle_pipeline.reading.agents import line_protocol
 from lifecycle_pipeline.reading.agents.line_protocol import read_lines
+from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline_tests.orchestration.serving import eventually
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, select
 
 MAY = int(at("2025-05-01").timestamp())
@@ -100,6 +102,14 @@ def test_a_sample_counts_once_in_any_batching(store, client, write):
     expected = tuple(sum(name == each for *_, each in sent) for name in "abc")
     assert select(store, "SELECT sum(a), sum(b), sum(c) FROM collected") == [expected]
     assert_law(store)
+
+
+def test_small_segments_are_merged_while_writes_go_on(store, write):
+    for second in range(18):
+        write(f"m v=1 {MAY + second}\nm v=1 {MAY}")
+    eventually(lambda: len(catalog.segments.live(store, catalog.definitions.load_dataset(store, "d"))) < 16)
+    assert select(store, "SELECT sum(v) FROM collected") == [(18,)]
+    lp.verify(store)
 
 
 def test_rows_that_came_another_way_count_too_and_the_first_value_stays(store, write):

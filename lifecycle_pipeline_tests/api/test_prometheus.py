@@ -96,7 +96,8 @@ def test_aged_time_gives_what_each_function_needs(store, client):
 def test_what_cannot_be_stored_is_rejected_or_refused(store, client):
     twice, late = [("__name__", "m"), ("a", "1"), ("a", "2")], [(2**62, 1.0), (1, 1.0)]
     write(client, (twice, [(1, 1.0)]), ({"__name__": b"\xff"}, [(1, 1.0)]), ({"__name__": "m"}, late))
-    histogram = wire.field(1, wire.encoded_labels({"__name__": "h"}) + wire.field(4, b"\x08\x01"))
+    histogram = wire.field(1, wire.encoded_labels({"__name__": "h"}) + wire.field(4, b"\x08\x01" * 20))
+    histogram += wire.field(1, wire.encoded_labels({"__name__": "beside"}) + wire.encoded_sample(1, 2.0))
     for body, status in [
         (wire.snappy(histogram), 204),
         (wire.snappy(wire.field(3, b"only metadata")), 204),
@@ -106,7 +107,8 @@ def test_what_cannot_be_stored_is_rejected_or_refused(store, client):
         (wire.snappy(b"\x0a\x00" * 200_001), 413),
     ]:
         assert client.post("/prometheus/d/write", content=body).status_code == status, body[:20]
-    assert select(store, "SELECT (SELECT count(*) FROM collected), count(*) FROM rejected") == [(1, 4)]
+    assert select(store, "SELECT metric, value FROM collected ORDER BY 1") == [("beside", 2), ("m", 1)]
+    assert select(store, "SELECT count(*) FROM rejected") == [(4,)]
     version_2 = {"content-type": "application/x-protobuf;proto=io.prometheus.write.v2.Request"}
     assert client.post("/prometheus/d/write", content=wire.snappy(b""), headers=version_2).status_code == 415
     assert client.post("/prometheus/d/read", content=wire.read_request(0, 1, [("a", "=~", "(")])).status_code == 400

@@ -17,21 +17,21 @@ STALE_BITS = 0x7FF0000000000002
 MOST_UNPACKED_BYTES = 32_000_000
 
 # By name: each field's number and type. A * repeats it.
+_EXTRAS = {"exemplars": (3, "*bytes"), "histograms": (4, "*bytes")}
 _MESSAGES = {
     "Label": {"name": (1, "string"), "value": (2, "string")},
     "Labels": {"labels": (1, "*Label")},
     "LabelBytes": {"labels": (1, "*bytes")},
     "Sample": {"value": (1, "fixed64"), "timestamp": (2, "int64")},
     "Samples": {"samples": (2, "*Sample")},
-    "SampleBytes": {"samples": (2, "*bytes")},
-    "Extras": {"exemplars": (3, "*bytes"), "histograms": (4, "*bytes")},
+    "Values": {"samples": (2, "*Sample"), **_EXTRAS},
+    "ValueBytes": {"samples": (2, "*bytes"), **_EXTRAS},
     "SeriesLabels": {"series": (1, "*LabelBytes")},
     "SeriesSamples": {"series": (1, "*Samples")},
-    "SeriesExtras": {"series": (1, "*Extras")},
+    "SeriesValues": {"series": (1, "*Values")},
     "SeriesBytes": {"series": (1, "*bytes")},
     # Where a field that does not repeat comes several times, all are merged.
-    "AllSamples": {"series": (1, "SampleBytes")},
-    "AllExtras": {"series": (1, "Extras")},
+    "AllValues": {"series": (1, "ValueBytes")},
     "Matcher": {"type": (1, "int32"), "name": (2, "string"), "value": (3, "string")},
     "Hints": {
         "step": (1, "int64"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
@@ -37,14 +38,21 @@ _BAD_TIME = "the time is outside the years 1100 to 2999"
 
 def read_remote_write(body: bytes) -> Samples:
     content = from_snappy(body)
-    # An empty series takes two bytes.
+    # An empty series or sample takes two bytes.
     if len(content) > 2 * MOST_SERIES and len(decoded("SeriesBytes", content).series) > MOST_SERIES:
         raise TooLargeError("series", MOST_SERIES)
+    if len(content) > 2 * _MOST_SAMPLES and _count_values(content) > _MOST_SAMPLES:
+        raise TooLargeError("samples", _MOST_SAMPLES)
     encoded = list(decoded("SeriesBytes", narrowed("SeriesLabels", content)).series)
     spell = _remembered if max(map(len, encoded), default=0) <= _USUAL_LABEL_BYTES else _metric_and_labels
     spelled = list(map(spell, encoded))
-    metrics, labels = (pl.Series([each[part] for each in spelled], dtype=pl.String) for part in (0, 1))
-    series, milliseconds, bits = _samples(content)
+    metrics, labels = (pl.Series(list(map(itemgetter(part), spelled)), dtype=pl.String) for part in (0, 1))
+    merged = decoded("AllValues", content := narrowed("SeriesValues", content)).series
+    unreadable = [NONE_REJECTED]
+    if merged.histograms or merged.exemplars:
+        unreadable += _extras(content, spelled)
+        content = narrowed("SeriesSamples", content)
+    series, milliseconds, bits = _samples(content, list(merged.samples))
     if not np.array_equal(series, np.arange(len(encoded))):
         metrics, labels = metrics.gather(series), labels.gather(series)
     columns = {
@@ -53,7 +61,6 @@ def read_remote_write(body: bytes) -> Samples:
         column_name("tag", "labels"): labels,
     }
     cells, lines = pl.DataFrame(columns | _values(bits)), pl.Series(series + 1)
-    unreadable = [NONE_REJECTED, *_extras(content, spelled)]
     has_no_time = (milliseconds <= EARLIEST // 1000) | (milliseconds >= LATEST // 1000)
     if labels.has_nulls() or has_no_time.any():
         is_bad, values = labels.is_null() | pl.Series(has_no_time), pl.Series(bits.view(np.float64))
@@ -82,12 +89,14 @@ def _metric_and_labels(encoded: bytes) -> tuple[str | None, str | None]:
 _remembered = lru_cache(_REMEMBERED_SERIES)(_metric_and_labels)
 
 
-def _samples(content: bytes) -> tuple[Places, NDArray[np.int64], NDArray[np.uint64]]:
-    """Each one's series, its time, and the bits of its value."""
-    if len(content) > 2 * _MOST_SAMPLES and len(decoded("AllSamples", content).series.samples) > _MOST_SAMPLES:
-        raise TooLargeError("samples", _MOST_SAMPLES)
-    content = narrowed("SeriesSamples", content)
-    by_series, samples = decoded("SeriesBytes", content).series, list(decoded("AllSamples", content).series.samples)
+def _count_values(content: bytes) -> int:
+    merged = decoded("AllValues", content).series
+    return len(merged.samples) + len(merged.histograms) + len(merged.exemplars)
+
+
+def _samples(content: bytes, samples: list[bytes]) -> tuple[Places, NDArray[np.int64], NDArray[np.uint64]]:
+    """Each one's series, its time, and the bits of its value. The content has nothing but these samples."""
+    by_series = decoded("SeriesBytes", content).series
     series_ends = np.fromiter(map(len, by_series), np.intp, len(by_series)).cumsum()
     # Within its series, each has a tag and a length before it.
     sample_ends = (np.fromiter(map(len, samples), np.intp, len(samples)) + 2).cumsum()
@@ -113,15 +122,13 @@ def _values(bits: NDArray[np.uint64]) -> dict[str, pl.Series]:
 
 def _extras(content: bytes, spelled: list[tuple[str | None, str | None]]) -> Iterator[pl.DataFrame]:
     """Prometheus sends these only if it is told to. They are rejected, in the bytes that they came as."""
-    merged = decoded("AllExtras", content).series
+    named = list(zip(decoded("SeriesValues", content).series, spelled, strict=True))
     for name, what in {"histograms": "native histograms", "exemplars": "exemplars"}.items():
-        if getattr(merged, name):
-            found = [
-                (line, f"{metric}{labels or ''} {each.hex()}")
-                for line, series, (metric, labels) in zip(
-                    range(1, len(spelled) + 1), decoded("SeriesExtras", content).series, spelled, strict=True
-                )
-                for each in getattr(series, name)
-            ]
+        found = [
+            (line, f"{metric}{labels or ''} {each.hex()}")
+            for line, (series, (metric, labels)) in enumerate(named, start=1)
+            for each in getattr(series, name)
+        ]
+        if found:
             lines, texts = map(pl.Series, zip(*found, strict=True))
             yield rejects(lines, texts, f"{what} are not stored", kind=RejectKind.MALFORMED)
