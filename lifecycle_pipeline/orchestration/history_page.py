@@ -14,7 +14,7 @@ from lifecycle_pipeline.orchestration.tiers import details_key
 def history_page(dataset: str, history: History) -> Metadata:
     status, run = history.status, history.run
     scopes = (
-        f"{scope}: {counted(held.rows, 'row')}, of {held.raw_rows:,} collected"
+        f"{scope}: {counted(held.rows, 'row')}, standing for {held.raw_rows:,}"
         for scope, held in history.scopes.items()
     )
     page = {

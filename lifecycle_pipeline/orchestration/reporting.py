@@ -95,7 +95,8 @@ def _distrust_what_runs_reported(instance: dg.DagsterInstance, marks: Mapping[st
         is_of_all = not names and here().plain_name(run.job_name).startswith((AGEING_JOB, job_name("")))
         for name in marks.keys() if is_of_all else names & marks.keys():
             marks[name].facts, marks[name].reported = "", {}
-    return now if runs else since
+    # Dagster times a check to the second, and hides one that seems older than a run's record. So it is told again.
+    return max(since, now - 2) if runs else since
 
 
 def _report_all(context: dg.SensorEvaluationContext, store: Store, marks: dict[str, Mark]) -> str:

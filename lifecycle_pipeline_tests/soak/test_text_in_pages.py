@@ -72,8 +72,9 @@ def places_on(operator, path):
     operator.photograph(f"text-{name}")
     seen = places_in(page.locator("body"))
     for number, window in enumerate(windows.all()):
-        window.click()
-        shown = operator.sees(page.get_by_role("dialog").filter(has=page.locator("table, p")))
+        shown = page.get_by_role("dialog").filter(has=page.locator("table, p"))
+        # A click is lost while the page is still loading.
+        eventually(lambda window=window, shown=shown: shown.is_visible() or window.dispatch_event("click"))
         if "«" in shown.inner_text():
             operator.photograph(f"text-{name}-{number}")
         seen |= places_in(shown)
