@@ -12,6 +12,7 @@ import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.api.server import serve
+from lifecycle_pipeline.engine.api_address import ApiAddress
 from lifecycle_pipeline_tests.api.prometheus_wire import write_request
 from lifecycle_pipeline_tests.orchestration.serving import free_port
 from lifecycle_pipeline_tests.soak import LONG, SEED, tally
@@ -23,7 +24,7 @@ KILLS, SENDERS, ROWS_IN_A_POST = 40 if LONG else 3, 9, 3
 
 
 def run_server(home, port):
-    serve(lp.Store(home), "127.0.0.1", port, None, None, False)
+    serve(lp.Store(home), ApiAddress("127.0.0.1"), port)
 
 
 @contextmanager
