@@ -9,6 +9,7 @@ import dagster as dg
 
 from lifecycle_pipeline.engine.publish_target import target_at
 from lifecycle_pipeline.model.errors import RefusedError
+from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.launching import launch_due
@@ -99,7 +100,9 @@ def _copy_if_due(instance: dg.DagsterInstance, blueprint: Blueprint, store: Stor
     if not (place and blueprint.datasets[dataset.name].definition.publish):
         return []
     is_originals = catalog.published.targets(store, dataset).get(str(target_at(place)))
-    if is_originals or not catalog.datasets.state(store, dataset).accepted:
+    # Unassigning empties the dataset, and promises to leave its copy alone.
+    is_unassigned = not dataset.active and catalog.deletions.until(store, dataset, ("archive", "unassign")) > EARLIEST
+    if is_originals or is_unassigned or not catalog.datasets.state(store, dataset).accepted:
         return []
     event = instance.get_latest_materialization_event(tier_key(dataset.name, PUBLISHED))
     if event and (record := event.asset_materialization):

@@ -43,6 +43,15 @@ def test_a_published_copy_follows_collecting(store, instance, tmp_path, monkeypa
     assert not is_due()
 
 
+def test_the_copy_of_a_dataset_that_was_archived_is_left_alone(store, instance, tmp_path):
+    define(store, active=False, publish=str(tmp_path / "out"))
+    add(store, [("01-01", 1)])
+    defs = build_definitions()
+    assert tick(instance, "publish_new_rows", defs=defs).run_requests
+    lp.unassign(store, "d", archive="old", yes=True)
+    assert not tick(instance, "publish_new_rows").run_requests
+
+
 def test_two_stores_merge_into_a_project_with_names_like_ours(instance, tmp_path, monkeypatch):
     @dg.asset
     def overview(): ...
