@@ -89,6 +89,7 @@ def test_a_start_is_refused_while_any_view_runs(store, client):
 
 @pytest.mark.server
 def test_no_generated_request_fails_the_server(client):
+    schemathesis.serializer.alias("application/x-protobuf", "application/octet-stream")
     schema = schemathesis.openapi.from_asgi("/openapi.json", client.app)
     token = client.post("/zhb/api/v1/users/public/login", json={"username": "admin", "password": "pässword"})
     answers = []
