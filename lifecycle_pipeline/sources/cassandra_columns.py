@@ -1,6 +1,6 @@
 """How a Cassandra column is asked for and becomes a series, by its type."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,8 @@ _PLAIN: dict[str, type[pl.DataType]] = {
     "float": pl.Float32,
     "blob": pl.Binary,
 }
+# Collections and counters have no one time of writing.
+_WITH_WRITE_TIME = {*_PLAIN, "decimal", "varint", "timestamp", "date", "uuid", "timeuuid"} - {"counter"}
 _MILLISECONDS_PER_DAY = 86_400_000
 
 
@@ -57,3 +59,9 @@ class Selected:
         # No type that JSON gives as one quoted text, such as uuid or inet, has a character to escape.
         texts = pl.Series(values, dtype=pl.String)
         return texts.set(texts == "null", None).str.strip_chars('"')
+
+
+def write_times(types: Mapping[str, str]) -> dict[str, Selected]:
+    """By their expressions, for those of these columns that have one."""
+    timed = (name for name, kind in types.items() if kind in _WITH_WRITE_TIME)
+    return {f"writetime({quoted(name)})": Selected(name, "bigint") for name in timed}

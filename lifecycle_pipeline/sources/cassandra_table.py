@@ -17,11 +17,12 @@ from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.errors import suggest
 from lifecycle_pipeline.model.field import TIME_TYPES
 from lifecycle_pipeline.model.input import EPOCHS
+from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.periods import DAY
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.sources.base import SourceError
 from lifecycle_pipeline.sources.cassandra import CassandraSource, Connection
-from lifecycle_pipeline.sources.cassandra_columns import Selected, literal, quoted
+from lifecycle_pipeline.sources.cassandra_columns import Selected, literal, quoted, write_times
 from lifecycle_pipeline.sources.http import microseconds_of
 from lifecycle_pipeline.sources.scanning import Page, ScannedTable, check_columns_fit, identities_of
 from lifecycle_pipeline.sources.secrets import expanded, expanded_options
@@ -97,6 +98,7 @@ class CassandraTable(ScannedTable):
         described = "SELECT position, kind, column_name, type FROM system_schema.columns"
         columns = sorted(self._rows(f"{described} {place} AND table_name = {literal(name)}"))
         self._types: dict[str, str] = {column: kind for *_, column, kind in columns}
+        self._write_times = write_times({column: kind for _, role, column, kind in columns if role == "regular"})
         self._partition_key = [column for _, role, column, _ in columns if role == "partition_key"]
         self._clustering = [column for _, role, column, _ in columns if role == "clustering"]
         if not self._clustering or self._clustering[0].casefold() != source.cursor.casefold():
@@ -152,6 +154,10 @@ class CassandraTable(ScannedTable):
     def _cursors(self, times: pl.Series) -> pl.Series:
         return times.to_physical().cast(pl.Int64)
 
+    def spelled(self, cursor: int) -> str:
+        unit = _MICROSECONDS.get(self._cursor.type)
+        return to_text(cursor * unit) if unit and abs(cursor * unit) < 2**55 else str(cursor)
+
     def has_rows(self) -> bool:
         found = self._rows(f"SELECT {self._cursor.expression} FROM {self._table} PER PARTITION LIMIT 1 LIMIT 100")
         return any(cursor is not None for (cursor,) in found)
@@ -169,10 +175,11 @@ class CassandraTable(ScannedTable):
         found: Any = self._cursors(self._cursor.series([row[0] for each in asked for row in each.result()])).max()
         return None if found is None else int(found)
 
-    def pages(self, floor: int | None, resume: Any) -> Iterator[Page]:
+    def pages(self, floor: int | None, resume: Any, *, is_recount: bool = False) -> Iterator[Page]:
         parts: list[pl.DataFrame] = []
-        for rows, resume_at in self._answers(floor, resume):
-            columns = enumerate(self._selected.items())
+        selected = self._selected | (self._write_times if is_recount else {})
+        for rows, resume_at in self._answers(list(selected), floor, resume):
+            columns = enumerate(selected.items())
             parts.append(
                 pl.DataFrame({name: each.series([*map(itemgetter(at), rows)]) for at, (name, each) in columns})
             )
@@ -188,15 +195,17 @@ class CassandraTable(ScannedTable):
         if (read := read.filter(read[self._cursor.expression].is_not_null())).height:
             identities = identities_of([read[each.expression] for each in self._identifying])
             rows = pl.DataFrame({each.name: read[each.expression] for each in self._delivered})
-            yield Page(rows, identities, self._cursors(read[self._cursor.expression]), resume)
+            times = [read[name] for name in self._write_times if name in read]
+            written = pl.DataFrame(times).max_horizontal() if times else None
+            yield Page(rows, identities, self._cursors(read[self._cursor.expression]), resume, written=written)
 
-    def _answers(self, floor: int | None, resume: Any) -> Iterator[tuple[list[Any], Any]]:
+    def _answers(self, selected: list[str], floor: int | None, resume: Any) -> Iterator[tuple[list[Any], Any]]:
         """Rows, and where to go on after them: a range of tokens, and the server's own mark of a place in it."""
         recent = "" if floor is None else f" AND {self._cursor_is('>=', floor)} ALLOW FILTERING"
-        size, width = max(1, CELLS_PER_REQUEST // len(self._selected)), _WIDEST_RANGE
+        size, width = max(1, CELLS_PER_REQUEST // len(selected)), _WIDEST_RANGE
         low, high, mark = resume or (_FIRST_TOKEN, _FIRST_TOKEN + width - 1, None)
 
-        def ask(columns: str = ", ".join(self._selected), where: str = recent, rows: int = size) -> Any:
+        def ask(columns: str = ", ".join(selected), where: str = recent, rows: int = size) -> Any:
             tokens = f"{self._token} >= {low} AND {self._token} <= {min(high, _LAST_TOKEN)}"
             statement = SimpleStatement(f"SELECT {columns} FROM {self._table} WHERE {tokens}{where}", fetch_size=rows)
             return self._session.execute_async(statement, paging_state=mark and bytes.fromhex(mark))

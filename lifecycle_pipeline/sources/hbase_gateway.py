@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import polars as pl
 import requests
@@ -91,9 +91,11 @@ class Gateway:
         """Whole rows in order of their keys.
 
         An answer may end within a row, and after a failure in HBase the gateway answers as it does at the end. So the
-        last row is held back until a new scanner, which starts at it, finds nothing more.
+        last row is held back until a new scanner, which starts at it, finds nothing more. As that one may fail too, the
+        scan must also have reached the row that was last when it began.
         """
         whole, last, endings = _NO_CELLS, _NO_CELLS, 0
+        goal = self._last_key(start, **which)
         while True:
             former, last = last, _NO_CELLS
             for answer in self._answers(_scanner(former["key"][0] if former.height else start, **which)):
@@ -106,11 +108,38 @@ class Gateway:
             is_end = endings > 0 and last["key"].equals(former["key"])
             # A scanner that does not even find that row has failed. If the row has just been deleted, the next works.
             if former.height and not last.height:
-                raise SourceError(f"A scan of '{self._name}' ended early. The gateway's log may say why.")
+                raise self._ended_early()
             if is_end or (endings := endings + 1) == _MOST_ENDINGS:
                 break
+        reached = last["key"][0] if last.height else b""
+        # The goal may have been deleted meanwhile.
+        if reached < goal and reached < self._last_key(start, **which):
+            raise self._ended_early()
         if (rest := pl.concat([whole, last])).height:
             yield rest
+
+    def _ended_early(self) -> SourceError:
+        return SourceError(f"A scan of '{self._name}' ended early. The gateway's log may say why.")
+
+    def _last_key(
+        self,
+        start: bytes,
+        end: bytes = b"",
+        columns: Sequence[str] = (),
+        keys: Sequence[bytes] = (),
+        since: int = 0,
+        **_: Any,
+    ) -> bytes:
+        """Empty if the scan has no row to reach. Unlike a scanner, this request hides no failure."""
+        if keys:
+            return max(keys)
+        asked = {"reversed": "true", "limit": 1, "startrow": end, "starttime": since, "column": columns}
+        try:
+            rows = self._request("GET", f"*?{urlencode(asked, True, quote_via=quote)}").json()["Row"]
+        except (ValueError, requests.RequestException):
+            raise self._ended_early() from None
+        key = base64.b64decode(rows[0]["key"]) if rows else b""
+        return key if key >= start and key != end else b""
 
     def _answers(self, scanner: dict[str, Any]) -> Iterator[pl.DataFrame]:
         """The gateway works on the next while one is used."""

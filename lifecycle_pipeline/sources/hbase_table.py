@@ -11,6 +11,7 @@ import polars as pl
 
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.errors import suggest
+from lifecycle_pipeline.model.instants import to_text
 from lifecycle_pipeline.model.periods import MINUTE
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.limits import check_columns
@@ -60,9 +61,13 @@ class HBaseTable(ScannedTable):
         self._has_versions = times == (TIMESTAMP,)
         self._scanner["versions"] = 2**31 - 1 if self._has_versions else 1
         self.basis = {"keys": str([name.rpartition(":")[2].casefold() for name in times])}
+        self.basis = {**self.basis, "takes changes": str(bool(definition.keys))}
 
     def close(self) -> None:
         self._gateway.close()
+
+    def spelled(self, cursor: int) -> str:
+        return to_text(cursor * 1000) if cursor < 2**45 else str(cursor)
 
     def has_rows(self) -> bool:
         return self._gateway.first(**self._scanner) is not None
@@ -79,8 +84,8 @@ class HBaseTable(ScannedTable):
             start = (low + high) // 2
         return known
 
-    def pages(self, floor: int | None, resume: Any) -> Iterator[Page]:
-        since, is_first = max(0, floor or 0), floor is None and resume is None
+    def pages(self, floor: int | None, resume: Any, *, is_recount: bool = False) -> Iterator[Page]:
+        since, is_first = max(0, floor or 0), floor is None and resume is None and not is_recount
         for cells in self._gateway.scan(bytes.fromhex(resume or ""), **self._scanner, since=since):
             rows = self._rows(cells)
             if not self._has_versions and (keys := self._incomplete(rows, is_cut=since > 0)):
@@ -91,7 +96,7 @@ class HBaseTable(ScannedTable):
                 usual = [each for each in rows.values if each.count() * 2 > len(each) or each.name in times]
                 check_columns_fit(pl.DataFrame(usual), self._columns)
             is_first = False
-            yield self._page(rows, floor)
+            yield self._page(rows)
 
     def _incomplete(self, rows: _Rows, *, is_cut: bool) -> list[bytes]:
         """The rows that lack a field, and may have it in a cell that is older than the range, or about to be put."""
@@ -129,16 +134,16 @@ class HBaseTable(ScannedTable):
         frame = pl.DataFrame(values or {ROW_KEY: pl.repeat(None, heads.height, dtype=pl.String, eager=True)})
         return _Rows(heads["key"], heads["stamp"], frame, written, self._columns.match(frame.columns).fields)
 
-    def _page(self, rows: _Rows, floor: int | None) -> Page:
+    def _page(self, rows: _Rows) -> Page:
         # A row that is written over with another time is a new one.
-        times, is_old = rows.fields.get(self._definition.time_field, ()), None
+        times, first = rows.fields.get(self._definition.time_field, ()), None
         identity = [rows.keys, *(rows.values[name] for name in times)]
         if self._definition.keys:
             # There a changed row replaces the stored one.
             identity.insert(0, rows.stamps)
-        elif floor is not None and times and times[0] in rows.written:
-            is_old = (rows.written[times[0]] < floor).fill_null(False)
-        return Page(rows.values, identities_of(identity), rows.stamps, (rows.keys[-1] + b"\0").hex(), is_old)
+        elif times and times[0] in rows.written:
+            first = rows.written[times[0]].fill_null(rows.stamps)
+        return Page(rows.values, identities_of(identity), rows.stamps, (rows.keys[-1] + b"\0").hex(), first)
 
     def _names(self, columns: list[str]) -> dict[str, str]:
         """A column goes by its qualifier, unless the dataset names its family too, or two families share it."""

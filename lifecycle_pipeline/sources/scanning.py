@@ -2,15 +2,15 @@
 
 A scan reads all rows from the *floor* on, and leaves out those that the position remembers. Before it starts it fixes
 the next floor: the table's newest cursor, less the lateness. A row that is written behind the scan's back lies above
-that, so the next scan finds it. Only rows above the next floor need be remembered.
+that, so the next scan finds it. Only rows above the next floor need be remembered. The rest are counted, and from time
+to time counted again: see `scan_tally`.
 """
 
-import base64
-import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ import polars as pl
 from xxhash import xxh3_64_intdigest
 
 from lifecycle_pipeline.model.position import Position
+from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.model.stops import Stop
 from lifecycle_pipeline.reading.chunk import numbered
 from lifecycle_pipeline.reading.columns import Columns
@@ -26,9 +27,12 @@ from lifecycle_pipeline.rollup.distinct import value_hashes
 from lifecycle_pipeline.rollup.fingerprints import combined
 from lifecycle_pipeline.sources.base import Delivery, SourceStoppedError, Step
 from lifecycle_pipeline.sources.fitting import check_fit
+from lifecycle_pipeline.sources.scan_recount import recount
+from lifecycle_pipeline.sources.scan_tally import Tally, packed, unpacked
 
 _MEMORY = "memory "
 _MOST_MEMORIES = 100
+_LOWEST = -(2**63)
 _MARKS = pl.Schema({"identity": pl.Int64, "cursor": pl.Int64})
 _CHANGES = {
     "unit": "The cursor has another type than the one that was read",
@@ -43,8 +47,16 @@ class Page:
     identities: pl.Series
     cursors: pl.Series
     resume: Any  # where the scan goes on
-    # Rows that have only been changed, and were there to be taken before.
-    is_old: pl.Series | None = None
+    # Where a change moves a row's cursor: the one that it had when it was new.
+    first_cursors: pl.Series | None = None
+    # For a recount, where the table knows when each was written.
+    written: pl.Series | None = None
+
+    @property
+    def marks(self) -> pl.DataFrame:
+        """Each row by its first cursor."""
+        cursors = self.cursors if self.first_cursors is None else self.first_cursors
+        return pl.DataFrame({"identity": self.identities, "cursor": cursors})
 
 
 class ScannedTable(ABC):
@@ -61,8 +73,11 @@ class ScannedTable(ABC):
         """A cursor up to `now` that a row has, and few rows exceed. It need not look below `known`."""
 
     @abstractmethod
-    def pages(self, floor: int | None, resume: Any) -> Iterator[Page]:
+    def pages(self, floor: int | None, resume: Any, *, is_recount: bool = False) -> Iterator[Page]:
         """All rows from that cursor on, in pages that are not empty. It ends only once it has seen the end."""
+
+    @abstractmethod
+    def spelled(self, cursor: int) -> str: ...
 
     @abstractmethod
     def has_rows(self) -> bool: ...
@@ -97,6 +112,8 @@ def check_basis(table: ScannedTable, position: Position) -> None:
 
 
 class Scans:
+    _tally: Tally
+
     def __init__(self, table: ScannedTable, label: str, position: Position, now: int) -> None:
         self._table, self._label, self._now = table, label, now
         self._position: dict[str, Any] = dict(position)
@@ -106,9 +123,14 @@ class Scans:
         check_basis(self._table, position)
         if "treat_as" in position:
             yield Step(self._taking(self._chosen(position["treat_as"])))
+        started_at = None if "basis" in position else self._now
+        self._tally = Tally.of(position.get("tally"), self._table.lateness, dict(self._table.basis), started_at)
         if "scan" in position:
             yield from self._scan(position["scan"])
+        has_floor = "floor" in position
         yield from self._scan(self._next_scan())
+        if has_floor:
+            yield from self._recount(position["floor"])
 
     def _taking(self, step: dict[str, Any]) -> Position:
         self._position.update(step)
@@ -122,7 +144,7 @@ class Scans:
             return dict.fromkeys(position)
         # Under other keys the memory knows no row again, so all up to the newest count as collected.
         passed = position.get("newest") if position["basis"].get("keys") != basis.get("keys") else None
-        return {"treat_as": None, "basis": dict(basis), "newest": None, "passed": passed}
+        return {"treat_as": None, "basis": dict(basis), "newest": None, "passed": passed, "tally": None}
 
     def _next_scan(self) -> dict[str, Any]:
         table, newest = self._table, self._position.get("newest")
@@ -134,20 +156,22 @@ class Scans:
     def _scan(self, scan: dict[str, Any]) -> Iterator[Delivery | Step]:
         table, position, next_floor = self._table, self._position, scan["next_floor"]
         known, has_met_rows = self._remembered().sort("identity", "cursor"), scan["resume"] is not None
+        lowest = max(position.get("floor", _LOWEST), _LOWEST)
         for page in table.pages(position.get("floor"), scan["resume"]):
             marks, has_met_rows = pl.DataFrame({"identity": page.identities, "cursor": page.cursors}), True
             cursor, earlier = marks["cursor"], _cursors_in(known, marks["identity"])
-            is_new = earlier.is_null() if page.is_old is None else earlier.is_null() & ~page.is_old
+            # The other rows have only been changed, and were there to be taken before.
+            is_put = (page.marks["cursor"] > earlier).fill_null(True) & (page.marks["cursor"] >= lowest)
+            is_new = is_put & earlier.is_null()
             if "passed" in position:
                 is_new &= cursor > position["passed"]
             newest = _highest(position.get("newest"), cursor.filter(cursor <= table.now).max())
             step = {"basis": dict(table.basis), "newest": newest, "scan": scan | {"resume": page.resume}}
             # A row whose cursor has moved stays in reach for longer.
             step |= _memory_of(_from(marks.filter((cursor > earlier).fill_null(True)), next_floor))
+            step |= self._counting(self._tally.adding(page.marks.filter(is_put))) if is_put.any() else {}
             if is_new.any():
-                # The position alone says what was read: equal pages are different rows.
-                rows = page.rows if is_new.all() else page.rows.filter(is_new)
-                yield Delivery(self._label, rows, os.urandom(16).hex(), self._taking(step), tolerant=True)
+                yield self._delivery(page.rows if is_new.all() else page.rows.filter(is_new), step)
             else:
                 yield Step(self._taking(step))
         if not has_met_rows and "newest" in position and self._has_fallen_back():
@@ -156,7 +180,44 @@ class Scans:
             )
             raise SourceStoppedError(Stop(problem))
         ending = {"floor": next_floor, "scan": None, "scanned_at": self._now, "basis": dict(table.basis)}
-        yield Step(self._taking(self._forgetting(next_floor) | ending))
+        yield Step(self._taking(self._forgetting(next_floor) | ending | self._counting(self._tally)))
+
+    def _delivery(self, rows: pl.DataFrame, step: dict[str, Any]) -> Delivery:
+        # The position alone says what was read: equal pages are different rows.
+        return Delivery(self._label, rows, os.urandom(16).hex(), self._taking(step), tolerant=True)
+
+    def _counting(self, tally: Tally) -> dict[str, Any]:
+        self._tally = tally
+        return {"tally": tally.stored()}
+
+    def _recount(self, floor: int) -> Iterator[Delivery | Step]:
+        """Finds the rows that came below the floor."""
+        if not (tally := self._tally.within_reach(floor)).is_due(self._now):
+            return
+        found = recount(tally, partial(self._settled, tally, floor))
+        step = self._counting(replace(found.tally, recounted_at=self._now))
+        if found.missed is not None:
+            yield Step({}, self._warning(found.missed, tally))
+        yield Step(self._taking(step)) if found.late_rows is None else self._delivery(found.late_rows, step)
+
+    def _settled(self, tally: Tally, floor: int) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+        """Rows and their marks, without those that the next scan will take."""
+        known = self._remembered().sort("identity", "cursor")
+        for page in self._table.pages(tally.lowest, None, is_recount=True):
+            marks = page.marks.with_columns(written=pl.lit(None, pl.Int64) if page.written is None else page.written)
+            was_met = (marks["cursor"] <= _cursors_in(known, page.identities)).fill_null(False)
+            is_settled = was_met | (marks["cursor"] < max(floor, _LOWEST))
+            yield page.rows.filter(is_settled), marks.filter(is_settled)
+
+    def _warning(self, missed: pl.DataFrame, tally: Tally) -> str:
+        first, last = missed["stretch"].sort()[[0, -1]]
+        start = "" if first == tally.first else f"from {self._table.spelled(first * tally.width)} "
+        rows = counted(int(missed["gained"].clip(1).sum()), "row")
+        return (
+            f"The source '{self._label}' has NOT collected at least {rows} {start}up to "
+            f"{self._table.spelled((last + 1) * tally.width)}, which came more than its lateness behind and cannot be "
+            "told from the earlier rows there. Collect them from a file; to prevent it, raise lateness."
+        )
 
     def _has_fallen_back(self) -> bool:
         # It is asked once more, as an emptied table may have gained a new row just now.
@@ -166,7 +227,7 @@ class Scans:
         return {key: value for key, value in self._position.items() if key.startswith(_MEMORY)}
 
     def _remembered(self) -> pl.DataFrame:
-        parts = (pl.read_parquet(base64.b64decode(each["rows"])) for each in self._memories().values())
+        parts = (unpacked(each["rows"]) for each in self._memories().values())
         return pl.concat([_MARKS.to_frame(), *parts])
 
     def _forgetting(self, floor: int | None) -> dict[str, Any]:
@@ -198,6 +259,4 @@ def _memory_of(marks: pl.DataFrame) -> dict[str, Any]:
     """An entry of its own, so that a poll writes only what it adds."""
     if marks.is_empty():
         return {}
-    marks.write_parquet(packed := io.BytesIO(), compression_level=1, statistics=False)
-    entry = {"top": marks["cursor"].max(), "rows": base64.b64encode(packed.getvalue()).decode()}
-    return {_MEMORY + os.urandom(8).hex(): entry}
+    return {_MEMORY + os.urandom(8).hex(): {"top": marks["cursor"].max(), "rows": packed(marks)}}

@@ -118,6 +118,15 @@ def test_a_range_that_times_out_is_halved_in_mid_partition(store, monkeypatch):
     assert (select(store, "SELECT v FROM collected ORDER BY v"), failures) == ([(2 * n,) for n in range(30)], [])
 
 
+def test_late_rows_of_several_partitions_are_told_by_when_they_were_written(store, monkeypatch):
+    (table := CassandraTable(monkeypatch)).add(*map(row, range(0, 30, 2)), row(30) | {"t": "2024-02-01"})
+    define(store, fields=FIELDS, sources=[table.source])
+    lp.collect(store, "d")
+    table.add(*map(row, range(1, 30, 2)))
+    lp.collect(store, "d")
+    assert select(store, "SELECT v FROM collected ORDER BY v") == [(n,) for n in range(31)]
+
+
 def test_mistakes_are_named(store, monkeypatch):
     table = CassandraTable(monkeypatch, "t bigint, host text, v int, other int, PRIMARY KEY (host, t)")
     for keys, said in (({"table": "readings"}, "keyspace"), ({"options": {"datacentre": "a"}}, "datacenter")):

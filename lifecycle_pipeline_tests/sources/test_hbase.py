@@ -10,6 +10,7 @@ import requests
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.sources import hbase_gateway, hbase_table
+from lifecycle_pipeline.sources.base import SourceError
 from lifecycle_pipeline_tests.sources import java_servers
 from lifecycle_pipeline_tests.sources.feeds import FIELDS, row
 from lifecycle_pipeline_tests.sources.scanned_tables import HBaseTable, milliseconds
@@ -85,13 +86,25 @@ def test_rows_are_whole_and_all_there_whichever_answer_is_a_false_end(store, tab
 
         def ending_early(session, request, failing=failing, asked=asked, **options):
             answer = send(session, request, **options)
-            if request.method == "GET" and next(asked) == failing:
+            if request.method == "GET" and "scanner" in request.url and next(asked) == failing:
                 answer.status_code = 204
             return answer
 
         monkeypatch.setattr(requests.Session, "send", ending_early)
         pages = [page["key"].value_counts() for page in gateway.scan()]
         assert [count for page in pages for count in page["count"]] == [3] * 8
+
+
+def test_a_region_that_fails_every_scanner_does_not_pass_for_empty(table, monkeypatch):
+    table.add(*map(row, range(8)))
+    gateway, answers = hbase_gateway.Gateway(f"http://{table.address}", table.name), hbase_gateway.Gateway._answers
+    # HBase itself fails this one.
+    with pytest.raises(SourceError):
+        list(gateway.scan(columns=["absent"]))
+    monkeypatch.setattr(gateway, "_answers", lambda model: answers(gateway, model | {"endRow": "aDI="}))
+    for which in ({}, {"end": b"i"}, {"keys": list(map(str.encode, table.contents()))}):
+        with pytest.raises(SourceError, match="ended early"):
+            list(gateway.scan(**which))
 
 
 def test_an_absent_family_is_named(store, table):

@@ -6,7 +6,7 @@ import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.model.errors import InputError
-from lifecycle_pipeline.sources import scanning
+from lifecycle_pipeline.sources import scan_tally, scanning
 from lifecycle_pipeline_tests.sources import java_servers
 from lifecycle_pipeline_tests.sources.feeds import FIELDS, scanned
 from lifecycle_pipeline_tests.sources.scanned_tables import CassandraTable, HBaseTable
@@ -53,6 +53,35 @@ def test_late_rows_are_taken_once_and_the_memory_levels_off(store, table, clock,
         states.append(lp.source_status(store, check=True)[0].state)
         clock.now += timedelta(minutes=1)
     assert states == ["current", "behind"]
+
+
+@pytest.mark.parametrize("stretches", [1000, 2])
+def test_rows_that_come_after_the_lateness_are_found_by_counting(store, table, monkeypatch, stretches):
+    monkeypatch.setattr(scan_tally, "_MOST_STRETCHES", stretches)
+    table.add(row("01:00", 1), row("01:00", 2, "c"), row("05:00", 3), row("12:00", 4))
+    assert collected(store) == [1, 2, 3, 4]
+    # A writer that was offline, and a row that is sent again.
+    table.add(row("01:00", 1), *(row(f"0{hour}:30", 10 + hour, "b") for hour in (0, 1, 3, 4)))
+    assert collected(store) == collected(store) == [1, 2, 3, 4, 10, 11, 13, 14]
+    assert lp.source_status(store)[0].last_error is None
+    # These cannot be told from the collected ones.
+    table.remove(row("01:00", 1))
+    table.add(*(row(f"01:1{n}", 20) for n in range(1 + (stretches == 2))))
+    assert len(collected(store)) == 8
+    assert "NOT collected at least 1 row" in lp.source_status(store)[0].last_error
+    # Nor is a row new that was gone for a while.
+    table.remove(row("05:00", 3))
+    lp.collect(store, "d")
+    table.add(row("05:00", 3))
+    assert len(collected(store)) == 8
+
+
+def test_a_recount_reaches_only_so_far(store, table, monkeypatch):
+    monkeypatch.setattr(scan_tally, "_MOST_ROWS", 2)
+    table.add(row("01:00", 1), row("03:00", 2), row("05:00", 3), row("12:00", 4))
+    lp.collect(store, "d")
+    table.add(row("01:30", 5), row("03:30", 6))
+    assert collected(store) == [1, 2, 3, 4, 6]
 
 
 def test_rows_that_are_written_behind_a_scans_back_come_with_the_next(store, table, monkeypatch):
