@@ -80,6 +80,11 @@ class PagedSource(Source):
     def pages(self, client: "Client", since: Since | None, bookmark: Any) -> Iterator[Page]:
         """At least the rows above `since`, in any order."""
 
+    @property
+    def looks_far(self) -> bool:
+        """Whether some polls ask further back than `late_rows`."""
+        return False
+
     def seconds_to_wait(self, response: "Response") -> float | None:
         """For a service that names its rate limit in another way than by Retry-After."""
         return None
@@ -129,6 +134,10 @@ class HttpSource(PagedSource):
     @property
     def steering(self) -> tuple[str | None, Sequence[str]]:
         return self.cursor, self.keys
+
+    @property
+    def looks_far(self) -> bool:
+        return bool(self.cursor_parameter)
 
     def pages(self, client: "Client", since: Since | None, bookmark: Any) -> Iterator[Page]:
         first = client.address("", {self.cursor_parameter: since.text} if self.cursor_parameter and since else {})

@@ -26,6 +26,12 @@ _MAY_PASS = (408, 429, 500, 502, 503, 504)
 _MOST_REDIRECTS, _MOST_EMPTY_PAGES, _MOST_MEGABYTES = 10, 1000, 100
 
 
+class RefusalError(SourceError):
+    def __init__(self, problem: str, response: requests.Response) -> None:
+        super().__init__(problem)
+        self.response = response
+
+
 class RateLimitedError(SourceError):
     def __init__(self, problem: str, seconds: float) -> None:
         super().__init__(f"{problem} It is not asked for {seconds:,.0f} seconds.")
@@ -69,8 +75,12 @@ class Client:
         while address:
             visited.add(hash(address))
             response = self._get(address)
+            if address != first and response.status_code != 204 and not response.content.strip():
+                raise SourceError("The reply for a page that the service had named is empty.")
             found = (reply := Reply(response.content)).rows(rows)
             link = reply.value(next_path) if next_path else response.links.get("next", {}).get("url")
+            if address == first and found and not link and not (next_path and reply.has(next_path)):
+                _check_is_last(reply)
             former, address = address, _next_address(first, response.url, link, next_parameter)
             # Some services end with an empty page that points to itself.
             address = None if address == former and not found else address
@@ -114,16 +124,17 @@ class Client:
             try:
                 response = self._send(request)
             except requests.RequestException as error:
-                problem, asked, may_pass = f"The service cannot be reached: {_first_cause(error)}.", None, True
+                problem, asked = f"The service cannot be reached: {_first_cause(error)}.", None
             else:
                 if response.status_code < 300 or response.is_redirect:
                     break
                 problem, asked = _refusal(response), _retry_after(response) or self._seconds_to_wait(response)
-                may_pass = response.status_code in _MAY_PASS
+                if asked is None and response.status_code not in _MAY_PASS:
+                    raise RefusalError(problem, response)
             is_last = attempt == len(_PAUSES)
             if asked is not None and (is_last or asked > _LONGEST_PAUSE):
                 raise RateLimitedError(problem, min(asked, _LONGEST_LIMIT))
-            if is_last or not (may_pass or asked is not None):
+            if is_last:
                 raise SourceError(problem)
             sleep(max(asked or 0, _PAUSES[attempt]))
         return response
@@ -162,6 +173,13 @@ def _next_address(first: str, current: str, link: object, parameter: str | None)
         return urljoin(current, link)
     advice = "Give the path of an address, or of a token together with 'next_parameter'."
     raise SourceError("What the reply has at 'next' is no address.", advice)
+
+
+def _check_is_last(reply: Reply) -> None:
+    """With 'next' left out or mistyped, the first page would pass for all."""
+    for path in reply.paths_of_next():
+        advice = f"Give the source next: {path} and, if that is a token, its 'next_parameter'."
+        raise SourceError(f"The reply names another page at '{path}', which would not be read.", advice)
 
 
 def _from_bookmark(first: str, bookmark: Any) -> str:

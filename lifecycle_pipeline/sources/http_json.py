@@ -1,6 +1,7 @@
 """Finding parts of a JSON reply by their paths. They stay bytes, so no number is rounded and no row is parsed twice."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from lifecycle_pipeline.reading.json_lines import STRING
@@ -12,6 +13,7 @@ with needing_extra("http"):
 
 _OBJECT, _LIST = msgspec.json.Decoder(dict[str, msgspec.Raw]), msgspec.json.Decoder(list[msgspec.Raw])
 _CONSTANT = re.compile(rf"({STRING})|NaN|(-?Infinity)".encode())
+_NEXT_KEY = re.compile(r"(@odata\.)?next([_-]?(page|link|url|uri|cursor|token|offset))*", re.I)
 _ERROR_KEYS = ("message", "detail", "error_description", "title", "error", "errors")
 
 
@@ -58,6 +60,18 @@ class Reply:
         where, keys = f"at '{path}'" if path else "itself", ", ".join(list(self._members)[:20]) or "none"
         problem = f"The reply has no list {where}. Its keys are: {keys}. {self.complaint}"
         raise SourceError(problem, "If they hold the rows, give the list's path as 'rows'.")
+
+    def paths_of_next(self) -> Iterator[str]:
+        """Where it seems to name another page, by the usual keys."""
+        for key, member in self._members.items():
+            is_object = memoryview(member)[0] == ord("{")
+            paths = {f"{key}.{each}": each for each in _OBJECT.decode(member)} if is_object else {key: key}
+            for path in (path for path, last in paths.items() if _NEXT_KEY.fullmatch(last)):
+                if type(value := self.value(path)) in (str, int) and value not in ("", 0, "0", -1):
+                    yield path
+
+    def has(self, path: str) -> bool:
+        return self._find(path) is not None
 
     @property
     def complaint(self) -> str:

@@ -12,11 +12,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from lifecycle_pipeline.model.input import EPOCHS
+from lifecycle_pipeline.model.periods import MINUTE
 from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.sources.http import Since
 from lifecycle_pipeline.sources.http_rows import Basis, Hashes, Rows
 
 WINDOW_ROWS = 50_000
+# Once an hour, a poll asks again for all since the last such poll, and for so many rows before.
+FAR_ROWS, _FAR_EVERY = 10_000, 60 * MINUTE
 _TAKEN = "taken "
 _NONE = pl.DataFrame(schema={"order": pl.Null, "cursor": pl.String, "mark": pl.Int64, "identity": pl.Int64})
 
@@ -35,6 +39,7 @@ class Memory:
         self._counts_twins = are_events and not self.basis.keys
         self._floor, self._window = stored.get("floor"), _unpacked(stored.get("window"))
         self.since = Since(**stored["since"]) if "since" in stored else None
+        self._far = stored.get("far")
         self._taken_keys = [key for key in stored if key.startswith(_TAKEN)]
         marks = [np.frombuffer(base64.b64decode(stored[key]), "<i8") for key in self._taken_keys]
         self._known = np.sort(np.concatenate([self._window["mark"].to_numpy(), *marks]))
@@ -116,8 +121,8 @@ class Memory:
             {"at": bookmark, "met": _packed(self._met)} if bookmark and can_pause and not self._counts_twins else None
         )
 
-    def finishing(self, late_rows: int) -> Position:
-        since, floor, earlier = self._since(late_rows), self._floor, self._window
+    def finishing(self, late_rows: int, now: int, *, looks_far: bool) -> Position:
+        since, floor, earlier = self._since(late_rows, now), self._floor, self._window
         if self._wanted != self.basis and earlier.height:
             # Rows that this pass did not ask for cannot be known by the new columns.
             floor, earlier = self.since.order if self.since and not self._was_met.all() else floor, earlier.clear()
@@ -128,11 +133,24 @@ class Memory:
         window = pl.concat([window.filter(pl.col("order").is_null()).tail(WINDOW_ROWS), ordered])
         step: dict[str, Any] = dict.fromkeys(self._taken_keys) | {"floor": floor, "since": since and asdict(since)}
         step["basis"] = asdict(self._wanted) if self._wanted.type else None
+        step |= self._looking_far(late_rows, now) if looks_far else {"far": None}
         return step | {"window": _packed(window.with_columns(cursor=pl.lit(None, pl.String)))}
 
-    def _since(self, late_rows: int) -> Since | None:
+    def _looking_far(self, late_rows: int, now: int) -> Position:
+        """Notes where the next far poll starts or, once that is due, has the next poll start there."""
+        if self._far and self.since and asdict(self.since) != self._far["since"]:
+            return {"since": self._far["since"]} if abs(now - self._far["at"]) >= _FAR_EVERY else {}
+        rows = max(late_rows, FAR_ROWS)
+        since = self._since(rows, now) if self._met.height > rows else self.since
+        return {"far": {"since": asdict(since) if since else None, "at": now}}
+
+    def _since(self, late_rows: int, now: int) -> Since | None:
         """Below the newest rows: more may come with their cursor, and a service may leave out those that equal it."""
         orders = self._met["order"].drop_nulls()
+        unit = {"time": 1, "number": EPOCHS.get(str(self.basis.format))}.get(str(self.basis.type))
+        if unit and len(orders):
+            # Rows that are dated in the future say nothing of how far the others have got.
+            orders = orders.filter(orders <= now / unit)
         order = _cut(orders, late_rows)
         if order is None and not self.since and orders.n_unique() > 1:
             order = orders.min()

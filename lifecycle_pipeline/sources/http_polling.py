@@ -95,11 +95,11 @@ class Poll:
                 f"The rows that were read last are gone, and the values of '{self._basis.cursor}' have started again "
                 "or are of another type."
             )
-            memory = self._memory("since", "floor", "window", "basis", "resume")
+            memory = self._memory("since", "floor", "window", "basis", "resume", "far")
             yield from (each for each in self._pass(client, memory, may_resume=False) if are_new)
         yield from self._settled(memory)
         done = dict.fromkeys(("failed", "resume", "not_before", "treat_as")) | {"polled": self._now}
-        step = {**memory.finishing(self._source.late_rows), **done}
+        step = {**memory.finishing(self._source.late_rows, self._now, looks_far=self._source.looks_far), **done}
         yield Step({key: value for key, value in step.items() if value != self._stored.get(key)})
 
     def _memory(self, *forgotten: str) -> Memory:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # A search refuses a start_time that lies further back.
 _SEARCH_REACH = 7 * DAY - 10 * MINUTE
+# Above its lowest 22 bits, an id holds the milliseconds since then.
+_ID_EPOCH = 1_288_834_974_657
 _FIELDS = "created_at,author_id,public_metrics,referenced_tweets,note_tweet"
 _COUNTS = {"LIKES": "like", "REPLIES": "reply", "SHARES": "retweet", "QUOTES": "quote", "VIEWS": "impression"}
 
@@ -64,7 +66,7 @@ class TwitterSource(SocialSource):
     def _row(self, post: Any) -> dict[str, Any]:
         parents = {at(each, "type"): at(each, "id") for each in at(post, "referenced_tweets") or ()}
         kind = "comment" if "replied_to" in parents else "repost" if "retweeted" in parents else "post"
-        row = picked(post, TS="created_at", ID="id", AUTHOR="author_id")
+        row = picked(post, TS="created_at", ID="id", AUTHOR="author_id") | _before_edits(post)
         row |= {
             "FOLLOWED": self.query or self.user,
             "KIND": kind,
@@ -79,3 +81,12 @@ class TwitterSource(SocialSource):
     def seconds_to_wait(self, response: "Response") -> float | None:
         reset = response.headers.get("x-rate-limit-reset", "")
         return max(1, int(reset) - time.time()) if response.status_code == 429 and reset.isdecimal() else None
+
+
+def _before_edits(post: Any) -> dict[str, str]:
+    """An edit gives a post a new id and time. Under those it would be collected a second time."""
+    ids = [int(each) for each in at(post, "edit_history_tweet_ids") or () if str(each).isdecimal()]
+    if len(ids) < 2:
+        return {}
+    posted = to_datetime(((min(ids) >> 22) + _ID_EPOCH) * 1000)
+    return {"ID": str(min(ids)), "TS": f"{posted:%Y-%m-%dT%H:%M:%S}.000Z"}

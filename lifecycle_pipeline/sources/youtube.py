@@ -98,7 +98,7 @@ class YouTubeSource(SocialSource):
         return {"FOLLOWED": self.channel or self.video, "KIND": kind, "PARENT_ID": parent}
 
     def seconds_to_wait(self, response: "Response") -> float | None:
-        reasons = {at(each, "reason") for each in at(error_in(response), "errors") or ()}
+        reasons = _reasons(response)
         if reasons & {"quotaExceeded", "dailyLimitExceeded"}:
             now = to_datetime(self._now)
             midnight = datetime.combine(now.astimezone(_QUOTA_ZONE) + timedelta(days=1), time(), _QUOTA_ZONE)
@@ -107,7 +107,18 @@ class YouTubeSource(SocialSource):
 
 
 def _listed(client: "Client", resource: str, asked: dict[str, Any], bookmark: Any = None) -> Iterator[Page]:
-    return client.pages(client.address(f"/{resource}", asked), "items", "nextPageToken", "pageToken", bookmark)
+    from lifecycle_pipeline.sources.http_client import RefusalError
+
+    try:
+        yield from client.pages(client.address(f"/{resource}", asked), "items", "nextPageToken", "pageToken", bookmark)
+    except RefusalError as refusal:
+        # Comments that are turned off, and the replies to one that has just been deleted, are an error there.
+        if not _reasons(refusal.response) & {"commentsDisabled", "commentNotFound"}:
+            raise
+
+
+def _reasons(response: "Response") -> set[Any]:
+    return {at(each, "reason") for each in at(error_in(response), "errors") or ()}
 
 
 def _all(client: "Client", resource: str, asked: dict[str, Any]) -> list[Any]:

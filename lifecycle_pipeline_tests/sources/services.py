@@ -113,7 +113,7 @@ class Twitter(Network):
             return 400, {"errors": [{"message": "Invalid"}], "title": "Invalid Request"}
         rows = [row for row in self.newest() if self.stamp(row) >= (start or "")]
         rows, token = self.cut(rows, query.get("next_token" if is_search else "pagination_token"))
-        wanted = ["id", "text", *query.get("tweet.fields", "").split(",")]
+        wanted = ["id", "text", "edit_history_tweet_ids", *query.get("tweet.fields", "").split(",")]
         posts = [{key: value for key, value in self.post(row).items() if key in wanted} for row in rows]
         meta = {"result_count": len(posts)} | ({"next_token": token} if token else {})
         return 200, ({"data": posts} if posts else {}) | {"meta": meta}
@@ -122,6 +122,7 @@ class Twitter(Network):
         counts = {"like_count": row["likes"], "reply_count": 1, "retweet_count": 2, "quote_count": 3}
         post = {"id": row["id"], "text": row["text"][:280], "created_at": self.stamp(row, ".000Z")}
         post |= {"author_id": row["author"], "public_metrics": counts | {"impression_count": 4}}
+        post["edit_history_tweet_ids"] = [*row.get("was", ()), row["id"]]
         post |= {"note_tweet": {"text": row["text"]}} if len(row["text"]) > 280 else {}
         parent = row.get("parent") or row.get("post")
         return post | ({"referenced_tweets": [{"type": row.get("as", "replied_to"), "id": parent}]} if parent else {})

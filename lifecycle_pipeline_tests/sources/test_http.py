@@ -75,6 +75,35 @@ def test_rows_that_move_to_the_next_page_count_once_and_equal_events_twice(store
     assert (taken(store), taken(store)) == (4, 0)
 
 
+def test_rows_dated_in_the_future_hide_no_others(store, service):
+    service.rows += [row(n) | {"t": f"220{n - 7}-01-01 00:00:00"} for n in (8, 9, 10)]
+    read_from(store, service, cursor_parameter="since", late_rows=1)
+    taken(store)
+    service.rows.append(row(11))
+    assert (taken(store), values(store)) == (1, upto(11))
+
+
+@pytest.mark.parametrize("far_rows", [10, 100])
+def test_a_poll_each_hour_finds_rows_behind_late_rows(store, service, clock, monkeypatch, far_rows):
+    monkeypatch.setattr(http_memory, "FAR_ROWS", far_rows)
+    service.rows, service.page_size = [row(n) for n in upto(20) if n != 13], 50
+    read_from(store, service, cursor_parameter="since", late_rows=1)
+    taken(store)
+    service.rows += map(row, [13, *upto(40, 21)])
+    clock.now += timedelta(hours=1)
+    assert [taken(store) for _ in range(3)] == [20, 1, 0]
+    far, near = (each.query.get("since") for each in service.requests[-2:])
+    assert (values(store), bool(far), near > row(30)["t"]) == (upto(40), far_rows == 10, True)
+
+
+@pytest.mark.parametrize("keys", [{}, {"next": "nxt"}])
+def test_the_first_page_does_not_pass_for_all(store, service, keys):
+    read_from(store, service, **keys)
+    service.interrupt(0, page(row(1), next="/rows?page=1"))
+    with pytest.raises(InputError, match="another page at 'next'"):
+        taken(store)
+
+
 def test_changed_rows_are_not_taken_again(store, service):
     with_ids(service, upto(7))
     read_from(store, service, dataset={"input": {"unknown_fields": "ignore"}}, **BY_ID)
@@ -202,6 +231,7 @@ def test_no_request_goes_to_another_address(store, service):
     ("answer", "problem"),
     [
         ((200, b'{"result": {"items": [{"t'), "no whole JSON"),
+        ((200, b""), "is empty"),
         ((200, {"error": "try later"}), "try later"),
         ((*page(row(1)), {"Link": '</rows?page=3>; rel="next"'}), "lead back"),
     ],

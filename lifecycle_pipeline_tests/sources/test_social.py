@@ -65,6 +65,19 @@ def test_new_comments_are_found_without_reading_old_pages(store, following, kind
     assert len(service.requests) - first_poll < first_poll
 
 
+def test_a_video_without_comments_is_no_failure(store, following):
+    service = following("youtube", THREAD[:1], {"video": "p1"})
+    service.interrupt(1, (403, {"error": {"message": "Off", "errors": [{"reason": "commentsDisabled"}]}}))
+    assert (taken(store), lp.source_status(store)[0].last_error) == (1, None)
+
+
+def test_an_edited_post_is_not_a_second_one(store, following):
+    service = following("twitter", [posted(1, "2019-12-31 19:26:16", id="1212092628029698048")])
+    taken(store)
+    service.rows = [posted(1, "2019-12-31 19:40:00", id="1212096083000000000", was=["1212092628029698048"])]
+    assert taken(store) == 0
+
+
 LIMITS = {
     "facebook": (
         400,
