@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from lifecycle_pipeline.sources.database_pages import Pages
     from lifecycle_pipeline.sources.database_table import Table
 
+# In a position that format 1 began. Other text for the same value would split a series.
+OLD_TEXT = "text of format 1"
+
 
 class DatabaseSource(Source):
     relies_on_position: ClassVar[bool] = True
@@ -54,17 +57,17 @@ class DatabaseSource(Source):
         return f"{rows} by {self.cursor} at {without_user(self.url)}"
 
     def backlog(self, position: Position) -> int:
-        with closing(self._table()) as table:
+        with closing(self._table(position)) as table:
             return self._pages(table).backlog(position)
 
     def deliveries(self, position: Position) -> Iterator[Delivery | Step]:
-        with closing(self._table()) as table:
+        with closing(self._table(position)) as table:
             yield from self._pages(table).after(position)
 
-    def _table(self) -> "Table":
+    def _table(self, position: Position) -> "Table":
         from lifecycle_pipeline.sources.database_table import Table
 
-        return Table(self, self._definition)
+        return Table(self, self._definition, keeps_old_text=OLD_TEXT in position)
 
     def _pages(self, table: "Table") -> "Pages":
         from lifecycle_pipeline.sources.database_pages import Pages

@@ -61,7 +61,7 @@ _READINGS: dict[str, tuple[str, Callable[[pl.Series], pl.Series] | None]] = {
     "GEOMETRY": ("ST_AsText({})", None),
 }
 # Format 1 knew rows by these values.
-_IN_FORMAT_1 = {"FLOAT": _TEXT}
+_IN_FORMAT_1 = {"FLOAT": (_TEXT, None), "BINARY": _READINGS["BYTES"]}
 
 
 class MySQL(Connection):
@@ -130,5 +130,6 @@ def _type_of(field: Any) -> str:
 
 def _reading(column: str, kind: str) -> Reading:
     expression, convert = _READINGS.get(kind, ("{}", None))
-    former = _IN_FORMAT_1.get(kind)
-    return Reading(expression.format(column), convert, Reading(former.format(column)) if former else None)
+    old = _IN_FORMAT_1.get(kind)
+    former = Reading(old[0].format(column), old[1]) if old else None
+    return Reading(expression.format(column), convert, former, is_respelled=kind == "BINARY")

@@ -9,13 +9,14 @@ the table is still the same: see `database_continuity`. Rows that come below the
 import os
 import random
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import polars as pl
 
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.position import Position
 from lifecycle_pipeline.sources.base import Delivery, SourceError, Step
+from lifecycle_pipeline.sources.database import OLD_TEXT, DatabaseSource
 from lifecycle_pipeline.sources.database_continuity import Continuity, StartAgain
 from lifecycle_pipeline.sources.database_fetching import Fetcher
 from lifecycle_pipeline.sources.database_late_rows import late_rows_in
@@ -25,12 +26,9 @@ from lifecycle_pipeline.sources.database_stretches import Stretches
 from lifecycle_pipeline.sources.database_table import Table
 from lifecycle_pipeline.sources.database_window import Window
 
-if TYPE_CHECKING:
-    from lifecycle_pipeline.sources.database import DatabaseSource
-
 
 class Pages:
-    def __init__(self, source: "DatabaseSource", table: Table, definition: DatasetDefinition, now: int) -> None:
+    def __init__(self, source: DatabaseSource, table: Table, definition: DatasetDefinition, now: int) -> None:
         self._source, self._table, self._definition, self._now = source, table, definition, now
 
     def _check_cursor_name(self, position: Position) -> None:
@@ -79,7 +77,7 @@ class Pages:
                 return
             except StartAgain as again:
                 passing: Any = {"up_to": again.up_to, "newest": again.newest} if again.up_to else None
-                step = dict.fromkeys(position) | {"cursor": self._table.cursor, "passing": passing}
+                step = dict.fromkeys(position.keys() - {OLD_TEXT}) | {"cursor": self._table.cursor, "passing": passing}
                 yield self._delivery(f"at {again.up_to}", again.rows, step) if again.rows.height else Step(step)
                 position = {key: value for key, value in step.items() if value is not None}
 

@@ -126,7 +126,8 @@ class PostgreSQL(Connection):
 
 def _reading(column: str, kind: str, feeds_number: bool) -> Reading:
     expression = _SECONDS if kind == "interval" and feeds_number else _EXPRESSIONS.get(kind, "{}::text")
-    return Reading(expression.format(column), in_format_1=Reading(column) if kind in _MENDED else None)
+    former = Reading(column) if kind in _MENDED else None
+    return Reading(expression.format(column), None, former, is_respelled=kind == "character")
 
 
 def _is_in_calendar(times: pl.Series) -> bool:

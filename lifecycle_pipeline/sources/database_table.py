@@ -33,7 +33,7 @@ _DECIMAL = re.compile(r"'?(-?\d+)(?:(\.\d*[1-9])0*|\.0+)?'?")
 class Table:
     """Values of the cursor are given and taken as SQL, as only the database compares them."""
 
-    def __init__(self, source: "DatabaseSource", definition: DatasetDefinition) -> None:
+    def __init__(self, source: "DatabaseSource", definition: DatasetDefinition, *, keeps_old_text: bool) -> None:
         self._partitions = source.partitions
         self._database = database = connect(expanded_url(source.url))
         table = ".".join(map(database.quoted, (source.table or "").split(".")))
@@ -44,6 +44,9 @@ class Table:
             self._readings = database.columns(
                 self._relation, lambda name: not numbers.isdisjoint(columns.match([name]).fields)
             )
+            for name, each in self._readings.items():
+                if keeps_old_text and each.is_respelled and each.in_format_1:
+                    self._readings[name] = each.in_format_1
             self.cursor, self.keys = self._named(source.cursor), list(map(self._named, source.keys))
             self._partition = self._named(source.partition_key) if source.partition_key else None
             self._choose_columns(definition, columns)

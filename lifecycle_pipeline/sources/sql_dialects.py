@@ -28,6 +28,8 @@ class Reading:
     convert: Callable[[pl.Series], pl.Series] | None = None
     # Where format 1 knew its rows by other values than these.
     in_format_1: "Reading | None" = None
+    # True where those were no wrong values, only other text for the same.
+    is_respelled: bool = False
 
 
 def dates(text: pl.Series) -> pl.Series:

@@ -21,6 +21,7 @@ from lifecycle_pipeline_tests.sources.tables import (
     upto,
     values,
 )
+from lifecycle_pipeline_tests.support import select
 
 ON_SQLITE = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
@@ -58,6 +59,18 @@ def test_types_that_are_now_read_rightly_repeat_no_row(store, database, case):
         database.run(f"{EMPTY} WHERE id = 3")
     assert goes_on(store, database, rows([28], host="h28"), rows([31], host="h31")) == 2
     assert (taken(store), values(store)) == (0, [28, 31])
+
+
+@pytest.mark.parametrize("database", SERVERS, indirect=True)
+def test_text_that_is_now_spelled_otherwise_splits_no_series(store, database):
+    upgrade(store, database, "mended types")
+    if database.scheme == "mysql":
+        database.run("ALTER TABLE readings MODIFY host binary(2)")
+    assert goes_on(store, database, rows([31])) == 1
+    stops(store, database, EMPTY, rows([1, 4], v=0, minutes=1))
+    lp.rebuild(store, "d", treat_as="new", yes=True)
+    assert goes_on(store, database, rows([34])) == 1
+    assert select(store, "SELECT DISTINCT host FROM collected") == [("h1" if database.scheme == "mysql" else "h1   ",)]
 
 
 @pytest.mark.parametrize("database", SERVERS[1:], indirect=True)

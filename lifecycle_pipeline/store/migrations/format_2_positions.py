@@ -17,6 +17,7 @@ def migrate(store: Store) -> None:
         if key == "window":
             # Its hashes cannot be turned into the new ones. The first poll knows the rows by them.
             changed = {"format 1": value.pop("hashes"), key: value} if value["top"] else {}
+            changed["text of format 1"] = True
         elif key.startswith("stretch "):
             # Decimals were packed with their trailing zeros, and would now all look new.
             is_decimal = (dataset, source) in as_text and re.fullmatch(r"'?-?\d+\.\d+'?", value["high"])
