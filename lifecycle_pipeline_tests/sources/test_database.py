@@ -177,3 +177,13 @@ def test_a_refusal_names_its_cause_and_no_secret(store, database, monkeypatch):
     stored = b"".join(path.read_bytes() for path in store.home.glob("catalog.sqlite*"))
     assert b"secret" not in stored.replace(b"secret is", b"")
     assert b"s3c" not in stored
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_a_format_with_day_and_month_swapped_stores_no_wrong_date(store, database):
+    database.run(insert(*((n, 0, "a", n) for n in (1, 2, 3))), "UPDATE readings SET t = (11 + v) || '/01/2024'")
+    read_from(store, database, FIELDS | {"t": {"type": "datetime", "format": "%m/%d/%Y"}})
+    with pytest.raises(InputError, match="2 values of 't' do not suit"):
+        taken(store)
+    read_from(store, database, FIELDS | {"t": {"type": "datetime", "format": "%d/%m/%Y"}})
+    assert taken(store) == 3
