@@ -27,8 +27,8 @@ def export_problems(store: Store, dataset: Dataset) -> Iterator[tuple[tuple[str,
     for name, entry in dataset.definition.keep_raw.items():
         if entry.to:
             where, file = ("datasets", dataset.name, "keep_raw", name, "to"), f"{entry.to.rstrip('/')}/rows.parquet"
-            if Path(file).resolve().is_relative_to(store.folder_of(dataset.name).parent.resolve()):
-                yield where, "that is among the store's own folders, which clean-up empties: choose one outside it"
+            if Path(file).resolve().is_relative_to(store.home.resolve()):
+                yield where, "that is inside the store's own folder, where clean-up removes what it does not know"
             elif any(fnmatch(file, each) or fnmatch(file, f"{each}/*") for each in patterns):
                 yield where, "the dataset collects from there, and would take its own rows again: choose another folder"
 
