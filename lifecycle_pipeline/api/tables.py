@@ -1,6 +1,6 @@
 """Rows as a response: streamed whole, or a page at a time. Call these outside the event loop."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from tempfile import SpooledTemporaryFile
 from typing import IO
@@ -48,13 +48,14 @@ def page(
     file_format: FileFormat,
     offset: int,
     limit: int,
-    zone: str = "UTC",
+    zone: str,
+    pinned: Mapping[str, str],
 ) -> Response:
-    """Where more rows follow, the Link header leads to them."""
+    """Where more rows follow, the Link header leads to them, with the `pinned` options in place of those given."""
     taken = pl.concat(rows_from(frames, offset, limit + 1))
     response = streamed([taken.head(limit)], file_format, zone=zone)
     if taken.height > limit:
-        response.headers["Link"] = f'<{request.url.include_query_params(offset=offset + limit)}>; rel="next"'
+        response.headers["Link"] = f'<{request.url.include_query_params(**pinned, offset=offset + limit)}>; rel="next"'
     return response
 
 

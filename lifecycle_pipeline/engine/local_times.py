@@ -7,12 +7,14 @@ from datetime import timezone
 import polars as pl
 
 from lifecycle_pipeline.model.calendar import clock_changes, offset_at
-from lifecycle_pipeline.model.instants import EARLIEST, LATEST, MICROSECOND, to_datetime
+from lifecycle_pipeline.model.instants import EARLIEST, LATEST, MICROSECOND, to_datetime, zone_named
 from lifecycle_pipeline.model.periods import DAY
 
 
 def labelled(frame: pl.DataFrame, zone: str) -> pl.DataFrame:
     """The same instants, as datetimes of that zone. They stay in UTC where Polars lacks it, as it does +05:30."""
+    if isinstance(zone_named(zone), timezone) and (offset := offset_at(zone, 0)):
+        zone = _offset_text(offset)  # Polars knows +02:00, and neither +2 nor UTC+2
     with suppress(pl.exceptions.ComputeError):
         return _with_times(frame, lambda times: times.dt.convert_time_zone(zone))
     return frame
@@ -26,7 +28,7 @@ def spelled(frame: pl.DataFrame, zone: str) -> pl.DataFrame:
 def _with_times(frame: pl.DataFrame, change: Callable[[pl.Series], pl.Series]) -> pl.DataFrame:
     # Most methods of a series look it up by its name, and read ^...$ as a pattern.
     return pl.DataFrame(
-        change(each.rename("v")).rename(each.name) if getattr(each.dtype, "time_zone", None) else each for each in frame
+        {each.name: change(each.rename("v")) if getattr(each.dtype, "time_zone", None) else each for each in frame}
     )
 
 

@@ -13,6 +13,7 @@ Time = date | str | int | None
 _RELATIVE = re.compile(r"now(?:\s*([+-])\s*([0-9]{1,9})\s*([a-z]+))?(?:/([a-z]+))?", re.IGNORECASE)
 # Grafana's, where only the letter's case tells these two apart.
 _LETTERS = {"m": "minute", "M": "month"}
+_DATE_AND_MINUTE = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])([01][0-9]|2[0-3])[0-5][0-9]")
 _SECONDS = ("s", "second", "seconds")
 _ADVICE = "Write it as now, now-15m, now-7d or now-1M/M. The units are s, m, h, d, w, M and y."
 
@@ -21,10 +22,18 @@ def query_range(start: Time, end: Time, zone: str, now: int) -> tuple[int, int]:
     return parse_range(_absolute(start, zone, now, is_end=False), _absolute(end, zone, now, is_end=True), zone)
 
 
+def pinned(time: str, zone: str, now: int, *, is_end: bool) -> str:
+    """Spelled so that it means the same later."""
+    return str(_absolute(time, zone, now, is_end=is_end))
+
+
 def _absolute(time: Time, zone: str, now: int, *, is_end: bool) -> date | str | None:
     if time is None or isinstance(time, date):
         return time
     text = str(time).strip()
+    if _DATE_AND_MINUTE.fullmatch(text):
+        advice = "Write it as 2024-01-31T12:00."
+        raise InputError(f"'{text}' could be a date with a time, or milliseconds since 1970.", advice)
     if re.fullmatch(r"0|-?[0-9]{11,13}", text):
         return to_datetime(int(text) * 1000)
     if re.fullmatch(r"[0-9]{9,10}|[0-9]{14,}", text):

@@ -36,6 +36,8 @@ def test_times_as_dashboards_write_them():
     # Its first eight digits are a date too.
     assert ends("1701011200000", 1704067200500) == (at("2023-11-26 15:06:40"), at("01-01 00:00:00.5"))
     assert ends("2023", "20240101") == (at("2022-12-31 23:00"), at("2023-12-31 23:00"))
+    with pytest.raises(InputError, match="could be a date"):
+        ends("202403011200", None)
     for wrong in (
         "now-7",
         "now-7x",
@@ -125,3 +127,17 @@ def test_berlins_march_reads_as_march(store):
     assert lp.query(store, "india", "month", local_times=True)["t"][0] == at("02-29 18:30")
     table = command(store, "query", "d", "--by", "month", "--order-by", "-v_SUM", "--limit", "1").stdout
     assert [line.split()[0] for line in table.splitlines()[2:]] == ["2024-04-01T00:00:00+02:00"]
+
+
+def test_local_times_of_a_wide_answer_and_of_an_offset_however_it_is_spelled():
+    wide = pl.DataFrame({"t": [at("03-01")]} | {f"v{number}": [1] for number in range(2000)})
+    [row] = json.loads(b"".join(encode([wide], "json", "UTC+2")))
+    assert (row["t"], len(row)) == ("2024-03-01T02:00:00+02:00", 2001)
+    written = pl.read_parquet(io.BytesIO(b"".join(encode([wide[["t"]]], "parquet", "UTC+2"))))
+    assert str(written.item()) == "2024-03-01 02:00:00+02:00"
+
+
+def test_ordering_by_a_counter_that_is_not_shown_adds_no_rows(store):
+    define(store, (), {"v": {"type": "float"}, "c": {"type": "float", "operations": ["INCREASE"]}})
+    add(store, [{"t": at(day), "v": v, "c": c} for day, v, c in (("01-01", 1, 0), ("01-05", 2, 4), ("01-06", 3, 9))])
+    assert lp.query(store, "d", "day", columns="v", order_by="-c")["v"].to_list() == [2, 1, 3]

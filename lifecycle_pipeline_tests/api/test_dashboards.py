@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 from lifecycle_pipeline_tests.support import add, define
 
 READER = ("reader", "pässword")
@@ -13,3 +15,12 @@ def test_a_dashboards_options_and_pages_of_an_ordered_answer(store, client):
         (f"2025-05-{day}T00:00:00+05:30", value) for day, value in ((29, 3), (30, 2), (28, 1))
     ]
     assert client.get(asked, auth=READER).json()[0]["t"] == "2025-05-28T18:30:00Z"
+
+
+def test_later_pages_keep_the_first_ones_now(store, clock, client):
+    define(store, ())
+    add(store, [(f"{clock.now - timedelta(minutes=minutes):%Y-%m-%d %H:%M}", minutes) for minutes in (9, 6, 3)])
+    first = client.get("/datasets/d/query?by=raw&from=now-10m&limit=2", auth=READER)
+    clock.now += timedelta(minutes=2)
+    rows = first.json() + client.get(first.links["next"]["url"], auth=READER).json()
+    assert [row["v_SUM"] for row in rows] == [9, 6, 3]

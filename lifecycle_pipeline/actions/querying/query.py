@@ -49,7 +49,7 @@ def query_batches(
     'auto' is the finest grain with at most `points` buckets (default: 1,000). `keys` defaults to those that the whole
     range has. `start` is inclusive and `end` exclusive, and every bucket that overlaps them comes whole; 'now-7d' and
     epoch milliseconds will do. `where` is SQL over keys. `columns` names results or fields. Rows are ordered by
-    `order_by` ('-kwh' falls), and then by time and keys. `local_times` gives times the dataset's zone.
+    `order_by` ('-kwh' is descending), and then by time and keys. `local_times` gives times the dataset's zone.
     `query` gives one frame, and `query_batches` at least one piece, or a refusal before the first.
     """
     is_auto = by.strip().lower() == "auto"
@@ -77,7 +77,11 @@ def query_batches(
             if eras[0].end != asked[1]:
                 store.notify(f"The total ends at {to_text(eras[0].end)}, where its last stored bucket does.")
         descending, unshown = _order(resolved, layout, _names(order_by, resolved) or [])
-        pieces = results_over(snapshot, replace(layout, results=(*layout.results, *unshown)), eras, row_filter)
+        computed = replace(layout, results=(*layout.results, *unshown))
+        pieces = results_over(snapshot, computed, eras, row_filter)
+        if computed.has_steps and not layout.has_steps:
+            # An order adds no rows, though its steps cross buckets that have none.
+            pieces = (piece.filter(pl.col(ROWS) > 0) for piece in pieces)
         if descending:
             pieces = ordered(pieces, descending, limit, store.home)
         for piece in pieces if limit is None else rows_from(pieces, limit=limit):

@@ -8,6 +8,7 @@ from lifecycle_pipeline.actions.querying.query import query_batches
 from lifecycle_pipeline.api.access import Reader
 from lifecycle_pipeline.api.tables import MEDIA_TYPES, page, refuse_unknown_options, streamed
 from lifecycle_pipeline.engine.output import FileFormat
+from lifecycle_pipeline.model.query_times import pinned
 from lifecycle_pipeline.store.session import current_dataset
 
 router = APIRouter(tags=["Datasets"])
@@ -34,7 +35,7 @@ def query(
     where: Annotated[str | None, Query(description="A SQL condition over keys.")] = None,
     columns: Annotated[str | None, Query(description="Results or fields, with commas. Default: all.")] = None,
     points: Annotated[int | None, Query(description="The most buckets of `by=auto`. Default: 1000.")] = None,
-    order_by: Annotated[str | None, Query(description="Columns, with commas. `-kwh` falls.")] = None,
+    order_by: Annotated[str | None, Query(description="Columns, with commas. `-kwh` is descending.")] = None,
     local_times: Annotated[bool, Query(description="Times in the dataset's zone, with their offset.")] = False,
     file_format: Annotated[FileFormat, Query(alias="format")] = "json",
     limit: Annotated[int | None, Query(ge=1, le=_LARGEST_PAGE, description="Rows a page. Default: all.")] = None,
@@ -42,6 +43,10 @@ def query(
 ) -> Response:
     """Merges all tiers, by default in order of time and keys. The `Link` header leads to the next page."""
     refuse_unknown_options(request)
+    own_zone, now = current_dataset(store, dataset).definition.timezone, store.now()
+    # If 'now-7d' moved on between pages, rows would be passed over.
+    ends = {"from": start, "to": end}
+    times = {key: pinned(time, own_zone, now, is_end=key == "to") for key, time in ends.items() if time is not None}
     # One more row tells whether another page follows.
     needed = limit and offset + limit + 1
     frames = query_batches(
@@ -49,15 +54,15 @@ def query(
         dataset,
         by,
         keys=keys,
-        start=start,
-        end=end,
+        start=times.get("from"),
+        end=times.get("to"),
         where=where,
         columns=columns,
         points=points,
         order_by=order_by,
         limit=needed,
     )
-    zone = current_dataset(store, dataset).definition.timezone if local_times else "UTC"
+    zone = own_zone if local_times else "UTC"
     if limit is None:
         return streamed(frames, file_format, offset, zone)
-    return page(request, frames, file_format, offset, limit, zone)
+    return page(request, frames, file_format, offset, limit, zone, times)

@@ -35,7 +35,7 @@ def query(
         int | None, typer.Option(metavar="N", help="The most buckets of --by auto. Default: 1000.")
     ] = None,
     order_by: Annotated[
-        str | None, typer.Option(metavar="a,-b", help="Columns; a minus sign falls. Default: time and keys.")
+        str | None, typer.Option(metavar="a,-b", help="Columns; -b is descending. Default: time and keys.")
     ] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", help="Only the first N rows.")] = None,
     local_times: Annotated[
