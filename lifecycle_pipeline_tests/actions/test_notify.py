@@ -129,3 +129,9 @@ def test_the_commands(store, hook):
     assert [each["name"] for each in record["checks"] if not each["passed"]] == ["data_arrives"]
     assert all(each["message"] for each in record["checks"])
     assert (command(store, "notify").returncode, len(hook.posts)) == (0, 1)
+
+
+def test_a_dataset_may_be_removed_while_its_message_is_under_way(store, monkeypatch):
+    define(store, (), expect_every="1 hour", notify=HOOK)
+    monkeypatch.setattr(webhook, "post", lambda *_: lp.remove(store, "dataset", "d", yes=True) and None)
+    assert lp.notify(store).waiting == 0

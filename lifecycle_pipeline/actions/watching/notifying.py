@@ -40,11 +40,12 @@ def notify(store: Store, *, patient: bool = False) -> Notified:
     If `patient`, a webhook that has just failed is left alone for a while.
     """
     sent, problems = 0, list[str]()
-    watched = [each for each in load_datasets(store) if each.definition.notify]
-    if not (watched or catalog.notifications.known_webhooks(store)):
+    if not (_watched(store) or catalog.notifications.known_webhooks(store)):
         return Notified(0, 0)
     with turn_to_notify(store) as is_ours:
         if is_ours:
+            # Read in our turn: an older list would have us forget what another process has just queued.
+            watched = _watched(store)
             _forget_removed_webhooks(store, watched)
             for dataset in watched:
                 try:
@@ -53,6 +54,10 @@ def notify(store: Store, *, patient: bool = False) -> Notified:
                     problems.append(f"'{dataset.name}' could not be checked: {error.problem}")
             sent = _send(store, patient, problems)
     return Notified(sent, sum(catalog.notifications.waiting(store).values()), tuple(problems))
+
+
+def _watched(store: Store) -> list[Dataset]:
+    return [each for each in load_datasets(store) if each.definition.notify]
 
 
 def _forget_removed_webhooks(store: Store, watched: list[Dataset]) -> None:
@@ -93,6 +98,8 @@ def _send(store: Store, patient: bool, problems: list[str]) -> int:
             break
         reason = post(message.webhook, message.body)
         with store.transaction():
+            if not catalog.notifications.is_waiting(store, message):
+                continue  # its dataset was removed meanwhile
             if reason:
                 failed.add(message.webhook)
                 problems.append(f"The webhook {message.webhook} did not take a message: {reason}.")

@@ -44,6 +44,10 @@ def first_of_each_webhook(store: Store) -> list[Message]:
     return [Message(*row) for row in found]
 
 
+def is_waiting(store: Store, message: Message) -> bool:
+    return bool(store.value("SELECT 1 FROM notifications WHERE id = ?", message.id))
+
+
 def count_failure(store: Store, message: Message) -> None:
     query = "UPDATE notifications SET failures = failures + 1, tried_at = ? WHERE id = ?"
     store.execute(query, store.now(), message.id)
