@@ -1,16 +1,20 @@
-"""Serving the API, and telling webhooks of failing checks meanwhile."""
+"""Serving the API, and meanwhile telling webhooks of failing checks and keeping published copies up to date."""
 
 import sys
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 
 import uvicorn
 
+from lifecycle_pipeline.actions.querying.keep_published import keep_published
 from lifecycle_pipeline.actions.users import users
 from lifecycle_pipeline.actions.watching.notifying import notify
 from lifecycle_pipeline.api.app import build_app
 from lifecycle_pipeline.api.stream_queue import POST_BYTES
 from lifecycle_pipeline.engine.api_address import ApiAddress
+from lifecycle_pipeline.engine.publish_due import LEAST_SECONDS_BETWEEN
 from lifecycle_pipeline.store.home import Store
 
 _STOP_SECONDS = 10
@@ -38,18 +42,22 @@ def serve(store: Store, address: ApiAddress, port: int) -> None:
     sys.stderr.write(f"The HTTP API is at {url}, and described at {url}/docs. Ctrl-C stops it.\n")
     if not users(store):
         sys.stderr.write("It has no user yet. Add one with: lifecycle user add NAME\n")
-    threading.Thread(target=_keep_notifying, args=[store], daemon=True).start()
+    for chore in (
+        # Also beside Dagster, so that one that is stuck is told of.
+        (partial(notify, store, patient=True), _NOTIFY_SECONDS, "Webhooks cannot be told of checks"),
+        (partial(keep_published, store, {}), LEAST_SECONDS_BETWEEN, "Copies cannot be published"),
+    ):
+        threading.Thread(target=_repeat, args=chore, daemon=True).start()
     uvicorn.Server(config).run([listener])
 
 
-def _keep_notifying(store: Store) -> None:
-    """Here, so that a Dagster that is stuck is told of too."""
+def _repeat(work: Callable[[], object], seconds: int, failure: str) -> None:
     said = ""
     while True:
         try:
-            notify(store, patient=True)
+            work()
             said = ""
         except Exception as error:
-            if said != (said := f"Webhooks cannot be told of checks: {type(error).__name__}: {error}\n"):
+            if said != (said := f"{failure}: {type(error).__name__}: {error}\n"):
                 sys.stderr.write(said)
-        time.sleep(_NOTIFY_SECONDS)
+        time.sleep(seconds)

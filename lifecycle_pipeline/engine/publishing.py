@@ -6,12 +6,15 @@ a row from one file to another, and replacing single files is enough for readers
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
 import polars as pl
 
+from lifecycle_pipeline.engine.publish_due import defined_target
 from lifecycle_pipeline.engine.publish_target import target_at
 from lifecycle_pipeline.engine.published_periods import Periods, periods_at
 from lifecycle_pipeline.engine.results import results_over, whole_history_layout
@@ -28,6 +31,7 @@ from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.rollup.buckets import bucket_starts
 from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.disk import STORAGE_ERRORS
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.segments.files import read_segment
 from lifecycle_pipeline.store.session import reading
@@ -52,14 +56,28 @@ class Published:
 def publish(store: Store, name: str, place: str | Path) -> Published:
     with reading(store, name, to_publish=True) as snapshot:
         target = periods_at(place)
-        try:
-            published = _publish(snapshot, target)
-        except OSError as error:
-            problem = f"Publishing '{name}' to {place} failed: {error.strerror or error}."
-            raise RefusedError(problem, "Publish again.", changed=target.assurance) from None
+        with _noting_failure(store, snapshot.dataset, str(target)):
+            try:
+                published = _publish(snapshot, target)
+            except OSError as error:
+                problem = f"Publishing '{name}' to {place} failed: {error.strerror or error}."
+                raise RefusedError(problem, "Publish again.", changed=target.assurance) from None
     if published.written or published.removed:
         catalog.log.add(store, snapshot.dataset.id, str(published), is_routine=True)
     return published
+
+
+@contextmanager
+def _noting_failure(store: Store, dataset: Dataset, target: str) -> Iterator[None]:
+    """For the dataset's check, and so that it is tried again. A copy made by hand has neither."""
+    try:
+        yield
+    except LifecycleError as error:
+        if target == defined_target(dataset):
+            with suppress(LifecycleError, *STORAGE_ERRORS):
+                catalog.published.save_failure(store, dataset, target, error.problem)
+        raise
+    catalog.published.clear_failure(store, dataset, target)
 
 
 def publish_unless_copied(store: Store, dataset: Dataset, place: str) -> Published | None:
@@ -81,10 +99,10 @@ def published_copies(store: Store, dataset: Dataset) -> dict[str, bool]:
 
 def republish(store: Store, dataset: Dataset, *, only_automatic: bool = False) -> list[str]:
     """After rows were taken back or erased. Returns what went wrong. `only_automatic` spares copies made by hand."""
-    place, problems = dataset.definition.publish, []
+    problems = []
     for target, is_own in published_copies(store, dataset).items():
         try:
-            if is_own and (not only_automatic or (place and target == str(target_at(place)))):
+            if is_own and (not only_automatic or target == defined_target(dataset)):
                 publish(store, dataset.name, target)
         except LifecycleError as error:
             problems.append(error.problem)

@@ -7,24 +7,19 @@ from typing import Any
 
 import dagster as dg
 
-from lifecycle_pipeline.engine.publish_target import target_at
+from lifecycle_pipeline.engine.publish_due import LEAST_SECONDS_BETWEEN, is_due, rows_version
 from lifecycle_pipeline.model.errors import RefusedError
-from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.launching import launch_due
 from lifecycle_pipeline.orchestration.markdown import Metadata, escaped, prose
-from lifecycle_pipeline.orchestration.pages import SHOWS_TAG, digest
+from lifecycle_pipeline.orchestration.pages import SHOWS_TAG
 from lifecycle_pipeline.orchestration.runs import run_store
 from lifecycle_pipeline.orchestration.sensing import running_sensor
 from lifecycle_pipeline.orchestration.site import here
 from lifecycle_pipeline.orchestration.tiers import PUBLISHED, tier_key, tier_names
-from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.session import current_dataset
-
-# Rows may stream in all the time, and each publishing writes the newest month again.
-LEAST_SECONDS_BETWEEN = 60
 
 
 def build(blueprint: Blueprint) -> dg.Definitions:
@@ -65,7 +60,7 @@ def _asset(loaded: Dataset) -> dg.AssetsDefinition:
         with site.entered(), run_store(context, config={"dataset": name}) as store:
             dataset = current_dataset(store, name)
             # Read first: rows that arrive in between are published again, and never missed.
-            state, place = _state(store, dataset), dataset.definition.publish
+            state, place = rows_version(store, dataset), dataset.definition.publish
             if not place:
                 raise RefusedError(f"'{name}' has no 'publish' folder in its definition any more.")
             if not (outcome := publish_unless_copied(store, dataset, place)):
@@ -81,32 +76,12 @@ def _asset(loaded: Dataset) -> dg.AssetsDefinition:
     return published
 
 
-def _state(store: Store, dataset: Dataset) -> str:
-    """It changes with the dataset's rows, their columns and the place that they go to."""
-    with store.transaction(read_only=True):
-        counters = catalog.datasets.state(store, dataset)
-        rows = counters.accepted, counters.last_commit, catalog.batches.last_id(store, dataset)
-        return digest(
-            dataset.id,
-            dataset.definition.publish,
-            dataset.layout("all"),
-            rows,
-            catalog.corrections.numbers(store, dataset),
-        )
-
-
 def _copy_if_due(instance: dg.DagsterInstance, blueprint: Blueprint, store: Store, dataset: Dataset) -> list[str]:
-    place = dataset.definition.publish
-    if not (place and blueprint.datasets[dataset.name].definition.publish):
+    if not blueprint.datasets[dataset.name].definition.publish:
         return []
-    is_originals = catalog.published.targets(store, dataset).get(str(target_at(place)))
-    # Unassigning empties the dataset, and promises to leave its copy alone.
-    is_unassigned = not dataset.active and catalog.deletions.until(store, dataset, ("archive", "unassign")) > EARLIEST
-    if is_originals or is_unassigned or not catalog.datasets.state(store, dataset).accepted:
-        return []
-    event = instance.get_latest_materialization_event(tier_key(dataset.name, PUBLISHED))
+    version, event = None, instance.get_latest_materialization_event(tier_key(dataset.name, PUBLISHED))
     if event and (record := event.asset_materialization):
-        is_current = (record.tags or {}).get(SHOWS_TAG) == _state(store, dataset)
-        if is_current or 0 <= time.time() - event.timestamp < LEAST_SECONDS_BETWEEN:
+        if 0 <= time.time() - event.timestamp < LEAST_SECONDS_BETWEEN:
             return []
-    return [PUBLISHED]
+        version = (record.tags or {}).get(SHOWS_TAG)
+    return [PUBLISHED] if is_due(store, dataset, version) else []

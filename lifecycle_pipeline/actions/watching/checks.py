@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from lifecycle_pipeline.actions.watching.disk_forecast import DAYS, growth_by_dataset
 from lifecycle_pipeline.actions.watching.status import DatasetStatus, rested_at, status
+from lifecycle_pipeline.engine.publish_due import defined_target
 from lifecycle_pipeline.engine.sources import sources_of
 from lifecycle_pipeline.model.advice import Action, Advice
 from lifecycle_pipeline.model.calendar import before
@@ -120,6 +121,19 @@ def _sources_work(store: Store, found: DatasetStatus) -> Verdict:
     return True, "No source fails, and none has a refused file." if dataset.definition.sources else "It has no source."
 
 
+def _publishing_works(store: Store, found: DatasetStatus) -> Verdict:
+    dataset = found.dataset
+    if not (target := defined_target(dataset)):
+        return True, "It has no 'publish'."
+    publish = Action("publish", dataset=dataset.name)
+    if home := catalog.published.targets(store, dataset).get(target):
+        problem = f"{target} is left alone, as it was written by the store at {home}, of which this one may be a copy. "
+        return False, (problem, publish, " takes it over.")
+    if problem := catalog.published.failure(store, dataset, target) or "":
+        return False, (problem, " Remove the cause, then run ", publish, ".")
+    return True, "Its latest publishing did not fail."
+
+
 def _space_lasts(store: Store, found: DatasetStatus) -> Verdict:
     growth, free = growth_by_dataset(store), free_bytes(store.home)
     if (total := sum(growth.values())) < free:
@@ -140,5 +154,6 @@ _CHECKS: dict[str, tuple[Callable[[Store, DatasetStatus], Verdict], str]] = {
     "data_arrives": (_data_arrives, "Rows have arrived within expect_every."),
     "space_lasts": (_space_lasts, f"The store's forecast growth does not fill its disk within {DAYS} days."),
     "sources_work": (_sources_work, "No source fails, has stopped or has a file that was refused."),
+    "publishing_works": (_publishing_works, "The copy that 'publish' names is this store's, and can be written."),
 }
 CHECKS = {name: description for name, (_, description) in _CHECKS.items()}

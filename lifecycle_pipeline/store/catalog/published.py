@@ -26,3 +26,17 @@ def remove(store: Store, dataset: Dataset, target: str, file: str) -> None:
 
 def take_over(store: Store, dataset: Dataset, target: str) -> None:
     store.execute("UPDATE published SET home = ? WHERE dataset = ? AND target = ?", str(store.home), dataset.id, target)
+
+
+def failure(store: Store, dataset: Dataset, target: str) -> str | None:
+    query = "SELECT target, problem FROM publish_failures WHERE dataset = ?"
+    problems: dict[str, str] = store.mapping(query, dataset.id)
+    return problems.get(target)
+
+
+def save_failure(store: Store, dataset: Dataset, target: str, problem: str) -> None:
+    insert(store, "publish_failures", "REPLACE", dataset=dataset.id, target=target, problem=problem)
+
+
+def clear_failure(store: Store, dataset: Dataset, target: str) -> None:
+    store.execute("DELETE FROM publish_failures WHERE dataset = ? AND target = ?", dataset.id, target)

@@ -140,3 +140,8 @@ CREATE TABLE notifications (
     failures INTEGER NOT NULL DEFAULT 0,
     tried_at INTEGER NOT NULL DEFAULT 0
 );
+CREATE TABLE publish_failures (
+    dataset INTEGER PRIMARY KEY REFERENCES datasets ON DELETE CASCADE,
+    target TEXT NOT NULL,
+    problem TEXT NOT NULL
+);

@@ -7,3 +7,10 @@ CREATE TABLE published (
     home TEXT NOT NULL,
     PRIMARY KEY (dataset, target, file)
 );
+
+-- Why the latest publishing to the place in a dataset's definition failed, if it did.
+CREATE TABLE publish_failures (
+    dataset INTEGER PRIMARY KEY REFERENCES datasets ON DELETE CASCADE,
+    target TEXT NOT NULL,
+    problem TEXT NOT NULL
+);
