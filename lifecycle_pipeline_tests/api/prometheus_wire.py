@@ -44,9 +44,11 @@ def write_request(*series):
     return snappy(b"".join(field(1, each) for each in encoded))
 
 
-def read_request(start, end, matchers, function="", step=0, window=0):
+def read_request(start, end, matchers, function="", step=0, window=0, selected=None):
+    """`selected` are the first and the last time in the hints, where they are not the query's."""
+    first, last = selected or (start, end)
     chosen = (field(1, COMPARISONS.index(how)) + field(2, name) + field(3, value) for name, how, value in matchers)
-    hints = field(1, step) + field(2, function) + field(3, start) + field(4, end) + field(7, window)
+    hints = field(1, step) + field(2, function) + field(3, first) + field(4, last) + field(7, window)
     return snappy(field(1, field(1, start) + field(2, end) + b"".join(field(3, m) for m in chosen) + field(4, hints)))
 
 

@@ -84,13 +84,49 @@ def test_aged_time_gives_what_each_function_needs(store, client):
         return found
 
     counter = made("rate", 5 * MINUTE)
-    assert sum(b - a if b >= a else b for (_, a), (_, b) in pairwise(counter)) == pytest.approx(89 + 5 + 89)
+    assert increase(counter) == pytest.approx(89 + 5 + 89)
     assert max(b - a for (a, _), (b, _) in pairwise(counter)) <= 5 * MINUTE / 4
     assert (counter[0], counter[-1]) == (samples[0], samples[-1])
     assert [value for _, value in made("max_over_time", HOUR)] == [1059, 1059, 1089, 1089, 94, 94]
     gauge = made("", 0)
     assert gauge[:2] == [samples[0], (APRIL + 5 * MINUTE - 1, 1029.5)] and gauge[-1] == samples[-1]
     assert len(gauge) == 18 + 2 * 3
+
+
+def increase(samples):
+    return sum(b - a if b >= a else b for (_, a), (_, b) in pairwise(sorted(samples)))
+
+
+def test_a_reset_in_aged_time_counts_once(store, client):
+    """Of counters that stand still before their reset, or after it too."""
+    cases = [[100.0, 100.0, 0.0, 0.0], [100.1, 100.1, 0.0, 0.3], [0.7, 0.7, 0.1, 1e3], [5.0, 0.0, 9.0, 0.0]]
+    sent = [[(APRIL + 19 * MINUTE * number, value) for number, value in enumerate(each)] for each in cases]
+    write(client, *(({"__name__": f"m{number}"}, each) for number, each in enumerate(sent)))
+    age(store)
+    found = read(client, ("__name__", "!=", ""), start=APRIL, function="increase", window=5 * MINUTE)
+    assert [increase(each) for _, each in found] == pytest.approx(list(map(increase, sent)))
+
+
+def test_no_samples_are_made_where_prometheus_shows_that_it_has_its_own(store, client):
+    sent = [(APRIL + MINUTE * number, 1e6 + 100 * ((number + 10) // 60)) for number in range(8 * 60)]
+    write(client, ({"__name__": "m"}, sent))
+    age(store)
+    for own_from in (APRIL + 2 * HOUR, APRIL + 2 * HOUR + 30 * MINUTE):
+        hints = {"function": "rate", "window": 5 * MINUTE, "selected": (APRIL, APRIL + 8 * HOUR)}
+        [(_, found)] = read(client, ("__name__", "=", "m"), start=APRIL, end=own_from + 4 * HOUR, **hints)
+        assert increase(found + [each for each in sent if each[0] >= own_from]) == pytest.approx(increase(sent))
+
+
+@pytest.mark.parametrize("is_aged", [False, True])
+def test_only_what_the_selector_needs_is_given(store, client, is_aged):
+    write(client, ({"__name__": "m"}, [(APRIL + MINUTE * number, 1.0) for number in range(180)]))
+    if is_aged:
+        age(store)
+    [(_, found)] = read(client, ("__name__", "=", "m"), selected=(APRIL + HOUR, APRIL + 2 * HOUR))
+    assert (found[0][0], found[-1][0]) == (APRIL + HOUR, APRIL + 2 * HOUR)
+    for start, end in ((-(2**62), 2**62), (APRIL + MINUTE, APRIL + 3 * MINUTE)):
+        [(_, found)] = read(client, ("__name__", "=", "m"), start=start, end=end, function="series")
+        assert len(found) == 1
 
 
 def test_what_cannot_be_stored_is_rejected_or_refused(store, client):

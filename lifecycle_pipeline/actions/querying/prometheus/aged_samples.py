@@ -39,13 +39,15 @@ class TooManySamplesError(InputError):
 
 @dataclass(frozen=True)
 class Hints:
-    """The first window starts at `start`. Without a `range`, a window is the time that Prometheus looks back."""
+    """The first window starts at `start`, and `end` is included. Without a `range`, a window is the look-back."""
 
     function: str
     start: int
     end: int
     step: int
     range: int
+    # From here on Prometheus has samples of its own, and made ones between those would read as resets.
+    own_from: int
 
     @property
     def window(self) -> int:
@@ -100,7 +102,8 @@ def samples_from(states: pl.DataFrame, layout: Layout, hints: Hints) -> tuple[Pl
     ended = np.flatnonzero(buckets["ends_at"] > buckets["last_at"])
     parts.append((ended, buckets["ends_at"][ended], np.full(len(ended), STALE_BITS, np.uint64).view(np.float64)))
     places, times, values = map(np.concatenate, zip(*parts, strict=True))
-    return buckets["index"][places], times, values
+    is_wanted = (times >= hints.start) & (times <= hints.end) & (times < hints.own_from)
+    return buckets["index"][places[is_wanted]], times[is_wanted], values[is_wanted]
 
 
 _Buckets = dict[str, np.ndarray]
@@ -124,17 +127,20 @@ def _of_counter(buckets: _Buckets, hints: Hints) -> _Parts:
     """It rises evenly. If it was reset within the bucket, it falls to zero just in time to reach its last value."""
     first, last, first_at, last_at = (buckets[name] for name in ("first", "last", "first_at", "last_at"))
     every, length = np.arange(len(first)), last_at - first_at
-    # The rise is unknown where a late row fell between the others. Then only the two real samples are given.
-    is_known = ~np.isnan(rise := buckets["rise"])
-    was_reset = is_known & (rise > 0) & (rise - (last - first) > 1e-9 * (np.abs(last) + rise)) & (length > 2)
+    # Only real samples are given where a late row has left the rise unknown, or Prometheus' own start in the bucket.
+    is_known = ~np.isnan(rise := buckets["rise"]) & (last_at < hints.own_from)
+    has_fallen = (last < first) | (rise - (last - first) > 1e-9 * (np.abs(last) + np.abs(rise)))
+    was_reset = is_known & has_fallen & (length > 2)
     resets = np.flatnonzero(was_reset)
-    before_reset = (rise - last)[resets]
+    # Prometheus would count the least dip, even one from rounding, as a further reset.
+    before_reset = np.maximum(rise - last, 0)
+    share = np.divide(before_reset, rise, out=np.full(len(rise), 0.5), where=rise > 0)
     peak_at = last_at.copy()
-    peak_at[resets] = first_at[resets] + np.clip(length[resets] * before_reset / rise[resets], 1, length[resets] - 2)
+    peak_at[resets] = first_at[resets] + np.clip((length * share)[resets], 1, length[resets] - 2)
     at, times = _between(buckets, hints, np.flatnonzero(is_known))
     is_free = (times != peak_at[at]) & (times != peak_at[at] + 1)
     at, times = at[is_free], times[is_free]
-    peak = np.where(was_reset, first + rise - last, last)
+    peak = np.where(was_reset, first + before_reset, last)
     values = np.where(
         times < peak_at[at],
         first[at] + (peak - first)[at] * (times - first_at[at]) / (peak_at - first_at)[at],

@@ -33,6 +33,11 @@ from lifecycle_pipeline.store.snapshot import Snapshot
 
 _SAMPLES_RESPONSE = 0
 _MOST_QUERIES = 100
+# Without `read_recent`, Prometheus cuts a query short this many milliseconds after the start of its oldest block.
+_ASKED_BEYOND_OWN_START = 4 * 3_600_000
+# What the hints name when only the series' labels are wanted, as for Grafana's variables.
+_LISTING = "series"
+_SERIES = ["metric", "labels"]
 _NEEDED = ("AVG", "MIN", "MAX", "INCREASE")
 # Values travel as their bits, as arithmetic may change those of a NaN.
 _SPECIAL_BITS = {STALE: STALE_BITS, "NaN": 0x7FF8000000000001, "+Inf": 0x7FF << 52, "-Inf": 0xFFF << 52}
@@ -57,13 +62,9 @@ def remote_read(store: Store, dataset: str, body: bytes) -> bytes:
 
 
 def _samples(snapshot: Snapshot, query: Any, most: int) -> pl.DataFrame:
-    dataset, told = snapshot.dataset, query.hints
+    dataset, hints = snapshot.dataset, _hints_of(query)
     wanted = SeriesFilter(dataset, [Matcher(each.type, each.name, each.value) for each in query.matchers])
-    # Both ends are included.
-    start, end = max(query.start * 1000, EARLIEST), min((query.end + 1) * 1000, LATEST)
-    first = told.start if told.start and EARLIEST <= told.start * 1000 <= LATEST else start // 1000
-    step, window = (min(max(each, 0), (LATEST - EARLIEST) // 1000) for each in (told.step, told.range))
-    hints = Hints(told.function, first, end // 1000, step, window)
+    start, end = hints.start * 1000, (hints.end + 1) * 1000
     work: list[Callable[[], pl.DataFrame]] = []
     for era in eras_of(dataset, snapshot.held, "raw", start, end) if start < end else ():
         if era.grain == "raw":
@@ -71,7 +72,19 @@ def _samples(snapshot: Snapshot, query: Any, most: int) -> pl.DataFrame:
             work += (partial(_raw, snapshot, era, wanted, segment) for segment in segments)
         else:
             work.append(partial(_joined, _aged(snapshot, era, wanted, hints)))
-    return _joined(in_parallel(call, work), most).filter(pl.col("time").is_between(query.start, query.end))
+    parts = in_parallel(call, work)
+    return _joined((each.unique(_SERIES) for each in parts) if hints.function == _LISTING else parts, most)
+
+
+def _hints_of(query: Any) -> Hints:
+    """A query's times span all selectors of its expression, with their offsets. Its hints have one selector's."""
+    told = query.hints
+    start = max(query.start, told.start or query.start, EARLIEST // 1000)
+    end = min(query.end, told.end or query.end, LATEST // 1000 - 1)
+    step, window = (min(max(each, 0), (LATEST - EARLIEST) // 1000) for each in (told.step, told.range))
+    is_cut_short = told.end and query.end < told.end
+    own_from = end - _ASKED_BEYOND_OWN_START if is_cut_short else LATEST // 1000
+    return Hints(told.function, start, end, step, end - start if told.function == _LISTING else window, own_from)
 
 
 def _joined(parts: Iterable[pl.DataFrame], most: int = MOST_SAMPLES) -> pl.DataFrame:
@@ -108,7 +121,7 @@ def _aged(snapshot: Snapshot, era: Era, wanted: SeriesFilter, hints: Hints) -> I
 
 def _encoded(found: pl.DataFrame) -> list[bytes]:
     """Series in order of their labels, and samples in order of time, one for each millisecond."""
-    keys = pl.col("metric", "labels").fill_null("")
+    keys = pl.col(_SERIES).fill_null("")
     by_series = found.group_by(keys).agg(pl.col("time", "bits").sort_by("time", "bits"))
     counts = by_series["time"].list.len().to_numpy().astype(np.intp)
     times, bits = (by_series[name].explode().to_numpy() for name in ("time", "bits"))
@@ -122,7 +135,7 @@ def _encoded(found: pl.DataFrame) -> list[bytes]:
     for place in range(10):
         samples["time"][:, place] = (times >> np.uint64(7 * place)) & 0x7F | 0x80 * (place < 9)
     series = []
-    for (metric, text), own in zip(by_series["metric", "labels"].rows(), np.split(samples, ends[:-1]), strict=True):
+    for (metric, text), own in zip(by_series[_SERIES].rows(), np.split(samples, ends[:-1]), strict=True):
         labels = sorted((name, value) for name, value in {**labels_in(text), METRIC_LABEL: metric}.items() if value)
         message = CLASSES["Labels"](labels=[{"name": name, "value": value} for name, value in labels])
         series.append((labels, message.SerializeToString() + own.tobytes()))
