@@ -18,7 +18,7 @@ from lifecycle_pipeline.model.instants import EARLIEST
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.commits import CommitKind
-from lifecycle_pipeline.store.disk import if_writable
+from lifecycle_pipeline.store.disk import STORAGE_ERRORS, if_writable
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.locks import pausing_lock_order as pausing_lock_order
@@ -135,8 +135,8 @@ def collecting(
 
 
 def _correct_and_compact(store: Store, dataset: Dataset) -> None:
-    """If the dataset is busy or damaged, a collector goes on, and leaves this to the next session that changes it."""
-    with suppress(LifecycleError, OSError), Lock(store, dataset.name, "work").if_free("compaction") as is_held:
+    """If the dataset is busy or damaged, or the disk is full, this is left to the next session that changes it."""
+    with suppress(LifecycleError, *STORAGE_ERRORS), Lock(store, dataset.name, "work").if_free("compaction") as is_held:
         # Replaying a killed commit could mean waiting for a reader.
         if is_held and not catalog.datasets.state(store, dataset).commit_pending:
             dataset = Changing(store, dataset).refresh()

@@ -1,5 +1,6 @@
 import gzip
 import random
+import sqlite3
 from datetime import timedelta
 
 import pytest
@@ -10,6 +11,7 @@ from lifecycle_pipeline.api import agents, stream_queue
 from lifecycle_pipeline.reading.agents import line_protocol
 from lifecycle_pipeline.reading.agents.line_protocol import read_lines
 from lifecycle_pipeline.store import catalog
+from lifecycle_pipeline.store.maintenance import compaction
 from lifecycle_pipeline_tests.orchestration.serving import eventually
 from lifecycle_pipeline_tests.support import add, assert_law, at, define, select
 
@@ -64,7 +66,7 @@ def test_new_tags_and_fields_are_added_with_their_types(store, write):
     define(store, fields={"v": {"type": "float", "operations": ["INCREASE"]}})
     write(f'cpu,host=a v=1i,n=2i,ok=t,note="x" {MAY}\nnonsense\ncpu,host=b,_rows=1 v=1 {MAY}')
     write(
-        f"cpu,HOST=a n=2.5 {MAY + 1}\ncpu,host=a host=1 {MAY + 1}\ncpu,host=a n=3 {MAY + 2}\ncpu,host=a n=4i {MAY + 3}"
+        f"cpu,HOST=a n=2.5 {MAY + 1}\ncpu,host=a N=1,n=1 {MAY + 1}\ncpu,host=a n=3 {MAY + 2}\ncpu,host=a n=4i {MAY + 3}"
     )
     assert select(store, "SELECT measurement, host, v, n, ok, note FROM collected ORDER BY t") == [
         ("cpu", "a", 1, 2, True, "x"),
@@ -73,7 +75,34 @@ def test_new_tags_and_fields_are_added_with_their_types(store, write):
     ]
     assert sorted(lp.status(store, "d")[0].dataset.definition.series_keys) == ["host", "measurement"]
     reasons = " ".join(reason for (reason,) in select(store, "SELECT reason FROM rejected"))
-    assert all(each in reasons for each in ("line is not", "_rows is not a field", "whole number", "host twice"))
+    assert all(each in reasons for each in ("line is not", "_rows is not a field", "whole number", "n twice"))
+
+
+def test_a_tag_and_a_value_of_one_name_stay_apart(store, write):
+    write(f'mem active=1i,up=t,note="x" {MAY}\nunit,active=yes active=5i {MAY}\nmem active=3i {MAY + 1}')
+    write(f"\ufeffunit,v=01,note=a,up=no w=1 {MAY}\nunit,v=1,note=a,up=no w=2 {MAY}\nmem active=3i {MAY + 1}")
+    lp.run(store, "d")
+    assert lp.query(store, "d", "all", where="measurement = 'mem'")["active_value", "_rows"].rows() == [(2, 2)]
+    tagged = lp.query(store, "d", "all", where="note_tag = 'a' AND up_tag = 'no'")
+    assert sorted(tagged["v_tag", "w"].rows()) == [("01", 1), ("1", 2)]
+    assert select(store, "SELECT count(*) FROM rejected") == [(0,)]
+
+
+def test_each_line_of_one_stamp_keeps_its_derived_keys(store, write):
+    define(store, fields={"host": {"type": "text"}, "site": {"type": "text", "expression": "upper(host)"}})
+    write(f"m,host=a v=1 {MAY}\nm,host=a w=1 {MAY}")
+    write(f"m,host=a v=1,x=1 {MAY}")
+    assert select(store, "SELECT site, count(*), sum(v) FROM collected GROUP BY 1") == [("A", 3, 1)]
+
+
+def test_a_resent_line_counts_once_when_it_is_collected_from_rejected(store, write):
+    fields = {"v": {"type": "integer"}, "measurement": {"type": "text"}}
+    define(store, fields=fields, input={"unknown_fields": "refuse"})
+    write(f"m v=0.5 {MAY}\nm w=1 {MAY}\n" * 2)
+    write(f"m v=0.5 {MAY}\nm v=0.25 {MAY + 1}")
+    define(store, fields=fields | {"v": {"type": "float"}, "w": {"type": "float"}})
+    lp.collect_rejected(store, "d", overlap="skip")
+    assert select(store, "SELECT sum(v), sum(w) FROM collected") == [(0.75, 1)]
 
 
 def test_the_definition_may_refuse_or_ignore_new_names(store, write):
@@ -112,12 +141,29 @@ def test_small_segments_are_merged_while_writes_go_on(store, write):
     lp.verify(store)
 
 
+def test_a_full_disk_leaves_merging_for_later(store, write, monkeypatch):
+    def fail(*_):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    monkeypatch.setattr(compaction, "crowded", lambda *_: True)
+    monkeypatch.setattr(compaction, "compact", fail)
+    write('{"t": "2025-05-01T00:00:00Z", "v": 1}', "/stream/d", 200)
+
+
 def test_rows_that_came_another_way_count_too_and_the_first_value_stays(store, write):
     write(f"m v=1 {MAY}")
     add(store, [{"t": at("2025-05-01 00:00:05"), "measurement": "m", "v": 2}])
     write(f"m v=3,w=4 {MAY + 5}")
     assert select(store, "SELECT sum(v), sum(w) FROM collected") == [(3, 4)]
     assert any("left out 1 value" in entry.message for entry in lp.logs(store, "d"))
+
+
+def test_erased_samples_may_be_sent_again_in_the_same_body(store, write):
+    write(body := f"m,k=a v=1 {MAY}\nm,k=b v=2 {MAY}")
+    lp.erase(store, "d", where="k = 'b'", yes=True)
+    write(body)
+    write(body)
+    assert select(store, "SELECT k, v FROM collected ORDER BY k") == [("a", 1), ("b", 2)]
 
 
 def test_a_sample_that_may_have_aged_is_rejected(store, write):

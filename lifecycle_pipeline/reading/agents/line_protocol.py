@@ -1,5 +1,6 @@
 """InfluxDB's line protocol: `measurement,tag=text field=value stamp`. A bad line costs only itself."""
 
+import codecs
 import re
 from collections.abc import Iterator
 from typing import Any, get_args
@@ -56,7 +57,7 @@ def read_lines(body: bytes, precision: str, now: int) -> Samples:
     """A line without a stamp has the time `now`."""
     if precision not in _UNITS:
         raise InputError(f"'{precision[:20]}' is no precision.", "Choose from: ns, us, ms, s, m, h.")
-    lines = _Lines(body)
+    lines = _Lines(body.removeprefix(codecs.BOM_UTF8))
     columns = [lines.measurements(), *lines.values(), *lines.times(_UNITS[precision], now)]
     cells, is_good = pl.DataFrame(columns), lines.is_good[lines.shaped]
     if not is_good.all():

@@ -8,14 +8,15 @@ from typing import Any
 import polars as pl
 
 from lifecycle_pipeline.actions.collecting.new_fields import with_fields
-from lifecycle_pipeline.model.dataset import MAX_FIELDS
+from lifecycle_pipeline.model.dataset import MAX_FIELDS, DatasetDefinition
 from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.field import GROUPBY
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.agents.samples import NANOSECONDS_COLUMN, TIME_COLUMN, Samples
 from lifecycle_pipeline.reading.cells import shown
 from lifecycle_pipeline.reading.chunk import Chunk, Reader, RejectKind, rejects
 from lifecycle_pipeline.reading.columns import Columns
-from lifecycle_pipeline.reading.frames import as_json, as_text, chunk_of
+from lifecycle_pipeline.reading.frames import as_json, as_text
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.session import Collecting
 
@@ -47,8 +48,19 @@ def _sent(dataset: Dataset, columns: Collection[str]) -> Iterator[_Sent]:
     for column in (each for each in columns if each != TIME_COLUMN):
         kind, _, name = column.partition(":")
         name = name or f"{definition.time_field}_{NANOSECONDS_COLUMN}"
+        if field := known.get(name.casefold()):
+            name += _suffix_for_other_role(definition, field, kind)
         if (field := known.get(name.casefold())) or not reading.skips(name):
             yield _Sent(column, kind, name, field)
+
+
+def _suffix_for_other_role(definition: DatasetDefinition, field: str, kind: str) -> str:
+    """One measurement's tag may have the name of another's value. Neither must age as the other does."""
+    is_text, operations = definition.fields[field].type == "text", definition.operations_of(field)
+    if GROUPBY in operations:
+        return "_value" if is_text and kind in ("float", "integer", "boolean") else ""
+    is_value = operations == ("LAST",) if is_text else bool(operations)
+    return "_tag" if is_value and kind == "tag" else ""
 
 
 def add_fields(session: Collecting, columns: Collection[str]) -> None:
@@ -60,12 +72,13 @@ def add_fields(session: Collecting, columns: Collection[str]) -> None:
         return
     with store.transaction():
         before = dataset = catalog.definitions.load_dataset(store, session.name)
-        unknown: dict[str, _Sent] = {}
-        for each in sorted(_sent(before, columns), key=lambda each: list(_NEW_FIELDS).index(each.kind)):
-            if not each.field:
-                unknown.setdefault(each.name.casefold(), each)
-        new = [(each.name, _NEW_FIELDS[each.kind]) for each in unknown.values()][: MAX_FIELDS - len(before.columns)]
-        if (dataset := _with_those_possible(before, new)) is not before:
+        # Kind by kind, as a new tag decides where a value of its name goes.
+        for kind, field in _NEW_FIELDS.items():
+            unknown = (each.name for each in _sent(dataset, columns) if each.kind == kind and not each.field)
+            names = {name.casefold(): name for name in unknown}.values()
+            new = [(name, field) for name in names][: MAX_FIELDS - len(dataset.columns)]
+            dataset = _with_those_possible(dataset, new)
+        if dataset is not before:
             catalog.definitions.save_dataset(store, dataset)
             added = (f"{name} ({each.type})" for name, each in dataset.columns.items() if name not in before.columns)
             catalog.log.add(store, dataset.id, f"An agent added fields: {', '.join(added)}.")
@@ -119,10 +132,17 @@ class SamplesReader(Reader):
             for name in unknown:
                 causes = causes.set(cells[name].is_not_null(), f"{shown(name)} is not a field")
             bad = causes.is_not_null()
-            unreadable.append(rejects(lines.filter(bad), as_json(cells.filter(bad)), causes.filter(bad)))
+            texts = _once_as_json(cells.filter(bad))
+            unreadable.append(rejects(lines.filter(bad), texts, causes.filter(bad)).drop_nulls("text"))
             cells, lines = cells[list(by_name)].filter(~bad), lines.filter(~bad)
-        chunk = chunk_of(cells, lines)
-        yield Chunk(cells, lines, chunk.text, pl.concat(unreadable) if unreadable[1:] else unreadable[0])
+        rejected = pl.concat(unreadable) if unreadable[1:] else unreadable[0]
+        yield Chunk(cells, lines, lambda positions: _once_as_json(cells[positions]), rejected)
+
+
+def _once_as_json(cells: pl.DataFrame) -> pl.Series:
+    """A repeat has no text, and so is left out of `rejected`. From there both would be collected."""
+    texts = as_json(cells)
+    return texts.set(~texts.is_first_distinct(), None)
 
 
 def _name_read(columns: Columns, field: str) -> str:

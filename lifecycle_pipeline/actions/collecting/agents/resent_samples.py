@@ -44,6 +44,9 @@ class ResentSamples(BatchFilter):
             each for each in delivered if is_events or each in (dataset.time, *self._keys) or each.id in naming_fields
         ]
         self._delivered = {each.id for each in delivered}
+        # Every row needs its derived keys, which are no values to be counted once.
+        not_values = {*self._naming, *dataset.layout("all").keys}
+        self._values = [each for each in dataset.columns.values() if each not in not_values]
 
     def sift(self, typed: Typed) -> Typed:
         dataset, self._differing = self._dataset, 0
@@ -69,7 +72,7 @@ class ResentSamples(BatchFilter):
         self, stored: StoredRows, rows: pl.DataFrame, places: Hashes, may_be_stored: Mask
     ) -> tuple[pl.DataFrame, Mask]:
         """The rows without the values that came before, and which of them bring any."""
-        values = [each for each in self._dataset.columns.values() if each.id in rows and each not in self._naming]
+        values = [each for each in self._values if each.id in rows]
         ids = [each.id for each in values]
         earlier = self._in_collected(stored, rows.filter(may_be_stored), np.sort(places[may_be_stored]), values)
         own = rows.select(pl.Series(_PLACE, places), *(pl.col(each.id).cast(dtype_of(each)) for each in values))

@@ -16,6 +16,7 @@ from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.reading.agents.samples import MOST_CELLS, Samples
 from lifecycle_pipeline.sources.base import Delivery
+from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.session import Collecting
 
@@ -51,13 +52,22 @@ def _in_groups(writes: Sequence[Write]) -> Iterator[list[Write]]:
     yield group
 
 
+def _content_hash(session: Collecting, known_by: str) -> str:
+    """After an erase the same bodies are no repeat as a whole, so each of their samples is judged."""
+    while True:
+        known_by = xxhash.xxh3_128_hexdigest(known_by.encode())
+        earlier = catalog.batches.with_content(session.store, session.dataset, known_by)
+        if not (earlier and earlier.is_erased_from):
+            return known_by
+
+
 def _accept(session: Collecting, label: str, writes: list[Write]) -> Report:
     parts, newest = [write.samples for write in writes], writes[0].newest
     samples = Samples(
         pl.concat([each.cells for each in parts], how="diagonal", rechunk=True),
         pl.concat([each.lines for each in parts]),
         pl.concat([each.unreadable for each in parts]),
-        xxhash.xxh3_128_hexdigest("".join(each.content_hash for each in parts).encode()),
+        _content_hash(session, "".join(each.content_hash for each in parts)),
     )
     add_fields(session, samples.cells.columns)
     reader = SamplesReader(samples, session.dataset)
