@@ -5,7 +5,7 @@ import glob
 import dagster as dg
 from pydantic import Field
 
-from lifecycle_pipeline.model.advice import Action, spelled
+from lifecycle_pipeline.model.advice import Action, Advice, spelled
 from lifecycle_pipeline.model.errors import InputError, LifecycleError
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.links import launchpad
@@ -21,20 +21,27 @@ class InitConfig(dg.Config):
 
 def init(store: Store, config: InitConfig) -> Outcome:
     """Infers a definition from a file, and links to it in the launchpad of apply_definitions. It changes nothing."""
-    from lifecycle_pipeline.actions.defining.init import parse_settings, proposed
+    from lifecycle_pipeline.actions.defining.init import ChoiceError, parse_settings, proposed
     from lifecycle_pipeline.actions.defining.init_text import commented
 
     if not config.file:
         raise InputError("'file' is empty.", "Give the path of a file with time-stamped rows.")
     path = beside(store, config.file)
     source = {"kind": "files", "path": glob.escape(str(path)) if path.exists() else str(path)}
+    given = config.set or []
     try:
-        proposal = proposed(path, config.name, {"sources": [source]} | parse_settings(config.set or []))
+        proposal = proposed(path, config.name, {"sources": [source]} | parse_settings(given))
     except LifecycleError as error:
-        advice = spelled(error.next_steps, "dagster").replace("--set", "set:").replace("--name", "name:")
-        again = (f"{advice} To go on, add to ", Action(set=config.set or []), ".")
-        raise InputError(error.problem, again) from None
-    text = "\n".join(commented(proposal, with_commands=False)) + "\n"
+        if isinstance(error, ChoiceError):
+            choices = [part for choice in error.choices for part in (" or ", Action(set=[*given, *choice]))]
+            advice: Advice = ("Launch it again with ", *choices[1:], ".")
+        else:
+            text = spelled(error.next_steps, "dagster").replace("--set", "set:").replace("--name", "name:")
+            advice = (f"{text} To go on, add to ", Action(set=given), ".")
+        # Later lines quote the file, and Dagster stores none of its rows.
+        problem = error.problem.splitlines()[0] if isinstance(error, InputError) else error.problem
+        raise InputError(problem, advice) from None
+    text = "\n".join(commented(proposal, for_terminal=False)) + "\n"
     return Outcome(text, {"Look it over and apply it": launchpad("apply_definitions", {"yaml": text})})
 
 

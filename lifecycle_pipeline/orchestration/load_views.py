@@ -17,6 +17,7 @@ from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.schedules import cron_rule, sentence
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.facts import FactReader
+from lifecycle_pipeline.orchestration.failure import PlainFailure
 from lifecycle_pipeline.orchestration.markdown import escaped
 from lifecycle_pipeline.orchestration.pages import DatasetPages
 from lifecycle_pipeline.orchestration.runs import OUTCOME_TAG, TASK_TAG, run_store
@@ -140,7 +141,7 @@ def _end_as_cancelled(context: dg.AssetExecutionContext) -> NoReturn:
     context.instance.add_run_tags(context.run.run_id, {OUTCOME_TAG: "stopped"})
     if not _is_cancelled(context):
         context.instance.report_run_canceling(context.run, "The load was stopped.")
-    raise dg.Failure("The load was stopped. Each dataset is loaded wholly or not at all.", allow_retries=False)
+    raise PlainFailure("The load was stopped. Each dataset is loaded wholly or not at all.")
 
 
 def completed(run: LoadRun) -> LoadRun:

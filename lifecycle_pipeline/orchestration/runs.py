@@ -7,6 +7,7 @@ import dagster as dg
 
 from lifecycle_pipeline.actions.collecting.reports import BatchesRefusedError
 from lifecycle_pipeline.model.errors import LifecycleError
+from lifecycle_pipeline.orchestration.failure import PlainFailure
 from lifecycle_pipeline.orchestration.links import Config, asset_address, cures
 from lifecycle_pipeline.orchestration.site import here
 from lifecycle_pipeline.orchestration.tiers import details_key
@@ -47,7 +48,7 @@ def run_store(
         addresses = cures(error.next_steps, job, config or {}) if isinstance(error, LifecycleError) else {}
         if dataset := (config or {}).get("dataset"):
             addresses["The dataset's page"] = asset_address(details_key(dataset))
-        raise dg.Failure(message, as_links(addresses), allow_retries=False) from None
+        raise PlainFailure(message, as_links(addresses)) from None
 
 
 def as_links(addresses: dict[str, str]) -> dict[str, dg.UrlMetadataValue]:

@@ -15,6 +15,7 @@ import dagster as dg
 from lifecycle_pipeline.engine.partials import Handover, summarise_slice
 from lifecycle_pipeline.model.errors import LifecycleError
 from lifecycle_pipeline.model.sizes import counted
+from lifecycle_pipeline.orchestration.failure import PlainFailure
 from lifecycle_pipeline.orchestration.runs import PARENT_TAG
 from lifecycle_pipeline.orchestration.sensing import UNFINISHED
 from lifecycle_pipeline.orchestration.worker_app import executor
@@ -30,7 +31,7 @@ def slice_job(folder: str, slices: int) -> dg.JobDefinition:
         try:
             ranges = summarise_slice(Path(folder), number)
         except (LifecycleError, OSError) as error:
-            raise dg.Failure(str(error)) from None
+            raise PlainFailure(str(error)) from None
         context.add_output_metadata({"outcome": f"Summarised {counted(ranges, 'time range')}."})
 
     @dg.job(name=JOB, executor_def=executor, config={"loggers": {"console": {"config": {"log_level": "WARNING"}}}})

@@ -121,8 +121,8 @@ def test_links_lead_from_an_empty_store_to_aged_rows(store, instance, tmp_path):
     assert (
         not asked.success and "fields.time.format=" in logged(instance, asked) and "--" not in logged(instance, asked)
     )
-    [again] = links(asked).values()
-    inferred = open_link(again, set=["fields.time.format=%d/%m/%Y %H:%M"])
+    [day_first] = (address for label, address in links(asked).items() if "%d/%m" in label)
+    inferred = open_link(day_first)
     assert "lifecycle " not in logged(instance, inferred) and lp.status(store) == []
     applied = open_link(links(inferred)["Look it over and apply it"])
     follow(instance, "collect_new_rows")

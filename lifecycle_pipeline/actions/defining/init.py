@@ -20,6 +20,15 @@ _LISTS = ("columns", "skip", "missing", "missing_cells", "operations", "allowed"
 _NUMBERS = ("min", "max", "max_rejected", "scale", "drop_at_rule", "unit_rows", "footer_rows", "year", "table")
 
 
+class ChoiceError(InputError):
+    """Each of `choices` would settle it, and is one or more settings as KEY=VALUE."""
+
+    def __init__(self, problem: str, choices: list[list[str]]) -> None:
+        flags = (" ".join(f"--set '{setting}'" for setting in choice) for choice in choices)
+        super().__init__(problem, f"Run init again with {' or '.join(flags)}.")
+        self.choices = choices
+
+
 def init(file: str | Path, name: str | None = None, settings: Mapping[str, Any] | None = None) -> str:
     """Returns commented YAML. `settings` are keys of the dataset by their path, such as {"input.decimal": ","}."""
     return "\n".join(commented(proposed(file, name, settings))) + "\n"
@@ -36,8 +45,7 @@ def proposed(file: str | Path, name: str | None, settings: Mapping[str, Any] | N
         with ExitStack() as opened, decoding():
             return Proposer(open_delivered(delivery, encoding, opened, None), name, given).proposal()
     except AmbiguousError as error:
-        choices = " or ".join(f"--set '{choice}'" for choice in error.choices)
-        raise InputError(f"{delivery.source}: {error.problem}", f"Run init again with {choices}.") from None
+        raise ChoiceError(f"{delivery.source}: {error.problem}", [each.split("\n") for each in error.choices]) from None
     except InputError as error:
         raise InputError(f"{delivery.source}: {error.problem}", error.next_steps) from None
 

@@ -98,10 +98,8 @@ class Proposer:
             self._time_notes.append(
                 "The times have no offset, and are read as UTC. If they are local, set input.timezone."
             )
-        remarks = self._draft.remarks
-        return Proposal(
-            self._name, self._written(), shape.rules(), remarks, {"rows": reason}, self._notes(trial), self._time_notes
-        )
+        notes = self._notes(trial), self._time_notes, _rejected_lines(trial)
+        return Proposal(self._name, self._written(), shape.rules(), self._draft.remarks, {"rows": reason}, *notes)
 
     def _columns(self) -> Columns:
         return Columns(InputOptions.model_validate(self._options))
@@ -114,7 +112,7 @@ class Proposer:
                 raise InputError("It has no rows that can be read.", "Give a file with some rows in it.")
             line, reason, kind = head.unreadable["line", "reason", "kind"].row(0)
             advice = _ADVICE.get(kind, "Give a file with some rows in it.")
-            raise InputError(f"It has no rows that can be read. line {line:,}: {reason}", advice)
+            raise InputError(f"It has no rows that can be read.\n  line {line:,}: {reason}", advice)
         units = len(list(itertools.takewhile(is_unit_row, head.cells.head(5).rows())))
         if (
             0 < units < min(5, head.cells.height)
@@ -200,9 +198,9 @@ class Proposer:
         numbers = {field: number for number, field in enumerate(definition.fields, start=1)}
         trial = tried(self._content, Dataset(0, self._name, definition, (), {}, numbers, len(numbers), False))
         if not trial.rows or trial.rows < trial.causes.total() - trial.footer_rows:
-            examples = (f"  line {line:,}: {reason}" for line, reason in trial.first_rejected["line", "reason"].rows())
+            problem = f"Most of its rows cannot be read: {listed_causes(trial.causes)}."
             raise InputError(
-                "\n".join([f"Most of its rows cannot be read: {listed_causes(trial.causes)}.", *examples]),
+                "\n".join([problem, *_rejected_lines(trial)]),
                 "Say how to read them with --set, such as fields.NAME.format=PATTERN or fields.NAME.type=text.",
             )
         return trial
@@ -230,7 +228,7 @@ class Proposer:
             self._options["time_marks"] = "end"
             self._options.setdefault("interval", counted(step // unit, _UNITS[unit]))
         elif are_ends:
-            choices = ["input.interval=LENGTH' --set 'input.time_marks=end", "input.time_marks=start"]
+            choices = ["input.interval=LENGTH\ninput.time_marks=end", "input.time_marks=start"]
             raise AmbiguousError(
                 "Its times end their intervals, whose length it does not show.", time.sources[-1], choices
             )
@@ -263,10 +261,13 @@ class Proposer:
             notes.append(
                 f"{counted(trial.causes.total(), 'row')} of this file would be rejected: {listed_causes(trial.causes)}."
             )
-            notes += [f"  line {line:,}: {reason}" for line, reason in trial.first_rejected["line", "reason"].rows()]
             if trial.dataset.definition.input.are_too_many(trial.causes.total(), trial.rows + trial.causes.total()):
                 notes.append("That is too many, so collect would refuse it. Correct the rows or the fields first.")
         return notes
+
+
+def _rejected_lines(trial: Trial) -> list[str]:
+    return [f"  line {line:,}: {reason}" for line, reason in trial.first_rejected["line", "reason"].rows()]
 
 
 def _structure_of(head: Head) -> str | None:

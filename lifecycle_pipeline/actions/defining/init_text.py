@@ -32,6 +32,7 @@ class Proposal:
     # Above the definition, and above its input.
     notes: list[str] = field(default_factory=list)
     time_notes: list[str] = field(default_factory=list)
+    rejected_lines: list[str] = field(default_factory=list)  # they quote cells
 
 
 def _flow(value: Any) -> str:
@@ -48,10 +49,12 @@ def _remarked(line: str, remark: str | None) -> str:
     return f"{line}  {_comment(remark)}" if remark else line
 
 
-def commented(proposal: Proposal, *, with_commands: bool = True) -> Iterator[str]:
+def commented(proposal: Proposal, *, for_terminal: bool = True) -> Iterator[str]:
+    """Only a terminal is shown commands, and cells of the file."""
     name, written = proposal.name, proposal.written
     yield from map(_comment, proposal.notes)
-    if with_commands:
+    if for_terminal:
+        yield from map(_comment, proposal.rejected_lines)
         yield "# Look it over, then:"
         yield f"#   lifecycle apply {name}.yaml; lifecycle collect {name} FILE; lifecycle activate {name}"
     if not written.keys() & {"strategy", "retention"}:
