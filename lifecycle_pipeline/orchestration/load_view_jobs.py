@@ -7,12 +7,14 @@ from pydantic import Field
 
 from lifecycle_pipeline.actions.defining import schedules as view_schedules
 from lifecycle_pipeline.actions.load_views.control import describe_schedules, stop_view, view_log, view_status
+from lifecycle_pipeline.model.advice import Action
+from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.orchestration.blueprint import Blueprint
 from lifecycle_pipeline.orchestration.load_views import completed
 from lifecycle_pipeline.orchestration.use_cases import ConfirmConfig, use_case_job
 from lifecycle_pipeline.store.home import Store
 
-_WHEN = "A daily time such as '05:00', or a cron rule in quotes such as '0 */6 * * 1-5'."
+_WHEN = "In quotes: a daily time such as '05:00', or a cron rule such as '0 */6 * * 1-5'."
 _LOG_LINES = 30
 
 
@@ -74,7 +76,7 @@ class ScheduleConfig(ViewConfig):
 
 def add_schedule(store: Store, config: ScheduleConfig) -> str:
     """Adds a daily time or a cron rule to a load view, in the view's time zone."""
-    view_schedules.add_schedule(store, config.view, _as_typed(store, config.schedule))
+    view_schedules.add_schedule(store, config.view, _as_text("schedule", config.schedule))
     return _schedules(store, config)
 
 
@@ -84,23 +86,27 @@ class EditScheduleConfig(ScheduleConfig):
 
 def edit_schedule(store: Store, config: EditScheduleConfig) -> str:
     """Replaces one of a load view's schedules."""
-    view_schedules.edit_schedule(store, config.view, _as_typed(store, config.schedule), _as_typed(store, config.to))
+    view_schedules.edit_schedule(store, config.view, _as_text("schedule", config.schedule), _as_text("to", config.to))
     return _schedules(store, config)
 
 
 def remove_schedule(store: Store, config: ScheduleConfig) -> str:
     """Removes one of a load view's schedules."""
-    view_schedules.remove_schedule(store, config.view, _as_typed(store, config.schedule))
+    view_schedules.remove_schedule(store, config.view, _as_text("schedule", config.schedule))
     return _schedules(store, config)
 
 
-def _as_typed(store: Store, schedule: object) -> str:
-    """The launchpad's YAML reads a bare 17:30 as 17 × 60 + 30."""
-    if type(schedule) is not int or not 60 <= schedule < 24 * 60:
+def _as_text(key: str, schedule: object) -> str:
+    """The launchpad's YAML reads a bare 8:50 as 8 × 60 + 50, so nobody can tell it from a 530 that means 05:30."""
+    if type(schedule) is not int:
         return str(schedule)
-    time = f"{schedule // 60:02}:{schedule % 60:02}"
-    store.notify(f"The schedule came as the number {schedule}, which is how YAML reads {time} without quotes.")
-    return time
+    readings = (divmod(schedule, base) for base in (60, 100))
+    times = dict.fromkeys(f"{hour:02}:{minute:02}" for hour, minute in readings if 0 <= hour < 24 and minute < 60)
+    choices = (part for time in times for part in (" For ", time, ", give ", Action(**{key: time}), "."))
+    raise InputError(
+        f"'{key}' came as the number {schedule}, as YAML makes a number of a time without quotes.",
+        ("Put the time in quotes.", *choices),
+    )
 
 
 def _schedules(store: Store, config: ViewConfig) -> str:

@@ -17,7 +17,16 @@ from lifecycle_pipeline.actions.load_views.control import view_status
 from lifecycle_pipeline.actions.load_views.running import run_view
 from lifecycle_pipeline.orchestration.factory import build_definitions
 from lifecycle_pipeline.store.catalog.definitions import view_named
-from lifecycle_pipeline_tests.orchestration.driving import confirmed, launch, logged, materialized, page, tick
+from lifecycle_pipeline_tests.orchestration.driving import (
+    confirmed,
+    launch,
+    launchpad,
+    links,
+    logged,
+    materialized,
+    page,
+    tick,
+)
 from lifecycle_pipeline_tests.orchestration.serving import eventually, serving
 from lifecycle_pipeline_tests.support import Clock, add, at, command, define
 from lifecycle_pipeline_tests.viewing import define_view, history
@@ -105,7 +114,9 @@ def test_jobs_add_edit_and_remove_schedules(store, instance):
     assert "is not a schedule" in change("add", "nightly")
     change("edit", "05:00", to="06:00")
     change("remove", "0 */6 * * 1-5")
-    assert "At 17:30 every day" in change("add", load_run_config_yaml("at: 17:30")["at"])
+    bare = launch(instance, "add_schedule", load_run_config_yaml("{view: n, schedule: 17:30}"), defs=defs)
+    assert not bare.success and list(links(bare)) == ["schedule: 17:30", "schedule: 10:50"]
+    assert launch(instance, *launchpad(links(bare)["schedule: 17:30"]), defs=defs).success
     tick(instance, "report_changes", defs=defs)
     assert "17:30" in page(instance, "d/history_n")["schedules"]
     change("remove", "17:30")
