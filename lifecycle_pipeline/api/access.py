@@ -69,10 +69,11 @@ async def _user(connection: HTTPConnection) -> User:
     if scheme.lower() != "basic":
         raise unauthorised(f"Send a 'token' header from {LOGIN_PATH}, or use basic authentication.")
     try:
-        name, _, password = base64.b64decode(encoded.strip(), validate=True).decode().partition(":")
+        decoded = base64.b64decode(encoded.strip(), validate=True).decode("latin-1")
+        name, password = _as_sent(decoded).split(":", 1)
         origin = urlsplit(headers.get("origin", "")).netloc
     except ValueError:
-        raise unauthorised("Basic authentication is 'name:password' in UTF-8 and Base64.") from None
+        raise unauthorised("Basic authentication is 'name:password' in Base64.") from None
     # A browser adds a password that it remembers to the requests of any site.
     if "origin" in headers and origin != headers.get("host"):
         raise HTTPException(403, "A page from another site cannot use basic authentication. Send a 'token' header.")
@@ -80,7 +81,7 @@ async def _user(connection: HTTPConnection) -> User:
 
 
 def _as_sent(header: str) -> str:
-    """Headers are read as Latin-1, which Python's clients send. Those in Go send UTF-8."""
+    """Headers are read as Latin-1, which Python's clients and /docs send. Those in Go send UTF-8."""
     with suppress(UnicodeError):
         return header.encode("latin-1").decode()
     return header

@@ -1,3 +1,5 @@
+from base64 import b64encode
+
 import pytest
 
 from lifecycle_pipeline.actions.users import add_user
@@ -12,6 +14,12 @@ def test_only_a_pages_script_is_spared_the_browsers_login_box(client):
     asking = ({}, {"sec-fetch-dest": "document"}, {"sec-fetch-dest": "empty"})
     challenges = [client.get("/datasets", headers=each).headers["www-authenticate"].split()[0] for each in asking]
     assert challenges == ["Basic", "Basic", "Bearer"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+def test_a_password_is_read_as_docs_and_as_other_clients_send_it(client, encoding):
+    basic = b64encode("reader:pässword".encode(encoding)).decode()
+    assert client.get("/datasets", headers={"authorization": f"Basic {basic}"}).status_code == 200
 
 
 @pytest.mark.server
