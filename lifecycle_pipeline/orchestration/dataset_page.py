@@ -11,14 +11,23 @@ from lifecycle_pipeline.orchestration.dataset_actions import action_links
 from lifecycle_pipeline.orchestration.facts import Facts
 from lifecycle_pipeline.orchestration.history_page import view_actions
 from lifecycle_pipeline.orchestration.links import asset_link, job_link, linked, live_link
-from lifecycle_pipeline.orchestration.markdown import Markup, Metadata, in_page, joined, shortened, strong, unbroken
+from lifecycle_pipeline.orchestration.markdown import (
+    Markup,
+    Metadata,
+    in_page,
+    joined,
+    key_label,
+    shortened,
+    strong,
+    unbroken,
+)
 from lifecycle_pipeline.orchestration.sources_page import source_lines
 from lifecycle_pipeline.orchestration.tiers import history_key, tier_key
 from lifecycle_pipeline.store.home import Store
 from lifecycle_pipeline.store.places import Place
 
 # These have entries of their own.
-_ASSETS = (Place.COLLECTED, Place.CHILDREN, Place.HISTORIES)
+_ASSETS = (Place.COLLECTED, Place.CHILDREN, Place.HISTORIES, Place.KEPT)
 
 
 def minute_text(instant: int | None) -> str:
@@ -51,6 +60,9 @@ def dataset_page(store: Store, facts: Facts) -> Metadata:
     }
     for tier in found.tiers:
         page |= in_page(tier.name, _tier(store, found.dataset, tier))
+    for kept in found.kept:
+        held = asset_link(counted(kept.held.rows, "row"), tier_key(name, kept.name))
+        page |= in_page(key_label(kept.name), [joined([held, unbroken(size_text(kept.held.bytes))])])
     for label, links in action_links(store, facts).items():
         page |= in_page(label, links, " · ")
     for number, source in enumerate(facts.sources, start=1):
@@ -60,7 +72,10 @@ def dataset_page(store: Store, facts: Facts) -> Metadata:
         first = joined([badge(history.status.state), asset_link(counted(rows, "row"), key)])
         page |= in_page(key.path[-1], [first, *history.schedules, joined(view_actions(history)[:2])])
     elsewhere = (each for each in facts.stocks if each.place not in _ASSETS)
-    log = (joined([unbroken(minute_text(e.at)), e.who, shortened(e.message.splitlines()[0], 150)]) for e in facts.log)
+    log = (
+        joined([unbroken(f"{minute_text(e.at)} UTC"), e.who, shortened(e.message.splitlines()[0], 150)])
+        for e in facts.log
+    )
     return page | {
         **in_page("also_held", (joined([name, rows and counted(rows, "row")], ": ") for _, name, rows in elsewhere)),
         **in_page("undo_until_utc", [minute_text(facts.undo_until)]),

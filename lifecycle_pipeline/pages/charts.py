@@ -114,7 +114,7 @@ def measure_chart(found: Statistics, total: Measure, colours: Mapping[str, str],
     edges = (found.start + found.step * np.arange(-points, points + 1)).astype("datetime64[us]")
     with _axes(372, 176) as axes:
         below = np.zeros(2 * points)
-        for measure in (each for each in found.measures if each.name == total.name and each is not total):
+        for measure in found.parts_of(total):
             above = below + np.array([*measure.previous_series, *measure.series], dtype=float)
             axes.stairs(above, edges, baseline=below, fill=True, color=colours[measure.tier], alpha=0.8, linewidth=0)
             below = above

@@ -1,6 +1,7 @@
 """The page `statistics`: each tier against the period before."""
 
 from collections.abc import Iterator
+from itertools import cycle
 
 import polars as pl
 
@@ -29,7 +30,7 @@ def show(visit: Visit) -> None:
     visit.shown.update(periods=_PERIODS, period=_period(visit))
     found = stats(visit.store, visit.dataset.name, period=_period(visit))
     tiers = dict.fromkeys(measure.tier for measure in found.measures if measure.tier != ALL)
-    colours, ends = dict(zip(tiers, COLOURS, strict=False)), [to_datetime(found.start), to_datetime(found.end)]
+    colours, ends = dict(zip(tiers, cycle(COLOURS))), [to_datetime(found.start), to_datetime(found.end)]
     visit.shown.update(
         found=found,
         step_hours=found.step // HOUR,

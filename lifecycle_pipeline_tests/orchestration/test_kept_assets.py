@@ -13,6 +13,7 @@ def test_kept_rows_are_assets_downstream_of_collected(store, instance, tmp_path)
     tick(instance, "report_changes", defs=defs)
     for name, rows in (("kept_big", 1), ("kept_cold", 2)):
         assert defs.resolve_asset_graph().get(dg.AssetKey(["d", name])).parent_keys == {dg.AssetKey(["d", "collected"])}
+        assert f"](/assets/d/{name})" in page(instance, "Datasets/d")[name]
         shown = page(instance, f"d/{name}")
         assert (shown["rows_held"], [each.name for each in shown["dagster/column_schema"].columns]) == (
             rows,

@@ -13,6 +13,17 @@ from lifecycle_pipeline_tests.pages.reading import all_pages, csv_of, table_of, 
 from lifecycle_pipeline_tests.support import add, define, select
 
 
+def test_statistics_chart_many_entries_of_kept_rows_and_stack_only_what_adds_up(store, client):
+    define(store, keep_raw={f"copy_{number}": {} for number in range(9)})
+    add(store, [("01-01 10:05", 1), ("01-01 10:10", 2)])
+    lp.run(store, "d")
+    answer = client.get("statistics")
+    assert (answer.status_code, "kept_copy_8" in answer.text) == (200, True)
+    found = lp.stats(store, "d")
+    for total in found.of("all")[:2]:
+        assert sum(part.value for part in found.parts_of(total)) == total.value
+
+
 def test_an_empty_dataset_says_so_and_downloads_its_headers(store, client):
     define(store)
     said = {"data": "holds no rows", "statistics": "Nothing was held", "log": "Activated.", "rejected": "no rejected"}

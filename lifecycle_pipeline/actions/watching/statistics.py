@@ -88,6 +88,11 @@ class Statistics:
     def of(self, tier: str) -> list[Measure]:
         return [measure for measure in self.measures if measure.tier == tier]
 
+    def parts_of(self, total: Measure) -> list[Measure]:
+        """Those that add up to it, with the tiers that are gone. Kept rows are copies, so only their space counts."""
+        parts = (each for each in self.measures if each.name == total.name and each.tier != ALL)
+        return [each for each in parts if not (is_kept(each.tier) and each.unit == "rows")]
+
     @property
     def summary(self) -> str:
         return f"Space saved: {self.saving}. {self.outlook}"
