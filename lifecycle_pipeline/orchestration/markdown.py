@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import dagster as dg
@@ -37,19 +38,20 @@ def shortened(text: str, most: int = 300) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
-def breakable(text: str, longest: int = 32) -> str:
-    """With places to break in each long word, such as a path, which would else widen the whole page."""
-
-    def broken(word: re.Match[str]) -> str:
-        return "\N{ZERO WIDTH SPACE}".join(
-            re.findall(f".{{1,{longest}}}$|.{{1,{longest - 1}}}[/_]|.{{{longest}}}", word[0])
-        )
-
-    return re.sub(rf"\S{{{longest + 1},}}", broken, text)
+def _pieces(text: str, longest: int) -> list[str]:
+    """Cut within each long word, such as a path, which would else widen the whole page."""
+    cuts = [
+        word.start() + piece.start()
+        for word in re.finditer(rf"\S{{{longest + 1},}}", text)
+        for piece in re.finditer(f".{{1,{longest}}}$|.{{1,{longest - 1}}}[/_]|.{{{longest}}}", word[0])
+        if piece.start()
+    ]
+    return [text[start:end] for start, end in pairwise([0, *cuts, len(text)])]
 
 
 def wrapping(value: object) -> Markup:
-    return value if isinstance(value, Markup) else escaped(breakable(str(value)))
+    """A line may break at an empty image, which is not copied with the text as a space without width would be."""
+    return value if isinstance(value, Markup) else Markup("![]()".join(map(escaped, _pieces(str(value), 32))))
 
 
 def joined(parts: Iterable[object], between: str = " · ") -> Markup:
@@ -97,4 +99,4 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
 
 def key_label(name: str) -> str:
     """A name as a key of metadata, whose column would grow with it."""
-    return breakable(name, 20)
+    return "\N{ZERO WIDTH SPACE}".join(_pieces(name, 20))
