@@ -33,9 +33,8 @@ class _Place(NamedTuple):
 
 def growth_by_dataset(store: Store) -> dict[str, float]:
     """The bytes that each gains within `DAYS`. All of them share the disk, so each one's check needs them all."""
-    return _growth(
-        store, store.now() // MINUTE, catalog.datasets.progress(store), catalog.definitions.fingerprint(store)
-    )
+    # A changed definition is logged, and hashing them all for each dataset would take longer than all checks.
+    return _growth(store, store.now() // MINUTE, catalog.datasets.progress(store), catalog.log.last_id(store))
 
 
 @lru_cache(maxsize=1)

@@ -49,6 +49,10 @@ def add(
     insert(writer, "log", dataset=dataset_id, at=store.now(), who=store.who, **entry)
 
 
+def last_id(store: Store) -> int:
+    return int(store.value("SELECT coalesce(max(id), 0) FROM log"))
+
+
 def prune(store: Store, dataset: Dataset, before: int) -> None:
     store.execute("DELETE FROM log WHERE dataset = ? AND at < ? AND is_routine", dataset.id, before)
 
