@@ -13,7 +13,11 @@ from lifecycle_pipeline_tests.soak.stories import MARKED
 from lifecycle_pipeline_tests.soak.tracing import traced, unsynced
 from lifecycle_pipeline_tests.support import add, define, select
 
-pytestmark = [pytest.mark.server, pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")]
+pytestmark = [
+    pytest.mark.server,
+    pytest.mark.integration,
+    pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed"),
+]
 
 
 @pytest.mark.parametrize("story", MARKED)

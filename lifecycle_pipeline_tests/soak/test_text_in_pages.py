@@ -10,7 +10,7 @@ from lifecycle_pipeline_tests.orchestration.serving import eventually
 from lifecycle_pipeline_tests.scenarios.browser import needs_chromium, operating
 from lifecycle_pipeline_tests.support import at, rule, write_rows
 
-pytestmark = [pytest.mark.server, needs_chromium]
+pytestmark = [pytest.mark.server, pytest.mark.integration, needs_chromium]
 
 SIGNS = r"""'"; -- *a* _b_ `c` <b>d</b> ![e](f) | &lt; \. ../ ~g~ $h$"""
 ADDRESS = "http://127.0.0.1/planted"
