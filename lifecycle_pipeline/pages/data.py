@@ -15,6 +15,7 @@ from lifecycle_pipeline.model.field import QUANTILES
 from lifecycle_pipeline.model.instants import EARLIEST, to_datetime
 from lifecycle_pipeline.model.layout import ROWS
 from lifecycle_pipeline.model.periods import DAY
+from lifecycle_pipeline.model.query_times import pinned
 from lifecycle_pipeline.pages.charts import result_chart
 from lifecycle_pipeline.pages.query_process import have_one_ready, limited_query
 from lifecycle_pipeline.pages.question import (
@@ -51,6 +52,10 @@ def show(visit: Visit) -> None:
     shown |= {"question": question, "keys": question.keys, "extent": extent}
     if extent:
         shown["ranges"] = _ranges(visit, question, extent)
+    # If 'now-7d' or the first sight's days moved on between pages, rows would be passed over.
+    ends, now = {"from": question.start, "to": question.end}, visit.store.now()
+    visit.pinned.update({key: pinned(time, visit.zone, now, is_end=key == "to") for key, time in ends.items() if time})
+    question = replace(question, start=visit.pinned.get("from"), end=visit.pinned.get("to"))
     shown["results"] = results = _chartable(visit, question)
     shown["charted"] = column = _charted(visit, results)
     telling = copy.copy(visit.store)

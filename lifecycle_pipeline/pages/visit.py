@@ -24,6 +24,8 @@ class Visit:
     options: QueryParams
     # For the template. What is put here before a refusal, such as the form's values, is shown with it.
     shown: dict[str, Any] = field(default_factory=dict)
+    # Options that the links to its other rows give in place of those in the address.
+    pinned: dict[str, str] = field(default_factory=dict)
 
     def check_options(self, known: Sequence[str]) -> None:
         """A misspelt filter must not quietly give more rows."""

@@ -44,6 +44,20 @@ def test_pages_of_rows_add_up_to_the_query_and_the_chart_marks_each_grain(store,
     assert all(text in page for text in (">by 1 day<", ">by 1 hour<", 'aria-label="v_MAX over time"'))
 
 
+@pytest.mark.parametrize("options", ["by=hour&from=now-4h&to=now&", ""])
+def test_the_range_stays_as_it_was_from_page_to_page(store, clock, client, options):
+    clock.now = at("02-01")
+    define(store, (), FIELDS)
+    lp.collect(store, "d", hourly("01-01", "02-01", ["a"]))
+    four, first = (client.get(f"data?{options}limit={limit}") for limit in (4, 2))
+    assert ('value="now-4h"' in first.text) == bool(options)
+    clock.now = at("02-02")
+    lp.collect(store, "d", hourly("02-01", "02-02", ["a"]))
+    second = client.get(link_to(first, "Later"))
+    assert table_of(first) + table_of(second) == table_of(four)
+    assert table_of(client.get(link_to(second, "Earlier"))) == table_of(first)
+
+
 def test_many_series_are_drawn_in_part_and_very_many_merged(store, client, monkeypatch):
     define(store, (), FIELDS)
     hosts = [f"h{number:02}" for number in range(30)]
