@@ -34,6 +34,14 @@ def test_names_and_paths_stay_text(filled):
     assert select(filled, "FROM rule_2") == select(filled, "FROM rejected") == []
 
 
+def test_show_tables_lists_only_those_for_users(store):
+    define(store, fields={"v": {"type": "float", "operations": ["INCREASE"]}})
+    add(store, [("01-01 00:00", 1), ("01-01 00:10", 4)])
+    lp.run(store, "d")
+    assert select(store, "SHOW TABLES") == [("all_tiers",), ("collected",), ("rejected",), ("rule_1",)]
+    assert lp.sql(store, "d", "FROM rule_1").row(0)[1:] == (3, 2)
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -51,4 +51,4 @@ def _steps(snapshot: Snapshot, table: Table) -> tuple[Stream, dict[str, str]]:
                 each[wanted] for each in states_for_table(snapshot, table, replace(table.layout, results=results))
             )
 
-    return Stream(schema, frames), {name: name for name in schema}
+    return Stream(schema, frames), {}

@@ -20,6 +20,9 @@ from lifecycle_pipeline.store.tables.connections import literal, quoted, table_s
 from lifecycle_pipeline.store.tables.encoding import encoding_of
 from lifecycle_pipeline.store.tables.streams import Stream
 
+# A schema of their own keeps the streams out of SHOW TABLES.
+STREAMS = "lifecycle_streams"
+
 
 def table_views(dataset: Dataset, created: Collection[str], live: str) -> dict[str, str]:
     views = {child.name: _select(child, created, live) for child in dataset.children}
@@ -51,9 +54,17 @@ def _select(table: Table, created: Collection[str], live: str) -> str:
     if table.layout.has_steps:
         ids = table.layout.group_ids
         same = " AND ".join(f"own.{name} IS NOT DISTINCT FROM steps.{name}" for name in ids)
-        steps = f"{quoted(steps_view(table))} AS steps"
+        steps = f"{stream_sql(steps_view(table))} AS steps"
         rows = f"SELECT own.*, steps.* EXCLUDE ({', '.join(ids)}) FROM ({rows}) AS own LEFT JOIN {steps} ON {same}"
     return f"SELECT {columns} FROM ({rows})"
+
+
+def stream_name(view: str) -> str:
+    return f"rows of {view}"
+
+
+def stream_sql(view: str) -> str:
+    return f"{STREAMS}.{quoted(stream_name(view))}"
 
 
 def steps_view(table: Table) -> str:

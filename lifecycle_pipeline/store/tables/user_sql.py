@@ -17,10 +17,18 @@ from lifecycle_pipeline.store.tables.connections import literal, quoted, to_fram
 from lifecycle_pipeline.store.tables.database import Database
 from lifecycle_pipeline.store.tables.rows import live_at
 from lifecycle_pipeline.store.tables.sandbox import confine, first_lines, limited
-from lifecycle_pipeline.store.tables.sql_views import as_pattern, collected_rows, rejected_view, table_views
+from lifecycle_pipeline.store.tables.sql_views import (
+    STREAMS,
+    as_pattern,
+    collected_rows,
+    rejected_view,
+    stream_name,
+    stream_sql,
+    table_views,
+)
 from lifecycle_pipeline.store.tables.streams import Stream
 
-# By the name of its view, each with the name to show for each column.
+# By the name of its view, each with the name to show for each column. One that shows none gets no view.
 Streams = Mapping[str, tuple[Stream, Mapping[str, str]]]
 
 _ADVICE = "It must be one SELECT over collected, rule_1 ..., all_tiers, rejected, kept_NAME or history_VIEW."
@@ -98,10 +106,12 @@ def _printable(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
 def _create_views_and_confine(snapshot: Snapshot, database: Database, streams: Streams, memory: str) -> None:
     dataset, (rejected, paths) = snapshot.dataset, rejected_view(snapshot.store, snapshot.dataset)
     views = {"rejected": rejected}
+    database.connection.execute(f"CREATE SCHEMA {STREAMS}; USE {STREAMS}")
     for view, (stream, names) in streams.items():
-        database.connection.register(f"rows of {view}", stream)
-        columns = ", ".join(f"{quoted(stored)} AS {quoted(name)}" for stored, name in names.items())
-        views[view] = f"SELECT {columns} FROM {quoted(f'rows of {view}')}"
+        database.connection.from_arrow(stream).create_view(stream_name(view))
+        if columns := ", ".join(f"{quoted(stored)} AS {quoted(name)}" for stored, name in names.items()):
+            views[view] = f"SELECT {columns} FROM {stream_sql(view)}"
+    database.connection.execute("USE main")
     views |= table_views(dataset, snapshot.held, live_at(database.as_of))
     confine(database.connection, memory, {*map(str, paths), *map(as_pattern, paths)})
     try:
