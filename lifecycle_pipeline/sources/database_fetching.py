@@ -43,14 +43,20 @@ class Fetcher(ExitStack):
         self._coming: dict[Start, Future[Fetched]] = {}
 
     @cached_property
-    def _ahead(self) -> tuple[Table, ThreadPoolExecutor]:
-        return self.enter_context(closing(self.table.another())), self.enter_context(ThreadPoolExecutor(1))
+    def _ahead(self) -> tuple[Table, ThreadPoolExecutor] | None:
+        """None if a second connection is refused, as an account may be allowed only one."""
+        try:
+            table = self.table.another()
+        # Each driver has errors of its own. Any other cause stops the first connection too.
+        except Exception:
+            return None
+        return self.enter_context(closing(table)), self.enter_context(ThreadPoolExecutor(1))
 
     def fetch(self, start: Start) -> Fetched:
         """Mostly the next page starts where this one ends. If not, it was fetched in vain."""
         coming, self._coming = self._coming.get(start), {}
         page = coming.result() if coming else self._fetched(self.table, start)
-        if page.is_full:
+        if page.is_full and self._ahead:
             (table, pool), kept = self._ahead, int((page.rows[PLACE] & IN_NEW > 0).sum())
             likely = replace(start, floor=page.floor, top=page.end, rows=kept, least_floor=page.floor)
             self._coming = {likely: pool.submit(self._fetched, table, likely)}

@@ -6,8 +6,9 @@ from contextlib import closing
 import pytest
 
 from lifecycle_pipeline.model.errors import InputError
-from lifecycle_pipeline.sources import database_sqlite
+from lifecycle_pipeline.sources import database_sqlite, database_table
 from lifecycle_pipeline_tests.sources.pooler import pgbouncer
+from lifecycle_pipeline_tests.sources.servers import PASSWORD
 from lifecycle_pipeline_tests.sources.tables import SERVERS, create, read_from, rows, start, taken, upto, values
 
 SETTINGS = "SELECT name, setting FROM pg_settings ORDER BY 1"
@@ -39,6 +40,15 @@ def test_a_query_cannot_write(store, database):
     read_from(store, database, query="SELECT id, t, nextval('tickets') AS v FROM readings")
     with pytest.raises(InputError, match="read-only transaction"):
         taken(store)
+
+
+@pytest.mark.parametrize("database", SERVERS[:1], indirect=True)
+def test_an_account_with_one_connection_reads_many_pages(store, database, monkeypatch):
+    monkeypatch.setattr(database_table, "CELLS_PER_PAGE", 40)
+    role = f"CREATE ROLE modest LOGIN CONNECTION LIMIT 1 PASSWORD '{PASSWORD}'"
+    database.run(rows(upto(35)), role, "GRANT SELECT ON readings TO modest")
+    read_from(store, database, url=database.url("${DB_PASSWORD}").replace("reader", "modest"))
+    assert (taken(store), values(store)) == (35, upto(35))
 
 
 def test_sqlites_writer_is_not_locked_out_while_rows_are_converted(store, sqlite, monkeypatch):
