@@ -22,7 +22,10 @@ def test_lag_and_last_error_are_shown_also_while_a_source_is_paused(store, insta
     assert not tick(instance, "collect_new_rows", defs=defs).run_requests
     tick(instance, "report_changes", defs=defs)
     shown = page(instance, "sources")
-    failing, paused = (read(entry) for label, entry in shown.items() if label.startswith("d #"))
+    # A long path makes an entry go on under a second label.
+    entries = [(label[:4], read(entry)) for label, entry in shown.items() if label.startswith("d #")]
+    failing, paused = (" ".join(text for label, text in entries if label == own) for own in ("d #2", "d #1"))
+    assert entries[0][0] == "d #2"
     assert "There is no database at" in failing and "*absent*" in failing
     assert paused.startswith("paused") and "Lag: 25 rows" in paused
     assert (shown["failing"], shown["paused"]) == (1, 1)
