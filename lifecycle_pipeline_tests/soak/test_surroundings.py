@@ -26,6 +26,7 @@ PRIVATELY = ["unshare", "--user", "--map-root-user", "--mount"]
 
 
 @pytest.mark.server
+@pytest.mark.integration
 @pytest.mark.parametrize("story", STORIES if LONG else ["ageing"])
 def test_a_full_or_read_only_disk_loses_nothing(tmp_path, life_of, story):
     if not shutil.which("unshare") or subprocess.run([*PRIVATELY, "true"]).returncode:
