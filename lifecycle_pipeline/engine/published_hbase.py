@@ -1,10 +1,10 @@
 """Published rows in an HBase table, under the keys PERIOD|TIME|KEYS. Each value is a cell of text."""
 
-import io
 import tempfile
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +18,7 @@ from lifecycle_pipeline.model.layout import Layout
 from lifecycle_pipeline.reading.frames import as_json, as_text
 from lifecycle_pipeline.sources.extras import needing_extra
 from lifecycle_pipeline.sources.secrets import expanded_url
+from lifecycle_pipeline.store.shelf import Shelf
 
 if TYPE_CHECKING:
     from lifecycle_pipeline.sources.hbase_gateway import Gateway
@@ -47,18 +48,16 @@ class HBaseRows:
 
     def replace(self, name: str, rows: Iterable[pl.DataFrame], layout: Layout) -> None:
         """Only rows that differ are written. Those that go are deleted first, so that none is ever there twice."""
-        with tempfile.TemporaryFile() as waiting:
-            sizes, hashes = [], [np.empty(0, np.uint64)]
+        with Shelf(Path(tempfile.gettempdir()), budget=0) as shelf:
+            waiting, hashes = [], [np.empty(0, np.uint64)]
             for part in (part for each in rows for part in each.iter_slices(_CELLS_PER_PUT // each.width + 1)):
-                (cells := _cells(name, part, layout)).write_ipc(packed := io.BytesIO(), compression="lz4")
-                sizes.append(waiting.write(packed.getvalue()))
+                waiting.append(shelf.put(cells := _cells(name, part, layout)))
                 hashes.append(_hashes(cells)["hash"].to_numpy())
-            waiting.seek(0)
             with self._reached() as gateway:
                 kept = _delete_all_but(np.sort(np.concatenate(hashes)), gateway, name)
                 # A deletion hides what is put in the same millisecond.
                 time.sleep(0.01)
-                for cells in (pl.read_ipc(waiting.read(size)) for size in sizes):
+                for cells in map(shelf.read, waiting):
                     keys = _hashes(cells)
                     if (new := keys.filter(~_is_among(keys["hash"], kept))).height:
                         gateway.put(cells.join(new, "key", "semi"))

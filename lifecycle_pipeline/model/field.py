@@ -19,10 +19,11 @@ GROUPBY = "GROUPBY"
 QUANTILES = {"MEDIAN": (1, 2), "P99_9": (999, 1000)} | {f"P{n}": (n, 100) for n in range(1, 100)}
 _FOR_ANY_TYPE = (GROUPBY, "MIN", "MAX", "COUNT", "FIRST", "LAST", "DISTINCT")
 _FOR_BOOLEANS = (*_FOR_ANY_TYPE, "SUM", "AVG", "WAVG", "INTEGRAL", "TAVG")
-OPERATIONS = (*_FOR_BOOLEANS, "INCREASE", "RATE", "STDDEV", "VARIANCE", *QUANTILES)
+COUNTER_OPERATIONS = ("INCREASE", "RATE")
+OPERATIONS = (*_FOR_BOOLEANS, *COUNTER_OPERATIONS, "STDDEV", "VARIANCE", *QUANTILES)
 # These follow each series from one value to the next.
-STEP_OPERATIONS = ("INCREASE", "RATE", "INTEGRAL", "TAVG")
-_SETTINGS_OF = {"max_gap": STEP_OPERATIONS, "reset_below": ("INCREASE", "RATE"), "interpolate": ("INTEGRAL", "TAVG")}
+STEP_OPERATIONS = (*COUNTER_OPERATIONS, "INTEGRAL", "TAVG")
+_SETTINGS_OF = {"max_gap": STEP_OPERATIONS, "reset_below": COUNTER_OPERATIONS, "interpolate": ("INTEGRAL", "TAVG")}
 
 # A decimal holds 28 digits, which leaves 10 of the 38 that are stored for sums to grow into.
 DECIMAL_DIGITS = 28

@@ -77,6 +77,10 @@ class Layout:
         return [self.time.id, *(key.id for key in self.keys)]
 
     @cached_property
+    def step_results(self) -> tuple[Result, ...]:
+        return tuple(result for result in self.results if result.steps)
+
+    @cached_property
     def longest_step(self) -> int:
         return max((result.steps.max_gap for result in self.results if result.steps), default=0)
 

@@ -104,9 +104,10 @@ class Dataset:
         )
 
     def _steps(self, column: Column, operation: str) -> StepRules | None:
+        if operation not in STEP_OPERATIONS:
+            return None
         field = self.definition.fields[column.name]
-        rules = field.max_gap.length, field.reset_below, field.interpolate == "linear"
-        return StepRules(*rules) if operation in STEP_OPERATIONS else None
+        return StepRules(field.max_gap.length, field.reset_below, field.interpolate == "linear")
 
     def _stored(self, grain: Grain, fields: Collection[str] | None = None) -> Layout:
         return replace(self.layout(grain, fields), has_span=True)
@@ -142,7 +143,7 @@ class Dataset:
         layout = self._stored(Grain(1, "day" if self.time.type == "date" else "minute"))
         if not (layout.has_steps and (self.rules or self.children)):
             return None
-        return Table(CARRIED, replace(layout, results=tuple(each for each in layout.results if each.steps)))
+        return Table(CARRIED, replace(layout, results=layout.step_results))
 
     @property
     def tier_tables(self) -> tuple[Table, ...]:

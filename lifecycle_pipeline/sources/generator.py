@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lifecycle_pipeline.model.dataset import DatasetDefinition
 from lifecycle_pipeline.model.dtypes import TIME
-from lifecycle_pipeline.model.field import TIME_TYPES, Field
+from lifecycle_pipeline.model.field import COUNTER_OPERATIONS, TIME_TYPES, Field
 from lifecycle_pipeline.model.periods import DAY, HOUR, MINUTE
 
 _CELLS_PER_FRAME = 6_000_000
@@ -68,7 +68,7 @@ def generate(definition: DatasetDefinition, start: int, end: int, rhythm: Rhythm
                 columns[name] = _typed(np.full(len(instant), step / 1e6), field)
             else:
                 level = 0.4 + 0.6 * _steady(member, zlib.crc32(name.encode()) + rhythm.seed)
-                if {"INCREASE", "RATE"} & {*(field.operations or ())}:
+                if {*COUNTER_OPERATIONS} & {*(field.operations or ())}:
                     columns[name] = _counter(field, instant, level, step * random.random(len(instant)))
                 else:
                     columns[name] = _metric(name, field, load * level, random)

@@ -39,7 +39,7 @@ def key_warnings(snapshot: Snapshot) -> Iterator[str]:
             "aggregating would save next to nothing. Give it 'drop_at_rule: 1', or an operation such as DISTINCT."
         )
     if layout.has_steps and (turning := keys_taking_turns(rows, layout.time.id, [key.id for key in layout.keys])):
-        names = ", ".join(result.name for result in layout.results if result.steps)
+        names = ", ".join(result.name for result in layout.step_results)
         yield (
             f"Warning: the values of the key '{next(key.name for key in layout.keys if key.id in turning)}' take "
             f"turns. If they belong to one instrument, as tariffs do, then {names} count it more than once: "

@@ -118,11 +118,12 @@ class Move:
     def _follow_steps(self, commit: Commit, before: Snapshot, leaving: Raw | Table) -> str:
         dataset, step = self.session.dataset, self.step
         source: Source = leaving if isinstance(leaving, Raw) else Stored(before, leaving, end=step.cutoff)
-        kept = () if step.rule.delete else dataset.definition.fields_at(step.number)
-        lost = [dataset.columns[name] for name in dataset.definition.fields_at(step.number - 1) if name not in kept]
-        carry_past(commit, before, [source], step.cutoff, dataset.columns.values() if step.rule.delete else lost)
         if step.rule.delete:
+            carry_past(commit, before, [source], step.cutoff, dataset.columns.values())
             return ""
+        fields = dataset.definition.fields
+        dropped = [dataset.columns[name] for name, field in fields.items() if field.drop_at_rule == step.number]
+        carry_past(commit, before, [source], step.cutoff, dropped)
         child = dataset.children[step.number - 1]
         return merge_in_order(commit, child, [Stored(before, child), source])
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.errors import RefusedError
+from lifecycle_pipeline.model.field import COUNTER_OPERATIONS
 from lifecycle_pipeline.model.inventory import Holding
 from lifecycle_pipeline.model.layout import Column, Result
 from lifecycle_pipeline.model.resolved import CARRIED, COLLECTED, Dataset, shown_name
@@ -102,7 +103,7 @@ def _settings(result: Result) -> tuple[object, ...]:
     """Those that its stored states were computed with."""
     if not (rules := result.steps):
         return ()
-    return rules.max_gap, rules.reset_below if result.operation in ("INCREASE", "RATE") else rules.is_linear
+    return rules.max_gap, rules.reset_below if result.operation in COUNTER_OPERATIONS else rules.is_linear
 
 
 def series_question(old: Dataset | None, new: Dataset) -> str:

@@ -77,7 +77,7 @@ def erase(
         resolved, span = snapshot.dataset, _range(snapshot.dataset, start, end)
         row_filter = None if where is None else RowFilter(resolved, where, erasable_fields(resolved))
         erasure = Erasure(Selection(snapshot, *span, row_filter), where or "")
-        joined = tuple(result.name for result in resolved.layout("all").results if result.steps)
+        joined = tuple(result.name for result in resolved.layout("all").step_results)
         erased = Erased(erasure.rows, dict(sorted((+erasure.places).items())), tuple(erasure.unreached), joined)
         if must_match and erased.is_nothing and not catalog.erasures.is_unfinished(store, resolved):
             raise NotFoundError(erased.plan(dataset), "Check the condition and the range.")

@@ -25,11 +25,11 @@ from lifecycle_pipeline.store.tables.rows import Rows
 def carry_past(
     commit: Commit, before: Snapshot, leaving: Sequence[Source], cut: int, fields: Collection[Column]
 ) -> None:
-    """For the tiers, which lose these fields' values up to the cut."""
+    """For the tiers, which lose these fields' values up to the cut. `before` reads through the commit's file."""
     if (home := before.dataset.carried) and (
         lost := [each for each in step_fields(home.layout) if each.column in fields]
     ):
-        series = replace(Series.in_tiers(before.through(commit.database), home.layout), sources=leaving)
+        series = replace(Series.in_tiers(before, home.layout), sources=leaving)
         cuts = {each.column.id: max(cut, series.cuts.get(each.column.id, EARLIEST)) for each in lost}
         carry(commit, home, series.last_before(cut), {**series.cuts, **cuts})
 

@@ -34,7 +34,7 @@ def merge_in_order(commit: Commit, table: Table, sources: Sequence[Source], row_
     if (left := pl.concat(still_lost)[ids].unique()).is_empty():
         return ""
     first = to_text(time_span(left, time)[0])
-    names = ", ".join(result.name for result in table.layout.results if result.steps)
+    names = ", ".join(result.name for result in table.layout.step_results)
     return (
         f"Late rows lie among those that {shown_name(table)} had summarised already, so their order is not known. "
         f"{names} may be missing for {counted(left.height, 'row')} of it, the first at {first}."
