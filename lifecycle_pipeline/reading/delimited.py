@@ -13,6 +13,7 @@ from lifecycle_pipeline.reading.cells import blanked
 from lifecycle_pipeline.reading.chunk import DECODER_FAILURES, Chunk, Reader, numbered, rejects
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.header import ANNOTATION, Header, find_header, is_number
+from lifecycle_pipeline.reading.numbers import may_be_rounded
 from lifecycle_pipeline.reading.records import OddRows
 from lifecycle_pipeline.reading.sections import Sections
 from lifecycle_pipeline.reading.text import STRETCH, Block, Text, count, split_lines
@@ -158,7 +159,9 @@ class _Table:
         except DECODER_FAILURES:
             return None
         cells.columns = list(self._texts)
-        return cells
+        # Only their text shows whether these were written as floats.
+        safe = {name: dtype for name, dtype in numbers.items() if not may_be_rounded(cells.get_column(name))}
+        return cells if safe == numbers else self._decode(content, safe, commas)
 
     def _has_stray_quote(self, content: bytes) -> bool:
         """Polars would drop the quotes of "a" or "b"."""

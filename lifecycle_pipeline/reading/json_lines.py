@@ -22,6 +22,7 @@ from lifecycle_pipeline.reading.chunk import (
 )
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.limits import NESTING, TOO_DEEP, check_columns
+from lifecycle_pipeline.reading.numbers import may_be_rounded
 from lifecycle_pipeline.reading.text import NOT_UTF8, Text, count, split_lines
 
 Path = tuple[str, ...]
@@ -127,6 +128,8 @@ def _read_uniform(content: bytes, rows: int, columns: Columns) -> pl.DataFrame |
         numbers = columns.plain_numbers(paths)
         cells = _decode(content, paths, numbers)
     except (ValueError, *DECODER_FAILURES):
+        return None
+    if any(map(may_be_rounded, cells.iter_columns())):
         return None
     # Every key has to be one that was read. A key is a colon after a quote.
     values = sum(rows - values.null_count() for values in cells.iter_columns()) + rows * (opened - 1)

@@ -12,6 +12,9 @@ from lifecycle_pipeline.reading.cells import Fault, Parsed, blanked, lost, tidy_
 
 _NOT_A_NUMBER = "is not a number"
 _TOO_LARGE = "is too large for an integer"
+_ROUNDED = "would be rounded as a float"
+# Below this, a float holds every whole number.
+_FLOAT_GAPS = 2**53
 _OTHER_MARK = {".": ",", ",": "."}
 _EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _VOTERS = 2000
@@ -81,11 +84,35 @@ def read_numbers(cells: pl.Series, column: Column, mark: Callable[[], str], miss
     if cells.dtype == pl.String:
         return _from_text(cells, column, mark, missing)
     if column.type == "float":
-        return cells.cast(pl.Float64), []
+        floats = cells.cast(pl.Float64)
+        return floats, [] if getattr(cells.dtype, "scale", 0) else _rounded(cells, floats)
     if column.type == "integer" and cells.dtype.is_integer():
         whole = cells.cast(pl.Int64, strict=False)
         return whole, lost(cells, whole, _TOO_LARGE)
     return _exact(cells.cast(pl.String), column)
+
+
+def may_be_rounded(values: pl.Series) -> bool:
+    """Whether these are floats, of which one is so large that a whole number may have been rounded to it."""
+    if values.dtype != pl.Float64:
+        return False
+    ends = (values.min(), values.max())
+    return any(isinstance(end, float) and abs(end) >= _FLOAT_GAPS for end in ends)
+
+
+def _rounded(cells: pl.Series, floats: pl.Series) -> list[Fault]:
+    """The whole numbers that changed. What has a point, an exponent or more than 38 digits was written as a float."""
+    if not may_be_rounded(floats):
+        return []
+    changed = (cells.cast(pl.Int128, strict=False) != floats.cast(pl.Int128, strict=False)).fill_null(False)
+    if cells.dtype == pl.String and changed.any():
+        # JavaScript and Go write a large float as its shortest digits, filled up with zeros.
+        changed &= significant_digits(cells) != significant_digits(floats.cast(pl.String))
+    return [Fault(changed, _ROUNDED)] if changed.any() else []
+
+
+def significant_digits(text: pl.Series) -> pl.Series:
+    return text.str.replace_all("[eE].*|[^0-9]", "").str.strip_chars("0")
 
 
 def _from_floats(values: pl.Series, column: Column) -> Parsed:
@@ -120,13 +147,13 @@ def _from_text(cells: pl.Series, column: Column, mark: Callable[[], str], missin
         tidy = tidy_values(cells.gather(odd), missing)
         mended = plain_text(tidy, decimal_mark)
         values = values.scatter(odd, mended.cast(pl.Float64, strict=False))
-        if column.type != "float":
+        if column.type != "float" or may_be_rounded(values):
             text = text.clone().scatter(odd, mended)
         if len(wrong := odd.filter(mended.is_null() & tidy.is_not_null())):
             faults = [Fault(pl.repeat(False, len(cells), eager=True).scatter(wrong, True), _NOT_A_NUMBER)]
     values, infinite = _from_floats(values, Column(column.id, column.name, "float"))
     if column.type == "float":
-        return values, faults + infinite
+        return values, faults + infinite + _rounded(text, values)
     exact, inexact = _exact(blanked(text, values.is_null()), column)
     return exact, faults + infinite + inexact
 

@@ -60,6 +60,8 @@ def test_nothing_is_rounded_or_cut():
         ("float", [1.5, float("nan"), float("inf")], [1.5, None]),
         ("integer", [2.0, 2.5, 1e30, 2.0**60], [2, 2**60]),
         ("integer", pl.Series([1, 2**64 - 1], dtype=pl.UInt64), [1]),
+        ("float", [2**53, 2**53 + 1, -(2**53) - 1, 2**60, 10**18 + 100, 2**63 - 1], [2**53, 2**60]),
+        ("float", [Decimal(2**53 + 1), Decimal(2**53 + 2)], [2**53 + 2]),
         (CENTS, [0.1, 0.125], [Decimal("0.1")]),
         (CENTS, [Decimal("1.250"), Decimal("1.255")], [Decimal("1.25")]),
         ("text", [200, 404], ["200", "404"]),
@@ -69,6 +71,19 @@ def test_nothing_is_rounded_or_cut():
 def test_typed_values_obey_the_same_rules(field, given, kept):
     found = read(parquet(t=[at("01-01")] * len(given), v=given), {"v": field})
     assert ([row[1] for row in found.rows], len(found.rejected)) == (kept, len(given) - len(kept))
+
+
+@pytest.mark.parametrize("line", ["2024-01-01,{}", '{{"t": "2024-01-01", "v": {}}}'])
+def test_a_float_takes_a_whole_number_only_unchanged(line):
+    def read_cells(*cells):
+        return read("t,v\n" * ("{{" not in line) + "".join(line.format(cell) + "\n" for cell in cells))
+
+    as_floats = ["9007199254740993.0", "9.007199254740993e15", "12345678901234567000", "1.2345678901234567e19"]
+    found = read_cells(*(good := [0.5, 2**53, 2**63, *as_floats, 10**300]))
+    assert ([row[1] for row in found.rows], found.rejected) == (list(map(float, good)), [])
+    for bad in (2**53 + 1, -(2**53) - 1, 2**64 - 1, '"9,007,199,254,740,993"'):
+        found = read_cells(0.5, bad)
+        assert (len(found.rows), found.rejected[0][1].endswith("would be rounded as a float")) == (1, True)
 
 
 def test_compressed_parquet():

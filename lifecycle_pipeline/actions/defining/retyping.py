@@ -14,6 +14,7 @@ from lifecycle_pipeline.model.resolved import CARRIED, Dataset
 from lifecycle_pipeline.model.table_changes import destination
 from lifecycle_pipeline.reading.conversion import Conversion
 from lifecycle_pipeline.reading.frames import FrameReader, as_text
+from lifecycle_pipeline.reading.numbers import significant_digits
 from lifecycle_pipeline.rollup.operations import state_schema
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.catalog.segments import Segment
@@ -135,7 +136,7 @@ class Retyping:
         if before.dtype == pl.String and after.dtype.is_numeric():
             altered |= before.str.contains(r"^\s*[-+]?0[0-9]")
             if after.dtype.is_float():
-                digits = before.str.replace_all("[eE].*|[^0-9]", "").str.strip_chars("0").str.len_bytes()
+                digits = significant_digits(before).str.len_bytes()
                 altered |= (digits > _FLOAT_DIGITS) & (before != as_text(after))
         elif after.dtype.is_float() and before.dtype.is_numeric():
             # A fraction survives if its shortest spelling as a float is its own.
