@@ -1,5 +1,6 @@
 """Every failure as JSON that gives the cause."""
 
+from http import HTTPStatus
 from typing import Any
 
 from fastapi import FastAPI
@@ -39,7 +40,11 @@ async def _answer(connection: HTTPConnection, error: Exception) -> JSONResponse:
         # A page's script asked, as that of /docs does. At a Basic challenge the browser would hold the answer back,
         # and open its own login box.
         headers = {"WWW-Authenticate": 'Bearer realm="lifecycle"'}
-    return JSONResponse({"error": cause, "advice": advice}, status, headers)
+    body = {"error": cause, "advice": advice}
+    if connection.scope["path"].startswith("/api/v2/"):
+        # Of an answer, the clients of InfluxDB 2 log only these.
+        body |= {"code": HTTPStatus(status).phrase.lower(), "message": f"{cause} {advice}".strip()}
+    return JSONResponse(body, status, headers)
 
 
 def explained(error: Exception) -> tuple[int, str, str]:

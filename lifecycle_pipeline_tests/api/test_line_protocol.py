@@ -44,7 +44,8 @@ def parsed(text):
         (r'a=b=c,k="x,l=\y f="1, \"2\" =\\",g="" 1', "a=b=c",
          {"tag:k": '"x', "tag:l": r"\y", "text:f": '1, "2" =\\', "text:g": ""}),
         ('m f="two\nlines",g="# é" 1', "m", {"text:f": "two\nlines", "text:g": "# é"}),
-        ("  m,k=1i  i=-9223372036854775808i,u=7u   1 \r", "m", {"tag:k": "1i", "integer:i": -(2**63), "integer:u": 7}),
+        ("  m,k=1i  i=-9223372036854775808i,u=7u   1 \r", "m", {"tag:k": "1i", "integer:i": -(2**63), "unsigned:u": 7}),
+        ('\t# a="\n\t\n\t \t\tm,k=a\tb\\ \tc \tf=" \t\n\t" \t1', "m", {"tag:k": "a\tb \tc", "text:f": " \t\n\t"}),
         ("m a=t,b=FALSE,c=True,d=.5 ", "m", {"boolean:a": True, "boolean:b": False, "boolean:c": True, "float:d": 0.5}),
     ],
 )  # fmt: skip
@@ -55,7 +56,16 @@ def test_escapes_and_types(line, measurement, cells):
 def test_a_bad_line_costs_only_itself():
     bad = ["m", "m 1", "m,k v=1", "m,k= v=1", "m,k=a=b v=1", ",k=a v=1", "m v=", "m =1", "m v=1,", "m v=1 1 1", "m v=x"]
     bad += ["m v=NaN", "m v=inf", "m v=1e999", "m v=1.5i", f"m v={2**63}i", "m v=yes", 'm v="open 1', 'm v=a"', "m v=i"]
-    bad += ["m v=1 1.5", f"m v=1 {10**18}", "m v=1,v=2", "m,k=a,k=b v=1", "m,measurement=a v=1", "m,k=\udcff v=1", "="]
+    bad += [
+        "m v=-1u",
+        "m v=1 1.5",
+        f"m v=1 {10**18}",
+        "m v=1,v=2",
+        "m,k=a,k=b v=1",
+        "m,measurement=a v=1",
+        "m,k=\udcff v=1",
+        "=",
+    ]
     good = {"tag:measurement": "m", "float:v": 1}
     for line in bad:
         assert parsed(f"m v=1\n{line}\nm v=1".encode(errors="surrogateescape")) == ([good, good], [2]), line
@@ -86,6 +96,31 @@ def test_a_tag_and_a_value_of_one_name_stay_apart(store, write):
     tagged = lp.query(store, "d", "all", where="note_tag = 'a' AND up_tag = 'no'")
     assert sorted(tagged["v_tag", "w"].rows()) == [("01", 1), ("1", 2)]
     assert select(store, "SELECT count(*) FROM rejected") == [(0,)]
+
+
+def test_quoted_text_with_the_name_of_a_tag_stays_out_of_the_series(store, write):
+    write(f'a,state=up v=1 {MAY}\nb state="x",v=2 {MAY}\nb,state=up state="y",v=3 {MAY + 1}')
+    assert select(store, "SELECT state, state_value FROM collected ORDER BY v") == [
+        ("up", None),
+        (None, "x"),
+        ("up", "y"),
+    ]
+    define(store, name="e", fields={"state": {"type": "text"}}, input={"unknown_fields": "ignore"})
+    write('b state="x"', "/write?db=e")
+    assert lp.sql(store, "e", "SELECT reason FROM rejected").rows() == [("state_value is not a field",)]
+
+
+def test_a_whole_number_is_stored_exactly_or_rejected(store, write):
+    define(store, fields={"v": {"type": "float"}, "wide": {"type": "decimal", "scale": 0}})
+    write(f"m v={2**53 + 1}i 1\nm v={2**53}i 2\nm wide={2**64 - 1}u,n=1u 3\nm n={2**63}u 4")
+    write(f"m v={2**53 + 1}i 5\nm v={2**53 + 1} 6")
+    assert select(store, "SELECT epoch(t), v, wide FROM collected ORDER BY t") == [
+        *[(2, 2**53, None), (3, None, 2**64 - 1), (6, 2**53, None)]
+    ]
+    assert select(store, "SELECT reason FROM rejected ORDER BY 1") == [
+        (f"n: '{2**63}' is too large for an integer",),
+        *[(f"v: '{2**53 + 1}' would be rounded as a float",)] * 2,
+    ]
 
 
 def test_each_line_of_one_stamp_keeps_its_derived_keys(store, write):
@@ -202,7 +237,9 @@ def test_precisions_and_lines_without_a_stamp(store, clock, write):
 
 def test_statuses(store, client, write, monkeypatch):
     write("")
-    write("m v=1", "/write?db=e", 404)
+    assert "database not found" in write("m v=1", "/write?db=e", 404).json()["error"]
+    refusal = write("m v=1", "/api/v2/write?bucket=e&org=", 404).json()
+    assert (refusal["code"], "no dataset 'e'" in refusal["message"]) == ("not found", True)
     write("m v=1", "/write?db=d&precision=weeks", 400)
     assert "No line can be read" in write("nonsense", status=400).text
     write("m v=1", status=403, authorization="Token reader:pässword".encode())

@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from lifecycle_pipeline.api.access import acting, sender
 from lifecycle_pipeline.api.agents import retried_statuses, store_samples
 from lifecycle_pipeline.api.bodies import read_body
-from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline.model.errors import InputError, NotFoundError
 from lifecycle_pipeline.model.roles import Role
 from lifecycle_pipeline.model.sizes import listed_causes
 from lifecycle_pipeline.reading.agents.line_protocol import read_lines
@@ -28,7 +28,11 @@ router = APIRouter(tags=["Agents"])
 @router.post("/write", status_code=204, openapi_extra=_LINES)
 async def write_lines(request: Request, db: str = "", precision: Precision = "ns") -> Response:
     """Takes InfluxDB's line protocol for the dataset `db`, and answers once it is on disk."""
-    return await _write(request, db, precision)
+    try:
+        return await _write(request, db, precision)
+    except NotFoundError as error:
+        # At these words Telegraf keeps its metrics and tries again, where it would drop them.
+        raise NotFoundError(f"database not found: {error.problem}", error.next_steps) from None
 
 
 @router.post("/api/v2/write", status_code=204, openapi_extra=_LINES)

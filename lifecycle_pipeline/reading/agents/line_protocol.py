@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -14,7 +15,7 @@ from lifecycle_pipeline.model.dtypes import TIME
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.reading import limits
-from lifecycle_pipeline.reading.agents.line_tokens import EQUALS, NEWLINE, SPACE, tokens_of
+from lifecycle_pipeline.reading.agents.line_tokens import BACKSLASH, EQUALS, NEWLINE, SPACE, Tokens, tokens_of
 from lifecycle_pipeline.reading.agents.samples import (
     MOST_CELLS,
     MOST_SERIES,
@@ -33,6 +34,7 @@ MEASUREMENT = "measurement"
 _UNITS = {"ns": None, "n": None, "us": 1, "u": 1, "µ": 1, "ms": 10**3, "s": 10**6, "m": 60 * 10**6, "h": 3600 * 10**6}
 _KINDS: tuple[Kind, ...] = get_args(Kind)
 _GOOD_SHAPE = re.compile(r"(?:,=)*+ =(?:,=)*+ ?\n")
+_WHOLE = {"integer": pl.Int64, "unsigned": pl.UInt64}
 _TRUE, _FALSE = ["t", "T", "true", "True", "TRUE"], ["f", "F", "false", "False", "FALSE"]
 _CAUSES = (
     _ENCODING := "the line is not UTF-8",
@@ -50,7 +52,7 @@ def _kinds_by_letter(letters: dict[bytes, Kind]) -> NDArray[np.uint8]:
     return table
 
 
-_KIND_BY_LAST_LETTER = _kinds_by_letter({b"iu": "integer", b"tTfFeE": "boolean", b'"': "text"})
+_KIND_BY_LAST_LETTER = _kinds_by_letter({b"i": "integer", b"u": "unsigned", b"tTfFeE": "boolean", b'"': "text"})
 
 
 def read_lines(body: bytes, precision: str, now: int) -> Samples:
@@ -75,13 +77,27 @@ def _tags_in(shape: str) -> int:
     return shape.index(" ") // 2 if _GOOD_SHAPE.fullmatch(shape) else -1
 
 
+def _tokens_past_tabs(body: bytes) -> Tokens:
+    """InfluxDB passes over tabs at a line's start and after a separating space. All others are letters."""
+    if b"\t" not in body:
+        return tokens_of(body)
+    content = b"\n%b\n" % body
+    letters = np.frombuffer(content, np.uint8).copy()
+    tabs = np.flatnonzero(letters == ord("\t"))
+    before = np.maximum.accumulate(np.where(letters[tabs - 1] == ord("\t"), 0, tabs - 1))
+    is_spare = (letters[before] == NEWLINE) | ((letters[before] == SPACE) & (letters[before - 1] != BACKSLASH))
+    letters[tabs[is_spare]] = SPACE
+    # Quoted text keeps its tabs.
+    return replace(tokens_of(letters[1:-1].tobytes()), content=content)
+
+
 class _Lines:
     """Each column has a row for each line of the right shape. Reading them finds further bad lines."""
 
     def __init__(self, body: bytes) -> None:
         # Each byte that is not UTF-8 becomes a question mark, so all keep their places.
         valid = body if body.isascii() else body.decode(errors="surrogateescape").encode(errors="replace")
-        self._tokens = tokens = tokens_of(valid)
+        self._tokens = tokens = _tokens_past_tabs(valid)
         line_ends = np.flatnonzero(tokens.separators == NEWLINE)
         self._first, self._last = line_ends[:-1] + 1, line_ends[1:]
         self._starts, self._ends = tokens.starts[self._first], tokens.ends[self._last]
@@ -162,11 +178,11 @@ class _Lines:
     def _read(self, kind: Kind, starts: Places, ends: Places) -> pl.Series:
         """Missing where it is no such value."""
         tokens = self._tokens
-        text = tokens.text(starts, ends - (kind == "integer"))
+        text = tokens.text(starts, ends - (kind in _WHOLE))
         if kind == "tag":
             return self._unescaped(text)
-        if kind == "integer":
-            return text.cast(pl.Int64, strict=False)
+        if kind in _WHOLE:
+            return text.cast(_WHOLE[kind], strict=False)
         if kind == "boolean":
             return text.replace_strict(dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False), default=None)
         if kind == "text":

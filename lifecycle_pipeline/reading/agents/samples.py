@@ -17,7 +17,7 @@ TIME_COLUMN = "time"
 NANOSECONDS_COLUMN = "nanoseconds"
 
 Places = NDArray[np.intp]
-Kind = Literal["tag", "float", "integer", "boolean", "text"]
+Kind = Literal["tag", "float", "integer", "unsigned", "boolean", "text"]
 
 
 class TooLargeError(InputError):

@@ -25,6 +25,7 @@ _NEW_FIELDS: dict[str, dict[str, Any]] = {
     "tag": {"type": "text"},
     "float": {"type": "float"},
     "integer": {"type": "integer"},
+    "unsigned": {"type": "integer"},
     "boolean": {"type": "boolean", "operations": ["LAST"]},
     "text": {"type": "text", "operations": ["LAST"]},
     NANOSECONDS_COLUMN: {"type": "integer", "operations": [], "description": "The digits after the microseconds"},
@@ -37,6 +38,8 @@ class _Sent:
     kind: str
     name: str
     field: str | None
+    # Text with the name of a key, for which it may have been meant.
+    is_beside_key: bool
 
 
 def _sent(dataset: Dataset, columns: Collection[str]) -> Iterator[_Sent]:
@@ -48,17 +51,17 @@ def _sent(dataset: Dataset, columns: Collection[str]) -> Iterator[_Sent]:
     for column in (each for each in columns if each != TIME_COLUMN):
         kind, _, name = column.partition(":")
         name = name or f"{definition.time_field}_{NANOSECONDS_COLUMN}"
-        if field := known.get(name.casefold()):
-            name += _suffix_for_other_role(definition, field, kind)
+        suffix = _suffix_for_other_role(definition, field, kind) if (field := known.get(name.casefold())) else ""
+        name += suffix
         if (field := known.get(name.casefold())) or not reading.skips(name):
-            yield _Sent(column, kind, name, field)
+            yield _Sent(column, kind, name, field, is_beside_key=kind == "text" and bool(suffix))
 
 
 def _suffix_for_other_role(definition: DatasetDefinition, field: str, kind: str) -> str:
     """One measurement's tag may have the name of another's value. Neither must age as the other does."""
     is_text, operations = definition.fields[field].type == "text", definition.operations_of(field)
     if GROUPBY in operations:
-        return "_value" if is_text and kind in ("float", "integer", "boolean") else ""
+        return "_value" if is_text and kind not in ("tag", NANOSECONDS_COLUMN) else ""
     is_value = operations == ("LAST",) if is_text else bool(operations)
     return "_tag" if is_value and kind == "tag" else ""
 
@@ -117,7 +120,7 @@ class SamplesReader(Reader):
         for each in self._sent:
             if each.field:
                 by_field.setdefault(each.field, []).append(each.column)
-            elif columns.options.unknown_fields != "ignore" and each.kind != NANOSECONDS_COLUMN:
+            elif each.is_beside_key or (columns.options.unknown_fields != "ignore" and each.kind != NANOSECONDS_COLUMN):
                 unknown.setdefault(each.name, []).append(each.column)
         by_name = {_name_read(columns, field): own for field, own in by_field.items()}
 
