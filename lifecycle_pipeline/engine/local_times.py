@@ -10,13 +10,25 @@ from lifecycle_pipeline.model.calendar import clock_changes, offset_at
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST, MICROSECOND, to_datetime, zone_named
 from lifecycle_pipeline.model.periods import DAY
 
+# Polars has no fixed offset but whole hours, and cannot even read a Parquet file with one. These zones keep theirs all
+# year, and have since 2009 or longer.
+_ZONE_AT_OFFSET = {
+    "-09:30": "Pacific/Marquesas",
+    "+04:30": "Asia/Kabul",
+    "+05:30": "Asia/Kolkata",
+    "+05:45": "Asia/Kathmandu",
+    "+06:30": "Asia/Yangon",
+    "+08:45": "Australia/Eucla",
+    "+09:30": "Australia/Darwin",
+}
+
 
 def labelled(frame: pl.DataFrame, zone: str) -> pl.DataFrame:
-    """The same instants, as datetimes of that zone. They stay in UTC where Polars lacks it, as it does +05:30."""
+    """The same instants, as datetimes of that zone. They stay in UTC where Polars has none like it."""
     if isinstance(zone_named(zone), timezone) and (offset := offset_at(zone, 0)):
         zone = _offset_text(offset)  # Polars knows +02:00, and neither +2 nor UTC+2
     with suppress(pl.exceptions.ComputeError):
-        return _with_times(frame, lambda times: times.dt.convert_time_zone(zone))
+        return _with_times(frame, lambda times: times.dt.convert_time_zone(_ZONE_AT_OFFSET.get(zone, zone)))
     return frame
 
 

@@ -124,7 +124,7 @@ def test_berlins_march_reads_as_march(store):
     for name in ("d", "india"):
         add(store, [("03-10", 1), ("04-10", 2)], name)
     assert str(lp.query(store, "d", "month", local_times=True)["t"][0]) == "2024-03-01 00:00:00+01:00"
-    assert lp.query(store, "india", "month", local_times=True)["t"][0] == at("02-29 18:30")
+    assert str(lp.query(store, "india", "month", local_times=True)["t"][0]) == "2024-03-01 00:00:00+05:30"
     table = command(store, "query", "d", "--by", "month", "--order-by", "-v_SUM", "--limit", "1").stdout
     assert [line.split()[0] for line in table.splitlines()[2:]] == ["2024-04-01T00:00:00+02:00"]
 
@@ -135,6 +135,13 @@ def test_local_times_of_a_wide_answer_and_of_an_offset_however_it_is_spelled():
     assert (row["t"], len(row)) == ("2024-03-01T02:00:00+02:00", 2001)
     written = pl.read_parquet(io.BytesIO(b"".join(encode([wide[["t"]]], "parquet", "UTC+2"))))
     assert str(written.item()) == "2024-03-01 02:00:00+02:00"
+
+
+@pytest.mark.parametrize("offset", ["-09:30", "+04:30", "+05:30", "+05:45", "+06:30", "+08:45", "+09:30"])
+def test_parquet_keeps_an_offset_that_is_no_whole_hour(offset):
+    times = [at("01-01"), at("07-01"), at("2010-01-01")]
+    written = pl.read_parquet(io.BytesIO(b"".join(encode([pl.DataFrame({"t": times})], "parquet", f"UTC{offset}"))))
+    assert [(each, str(each)[-6:]) for each in written["t"]] == [(each, offset) for each in times]
 
 
 def test_ordering_by_a_counter_that_is_not_shown_adds_no_rows(store):
