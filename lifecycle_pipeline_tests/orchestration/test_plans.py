@@ -51,5 +51,8 @@ def test_a_file_that_lacks_a_schedule_asks_before_that_goes(store):
     with pytest.raises(lp.UnconfirmedError, match="no longer run at '17:30'"):
         lp.apply(store, {"load_views": {"n": view}})
     lp.remove_schedule(store, "n", "17:30")
-    lp.apply(store, {"load_views": {"n": view | {"schedules": ["06:00"]}}})
-    assert lp.view_status(store, "n").definition.schedules == ("06:00",)
+    lp.edit_schedule(store, "n", "05:00", "06:00")
+    with pytest.raises(lp.UnconfirmedError, match="no longer run at '06:00'"):
+        lp.apply(store, {"load_views": {"n": view}})
+    lp.apply(store, {"load_views": {"n": view | {"schedules": ["0 6 * * *", "07:00"]}}})
+    assert lp.view_status(store, "n").definition.schedules == ("0 6 * * *", "07:00")

@@ -40,7 +40,9 @@ from lifecycle_pipeline.engine.definition_file import Origin, from_mapping, read
 from lifecycle_pipeline.model.advice import Action
 from lifecycle_pipeline.model.definitions import Definitions
 from lifecycle_pipeline.model.errors import LifecycleError, RefusedError, suggest
+from lifecycle_pipeline.model.load_view import LoadView
 from lifecycle_pipeline.model.resolved import Dataset
+from lifecycle_pipeline.model.schedules import cron_rule
 from lifecycle_pipeline.model.sizes import counted
 from lifecycle_pipeline.model.table_changes import destination, keeps_groups
 from lifecycle_pipeline.store import catalog
@@ -73,7 +75,8 @@ class ChangePlan:
     @property
     def questions(self) -> list[str]:
         asked = [series_question(old, new) for old, new in self.datasets]
-        asked += [question for old, new in self.datasets if old for question in _schedule_questions(old, new)]
+        views = {name: view for old, _ in self.datasets if old for name, view in old.views.items()}
+        asked += _schedule_questions(views, self.definitions.load_views)
         return list(dict.fromkeys(filter(None, asked)))
 
     @property
@@ -242,11 +245,11 @@ def _checked_losses(store: Store, old: Dataset, new: Dataset | None) -> Iterator
         yield f"its last cycles can no longer be undone ({store.spelled(first)})"
 
 
-def _schedule_questions(old: Dataset, new: Dataset) -> Iterator[str]:
-    """A file that was written before a schedule was added would take it away unnoticed."""
-    for name, view in new.views.items():
-        if name in old.views and len(view.schedules) < len(earlier := old.views[name].schedules):
-            gone = ", ".join(f"'{each}'" for each in earlier if each not in view.schedules)
+def _schedule_questions(old: Mapping[str, LoadView], new: Mapping[str, LoadView]) -> Iterator[str]:
+    """A file that was written before a schedule was added or edited would take it away unnoticed."""
+    for name in sorted(old.keys() & new.keys()):
+        kept = set(map(cron_rule, new[name].schedules))
+        if gone := ", ".join(f"'{each}'" for each in old[name].schedules if cron_rule(each) not in kept):
             yield f"The load view '{name}' will no longer run at {gone}. To keep that, list it under 'schedules'."
 
 
