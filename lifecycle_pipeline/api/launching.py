@@ -27,7 +27,7 @@ from lifecycle_pipeline.store.servers import running_dagster
 _LAUNCH = """mutation ($run: ExecutionParams!) {
     launchRun(executionParams: $run) { __typename ... on LaunchRunSuccess { run { runId } } }
 }"""
-_STATUS = "query ($id: ID!) { runOrError(runId: $id) { ... on Run { status } } }"
+_STATUS = "query ($id: ID!) { runOrError(runId: $id) { __typename ... on Run { status } } }"
 _ENDED = ("SUCCESS", "FAILURE", None)
 _STOP_SECONDS = 10
 # A Dagster run that has not begun by then is stuck in its queue, or has no daemon.
@@ -92,8 +92,10 @@ def _hand_to_dagster(store: Store, url: str, run: LoadRun, request: LoadRequest)
     launched, deadline = answer["run"]["runId"], time.monotonic() + _PATIENCE_SECONDS
     load_runs.log(store, run.run, f"Launched in Dagster: {url}/runs/{launched}")
     while load_runs.numbered(store, run.run).state == "STARTING":
-        status = ask(store, _STATUS, id=launched)["runOrError"].get("status")
-        if status in ("CANCELING", "CANCELED"):
+        found = ask(store, _STATUS, id=launched)["runOrError"]
+        if found["__typename"] == "RunNotFoundError":
+            ask_to_stop(store, run.run, by="its deletion in Dagster")
+        elif (status := found.get("status")) in ("CANCELING", "CANCELED"):
             ask_to_stop(store, run.run, by="a cancellation in Dagster")
         elif status in _ENDED:
             return

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.load_views.control import view_status
+from lifecycle_pipeline.api import launching
 from lifecycle_pipeline.store.locks import Lock
 from lifecycle_pipeline.store.servers import serving_dagster
 from lifecycle_pipeline_tests.orchestration.serving import eventually, free_port
@@ -77,6 +78,16 @@ def test_the_load_runs_where_dagster_does_not_answer(store, client):
     with serving_dagster(store, f"http://127.0.0.1:{free_port()}"):
         client.post(f"{VIEW}/start")
         assert ended(store).loaded == 10
+
+
+@pytest.mark.parametrize(("answer", "loaded"), [("RunNotFoundError", 0), ("PythonError", 10)])
+def test_a_load_that_is_deleted_in_dagsters_queue_does_not_run(store, client, monkeypatch, answer, loaded):
+    answers = {"launchRun": {"run": {"runId": "a"}}, "runOrError": {"__typename": answer}}
+    monkeypatch.setattr(launching, "ask", lambda *_, **__: answers)
+    with serving_dagster(store, f"http://127.0.0.1:{free_port()}"):
+        client.post(f"{VIEW}/start")
+        run = ended(store)
+    assert (run.state, run.loaded, "deletion in Dagster" in run.task) == ("STOPPED", loaded, not loaded)
 
 
 def test_a_start_is_refused_while_any_view_runs(store, client):
