@@ -128,7 +128,7 @@ def open_content(file: IO[bytes], name: str, encoding: str | None, stack: ExitSt
     if content.kind == "text":
         head = content.read(0, _PIECE)
         encoding = encoding or (encoding_of(sample) if (sample := content.beyond_ascii()) else "utf-8")
-        old_mac = b"\r" in head.rstrip() and b"\n" not in head.rstrip()
+        old_mac = ends_lines_with_returns(head)
         if encoding not in ("utf-8", "utf-8-sig") or old_mac:
             content, _ = described(spooled(_as_utf8(content.file, encoding, None if old_mac else "")))
         content.delivered_encoding = encoding
@@ -178,3 +178,8 @@ def _as_utf8(file: IO[bytes], encoding: str, newline: str | None) -> Iterator[by
         raise InputError(problem, "If it is text, name its encoding in input.encoding.") from None
     finally:
         text.detach()
+
+
+def ends_lines_with_returns(text: bytes) -> bool:
+    """As old Macs do."""
+    return b"\r" in text and b"\r" in (inner := text.rstrip()) and b"\n" not in inner

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from lifecycle_pipeline.reading.chunk import DECODER_FAILURES, IncompleteError, Reader
 from lifecycle_pipeline.reading.columns import Columns
-from lifecycle_pipeline.reading.content import Content
+from lifecycle_pipeline.reading.content import Content, ends_lines_with_returns
 from lifecycle_pipeline.reading.json_documents import JsonDocumentReader, wrapped_rows
 from lifecycle_pipeline.reading.json_lines import JsonLinesReader
 from lifecycle_pipeline.reading.json_series import holds_series
@@ -38,6 +38,8 @@ def reader_for(content: Content, columns: Columns, known: int = 0) -> Reader:
 
 def json_reader(content: bytes, columns: Columns) -> Reader:
     """For one object, an array of them, or lines."""
+    if ends_lines_with_returns(content):
+        content = content.replace(b"\r", b"\n")
     return _json_reader(Text(io.BytesIO(content), len(content)), columns)
 
 

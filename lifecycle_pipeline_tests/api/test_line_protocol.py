@@ -46,6 +46,7 @@ def parsed(text):
         ('m f="two\nlines",g="# é" 1', "m", {"text:f": "two\nlines", "text:g": "# é"}),
         ("  m,k=1i  i=-9223372036854775808i,u=7u   1 \r", "m", {"tag:k": "1i", "integer:i": -(2**63), "unsigned:u": 7}),
         ('\t# a="\n\t\n\t \t\tm,k=a\tb\\ \tc \tf=" \t\n\t" \t1', "m", {"tag:k": "a\tb \tc", "text:f": " \t\n\t"}),
+        ('\ufeff\0m f="\n\ufeff \0" 1', "m", {"text:f": "\n\ufeff \0"}),
         ("m a=t,b=FALSE,c=True,d=.5 ", "m", {"boolean:a": True, "boolean:b": False, "boolean:c": True, "float:d": 0.5}),
     ],
 )  # fmt: skip
@@ -258,6 +259,11 @@ def test_statuses(store, client, write, monkeypatch):
     for status in [401] * 5 + [503]:
         write("m v=1", status=status, authorization="Token writer:wrong")
     assert select(store, "SELECT count(*) FROM collected") == [(0,)]
+
+
+def test_lines_that_end_in_a_carriage_return(store, write):
+    assert "carriage return" in write("m v=1 1\rm v=2 2\r", status=400).text
+    assert write('{"t": "2025-05-01", "v": 1}\r{"t": "2025-05-02", "v": 2}\r', "/stream/d", 200).json()["accepted"] == 2
 
 
 def test_gzip(store, write, monkeypatch):

@@ -28,6 +28,7 @@ from lifecycle_pipeline.reading.agents.samples import (
     column_name,
 )
 from lifecycle_pipeline.reading.chunk import NONE_REJECTED, RejectKind, rejects
+from lifecycle_pipeline.reading.content import ends_lines_with_returns
 
 MEASUREMENT = "measurement"
 # Microseconds in a unit. None stands for nanoseconds.
@@ -39,6 +40,7 @@ _TRUE, _FALSE = ["t", "T", "true", "True", "TRUE"], ["f", "F", "false", "False",
 _CAUSES = (
     _ENCODING := "the line is not UTF-8",
     _SHAPE := "the line is not 'measurement,tag=text field=value stamp'",
+    _RETURNS := "the lines end in a carriage return alone, where a line feed is needed",
     _STAMP := "the stamp is not a whole number of a time at this precision",
     _VALUE := "a value is not a finite number, a 64-bit integer, a boolean or quoted text",
     _TWICE := "the line has a name twice",
@@ -77,18 +79,20 @@ def _tags_in(shape: str) -> int:
     return shape.index(" ") // 2 if _GOOD_SHAPE.fullmatch(shape) else -1
 
 
-def _tokens_past_tabs(body: bytes) -> Tokens:
-    """InfluxDB passes over tabs at a line's start and after a separating space. All others are letters."""
-    if b"\t" not in body:
+def _tokens_past_blanks(body: bytes) -> Tokens:
+    """InfluxDB passes over tabs and NULs at a line's start and after a separating space. All others are letters."""
+    # Files that were joined have a byte order mark each.
+    unmarked = body if body.isascii() else body.replace(b"\n" + codecs.BOM_UTF8, b"\n   ")
+    if unmarked == body and b"\t" not in body and b"\0" not in body:
         return tokens_of(body)
-    content = b"\n%b\n" % body
-    letters = np.frombuffer(content, np.uint8).copy()
-    tabs = np.flatnonzero(letters == ord("\t"))
-    before = np.maximum.accumulate(np.where(letters[tabs - 1] == ord("\t"), 0, tabs - 1))
+    letters = np.frombuffer(b"\n%b\n" % unmarked, np.uint8).copy()
+    is_blank = (letters == ord("\t")) | (letters == 0)
+    blanks = np.flatnonzero(is_blank)
+    before = np.maximum.accumulate(np.where(is_blank[blanks - 1], 0, blanks - 1))
     is_spare = (letters[before] == NEWLINE) | ((letters[before] == SPACE) & (letters[before - 1] != BACKSLASH))
-    letters[tabs[is_spare]] = SPACE
-    # Quoted text keeps its tabs.
-    return replace(tokens_of(letters[1:-1].tobytes()), content=content)
+    letters[blanks[is_spare]] = SPACE
+    # Quoted text stays as it came.
+    return replace(tokens_of(letters[1:-1].tobytes()), content=b"\n%b\n" % body)
 
 
 class _Lines:
@@ -97,7 +101,7 @@ class _Lines:
     def __init__(self, body: bytes) -> None:
         # Each byte that is not UTF-8 becomes a question mark, so all keep their places.
         valid = body if body.isascii() else body.decode(errors="surrogateescape").encode(errors="replace")
-        self._tokens = tokens = _tokens_past_tabs(valid)
+        self._tokens = tokens = _tokens_past_blanks(valid)
         line_ends = np.flatnonzero(tokens.separators == NEWLINE)
         self._first, self._last = line_ends[:-1] + 1, line_ends[1:]
         self._starts, self._ends = tokens.starts[self._first], tokens.ends[self._last]
@@ -109,7 +113,7 @@ class _Lines:
         shapes = tokens.shapes(line_ends)
         tags_of_shapes = np.array([_tags_in(each) for each in shapes.dictionary.to_pylist()], np.intp)
         tags = tags_of_shapes[pl.Series(shapes.indices).to_numpy()]
-        self._reject(np.flatnonzero(tags < 0), _SHAPE)
+        self._reject(np.flatnonzero(tags < 0), _RETURNS if ends_lines_with_returns(body) else _SHAPE)
         self._reject(np.searchsorted(self._last, np.flatnonzero(tokens.starts == tokens.ends)[1:]), _SHAPE)
         self.shaped = np.flatnonzero(self.is_good)
         self._tags = tags[self.shaped]
