@@ -34,4 +34,6 @@ def confirm(store: Store, yes: Answer, text: str, datasets: Sequence[Dataset], *
         check_confirmed(store, yes, text, datasets, *action)
         for each in datasets:
             catalog.datasets.update(store, each.id, confirmed=catalog.datasets.state(store, each).confirmed + 1)
-    store.notify(text)
+    # At the terminal a code comes from the question, which has just shown its plan.
+    if yes is True or store.interface != "command":
+        store.notify(text)

@@ -19,8 +19,6 @@ Outcome = TypeVar("Outcome")
 DatasetName = Annotated[str, typer.Argument(metavar="DATASET", help="The dataset's name.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before going ahead.")]
 
-_plans_shown: set[str] = set()
-
 
 def printable(text: str) -> str:
     """Users' data must not reach the terminal as control codes."""
@@ -31,15 +29,10 @@ def say(message: object) -> None:
     typer.echo(printable(str(message)), err=True)
 
 
-def _notify(message: str) -> None:
-    if message not in _plans_shown:
-        say(message)
-
-
 def open_store(*, create: bool = False) -> Store:
     from lifecycle_pipeline.store.home import Store
 
-    return Store(create=create, notify=_notify, interface="command")
+    return Store(create=create, notify=say, interface="command")
 
 
 def asking(action: Callable[[bool | str], Outcome], yes: bool, question: str = "Go ahead?") -> Outcome:
@@ -50,7 +43,6 @@ def asking(action: Callable[[bool | str], Outcome], yes: bool, question: str = "
             return action(answer)
         except UnconfirmedError as unconfirmed:
             say("The plan has changed meanwhile, and is now:\n" * bool(answer) + unconfirmed.plan)
-            _plans_shown.add(unconfirmed.plan)
             answer = unconfirmed.code
         typer.echo(f"{question} [y/N] ", err=True, nl=False)
         typed = sys.stdin.readline()

@@ -1,5 +1,6 @@
 import json
 from datetime import UTC, datetime
+from itertools import count
 
 import pytest
 from typer.testing import CliRunner
@@ -69,3 +70,13 @@ def test_status_loads_no_engine(store):
     imported = command(store, "status", "d", "--check", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "lifecycle_pipeline.actions.watching.checks" in imported
     assert not [engine for engine in ("polars", "duckdb", "dagster") if f" {engine}\n" in imported]
+
+
+@pytest.mark.parametrize("options", [(), ("--yes",)])
+def test_a_plan_is_shown_once_though_time_passes_before_the_answer(store, lifecycle, monkeypatch, options):
+    define(store, active=False)
+    seconds = count(step=1_000_000)
+    now = store.now()
+    monkeypatch.setattr(type(store), "now", lambda self: now + next(seconds))
+    shown = lifecycle("activate", "d", *options, stdin="y\n").stderr
+    assert (shown.count("A cycle of 'd'"), "'d' is active." in shown) == (1, True)
