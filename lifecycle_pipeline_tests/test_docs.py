@@ -52,6 +52,13 @@ def test_definitions_page(store, tmp_path):
     assert lp.query(store, "weather", "day").columns[2:6] == ["temp_AVG", "temp_MIN", "temp_MAX", "temp_P95"]
 
 
+@pytest.mark.parametrize("page", ["counters", "derived-fields", "kept-rows", "sources", "structures"])
+def test_the_first_example_of_a_page_applies_by_itself(store, tmp_path, page):
+    (tmp_path / "example.yaml").write_text(blocks(f"docs/{page}.md", "yaml")[0])
+    lp.apply(store, tmp_path / "example.yaml", yes=True)
+    assert len(lp.status(store)) == 1
+
+
 def test_the_first_example_of_each_kind_of_source_applies(tmp_path):
     pages = [page for page in PAGES if page.parent.name == "sources" and page.stem != "adding-a-kind"]
     assert pages
