@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 from lifecycle_pipeline.model.errors import InputError, RefusedError
+from lifecycle_pipeline.model.extras import install_advice
 
 BROKER = "LIFECYCLE_BROKER"
 # Checked here, because Celery's own complaints quote parts of the password.
@@ -23,7 +24,7 @@ def worker_settings() -> WorkerSettings:
         advice = "Set it to redis://:PASSWORD@HOST:6379/0, with signs in the password escaped (%2F for /, %40 for @)."
         raise InputError(f"{BROKER} is not the address of a Redis server.", advice)
     if not all(map(find_spec, ("dagster_celery", "dagster_postgres", "redis"))):
-        raise RefusedError("Workers need the extra 'celery'.", 'In the project\'s folder, run: pip install ".[celery]"')
+        raise RefusedError("Workers need the extra 'celery'.", install_advice("celery"))
     return WorkerSettings(_number("LIFECYCLE_WORKERS_FROM_ROWS", 200_000_000), _number("LIFECYCLE_SLICE_SECONDS", 60))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from lifecycle_pipeline.model.extras import install_advice
 from lifecycle_pipeline.sources.base import SourceError
 
 
@@ -11,6 +12,4 @@ def needing_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        command = f'pip install ".[{extra}]"'
-        problem = f"The client for {extra} is not installed ({error}). In the project's folder, run: {command}"
-        raise SourceError(problem) from None
+        raise SourceError(f"The client for {extra} is not installed ({error}). {install_advice(extra)}") from None

@@ -116,7 +116,7 @@ def test_secrets_are_escaped_in_urls_and_hidden_in_errors(monkeypatch):
 def test_a_missing_variable_or_client_is_named(store, monkeypatch):
     monkeypatch.setitem(sys.modules, "confluent_kafka", None)
     define(store, sources=[DATABASE | {"url": "${NO_SUCH_URL}"}, KAFKA])
-    with pytest.raises(InputError, match=r'(?s)NO_SUCH_URL is not set.*pip install ".\[kafka\]"'):
+    with pytest.raises(InputError, match=r"(?s)NO_SUCH_URL is not set.*pip install .lifecycle-pipeline\[kafka\]"):
         lp.collect(store, "d")
 
 
