@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field
-from functools import wraps
+from functools import lru_cache, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, ParamSpec, TypeVar, cast
 
@@ -82,12 +82,15 @@ def pausing_lock_order(steps: Callable[Options, Iterator[Item]]) -> Callable[Opt
     return pausing
 
 
+@lru_cache(4096)
+def _files(home: Path, name: str) -> tuple[Path, ...]:
+    return tuple(home / "locks" / f"{name}{suffix}" for suffix in ("", ".gate", ".earlier"))
+
+
 class Lock:
     def __init__(self, store: Store, subject: str, name: str, part: str = "") -> None:
         # Outside the dataset's folder, so that removing a dataset cannot split a lock in two.
-        self._path = store.home / "locks" / f"{subject}.{name}{part and f'-{part}'}"
-        self._gate = self._path.with_name(f"{self._path.name}.gate")
-        self._earlier = self._path.with_name(f"{self._path.name}.earlier")
+        self._path, self._gate, self._earlier = _files(store.home, f"{subject}.{name}{part and f'-{part}'}")
         self._subject, self._name, self._notify = subject, name, store.notify
 
     @contextmanager
@@ -115,14 +118,19 @@ class Lock:
         try:
             yield
         finally:
-            os.truncate(self._path, 0)
+            self._overwrite(b"")
 
     def describe(self, activity: Activity | str) -> None:
         """The exclusive holder says what it is doing now."""
         told = asdict(Activity(activity) if isinstance(activity, str) else activity)
         told["description"] += f" (process {os.getpid()})"
-        with suppress(OSError):  # a full disk must not keep clean-up from getting the lock
-            self._path.write_text(json.dumps(told))
+        self._overwrite(json.dumps(told).encode())
+
+    def _overwrite(self, text: bytes) -> None:
+        """With spaces over the rest, as shortening a file takes as long as writing a small batch."""
+        # A full disk must not keep clean-up from getting the lock.
+        with suppress(OSError), self._path.open("r+b", buffering=0) as file:
+            file.write(text.ljust(os.fstat(file.fileno()).st_size))
 
     def activity(self) -> Activity | None:
         """What the exclusive holder is doing, if there is one."""
@@ -192,9 +200,7 @@ def held(path: Path, *, wait: bool = True) -> Iterator[bool]:
 def _opened(path: Path, *, needed: bool = False) -> Iterator[int | None]:
     """None if the file is not there and the disk takes none. Then nobody holds it, and readers go on without."""
     try:
-        if not path.parent.exists():
-            path.parent.mkdir(exist_ok=True)
-        file = os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)
+        file = _open_or_create(path)
     except OSError as error:
         if needed or not is_unwritable(error) or path.exists():
             raise
@@ -204,6 +210,14 @@ def _opened(path: Path, *, needed: bool = False) -> Iterator[int | None]:
     finally:
         if file is not None:
             os.close(file)
+
+
+def _open_or_create(path: Path) -> int:
+    try:
+        return os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)
+    except FileNotFoundError:
+        path.parent.mkdir(exist_ok=True)
+        return os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)
 
 
 def _take(file: int | None, mode: int, *, wait: bool = True) -> bool:

@@ -27,7 +27,7 @@ def archive_of(store: Store, source: Dataset, name: str | None = None) -> Datase
         why = "no rule that aggregates" if source.rules else "no strategy"
         raise RefusedError(f"'{source.name}' has {why}, so an archive has no grain.", "Assign one that aggregates.")
     name = next(_free_names(store, source.name)) if name is None else name
-    if catalog.datasets.ids_of(store, name)[0]:
+    if catalog.datasets.ids_of(store, name).dataset:
         raise RefusedError(
             f"There is a dataset '{name}' already.", f"'{next(_free_names(store, source.name))}' is free."
         )
@@ -54,7 +54,7 @@ def archive_of(store: Store, source: Dataset, name: str | None = None) -> Datase
 
 def _free_names(store: Store, source: str) -> Iterator[str]:
     names = (f"{source[:85]}_archive{f'_{number}' * (number > 1)}" for number in count(1))
-    return (name for name in names if not catalog.datasets.ids_of(store, name)[0])
+    return (name for name in names if not catalog.datasets.ids_of(store, name).dataset)
 
 
 def fill(archive: Changing, snapshot: Snapshot) -> int:

@@ -63,7 +63,7 @@ def _watched(store: Store) -> list[Dataset]:
 def _forget_removed_webhooks(store: Store, watched: list[Dataset]) -> None:
     wanted = {(dataset.id, each.webhook) for dataset in watched for each in dataset.definition.notify}
     for dataset_id, webhook in catalog.notifications.known_webhooks(store) - wanted:
-        if all(catalog.datasets.ids_of(store, name)[0] != dataset_id for name in unreadable_datasets(store)):
+        if all(catalog.datasets.ids_of(store, name).dataset != dataset_id for name in unreadable_datasets(store)):
             catalog.notifications.forget(store, dataset_id, webhook)
 
 

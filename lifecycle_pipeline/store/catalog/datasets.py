@@ -53,11 +53,16 @@ def raise_final_commit(writer: Writer, dataset: Dataset, commit: int) -> None:
     writer.execute("UPDATE datasets SET final_commit = max(final_commit, ?) WHERE id = ?", commit, dataset.id)
 
 
-def ids_of(store: Store, name: str) -> tuple[int, dict[str, int], int, bool]:
-    """Its id (0 if it has none), its fields' numbers, the newest of those, and whether it is active."""
+class Ids(NamedTuple):
+    dataset: int = 0  # if it has none yet
+    field_numbers: str = "{}"  # JSON, by the fields' names
+    newest_field: int = 0
+    active: int = 0
+
+
+def ids_of(store: Store, name: str) -> Ids:
     found = store.rows("SELECT id, field_numbers, newest_field, active FROM datasets WHERE name = ?", name)
-    dataset_id, numbers, newest, active = found[0] if found else (0, "{}", 0, False)
-    return dataset_id, json.loads(numbers), newest, bool(active)
+    return Ids(*found[0]) if found else Ids()
 
 
 def save_ids(store: Store, dataset: Dataset) -> int:

@@ -1,6 +1,7 @@
 """Definitions. They are stored with their defaults spelled out, so that a later default changes none."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -15,6 +16,7 @@ from lifecycle_pipeline.model.load_view import LoadView
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.model.strategy import Rule, Strategy
 from lifecycle_pipeline.store.catalog import datasets
+from lifecycle_pipeline.store.catalog.datasets import Ids
 from lifecycle_pipeline.store.catalog.writer import Writer, upsert
 from lifecycle_pipeline.store.home import Store
 
@@ -44,10 +46,13 @@ def _parse_all(rows: Iterable[Sequence[Any]]) -> Definitions:
 
 
 def read(store: Store, *, only_dataset: str | None = None) -> Definitions:
+    return _parse_all(_stored(store, only_dataset))
+
+
+def _stored(store: Store, only_dataset: str | None) -> tuple[tuple[str, ...], ...]:
     chosen = "?1 IS NULL OR kind != 'datasets' OR name = ?1"
-    return _parse_all(
-        store.rows(f"SELECT kind, name, body FROM definitions WHERE {chosen} ORDER BY rowid", only_dataset)
-    )
+    query = f"SELECT kind, name, body FROM definitions WHERE {chosen} ORDER BY rowid"
+    return tuple(map(tuple, store.rows(query, only_dataset)))
 
 
 def names(store: Store, kind: Kind = "datasets") -> list[str]:
@@ -87,7 +92,13 @@ def check_exists(store: Store, name: str) -> None:
 def load_dataset(store: Store, name: str) -> Dataset:
     with store.transaction(read_only=True):
         check_exists(store, name)
-        return resolve(store, read(store, only_dataset=name), name)
+        return _loaded(name, _stored(store, name), datasets.ids_of(store, name))
+
+
+@lru_cache(maxsize=256)
+def _loaded(name: str, stored: tuple[tuple[str, ...], ...], ids: Ids) -> Dataset:
+    """Each batch loads its dataset several times, and would work out its layouts as often."""
+    return _resolved(_parse_all(stored), name, ids, {})
 
 
 def views(store: Store) -> dict[str, LoadView]:
@@ -102,15 +113,19 @@ def view_named(store: Store, name: str) -> LoadView:
 
 def resolve(store: Store, definitions: Definitions, name: str, renames: Mapping[str, str] = {}) -> Dataset:
     """The dataset as it is, or would be, under these definitions. `renames` gives former names by new ones."""
-    definition = definitions.datasets[name]
-    dataset_id, known, newest, active = datasets.ids_of(store, name)
+    return _resolved(definitions, name, datasets.ids_of(store, name), renames)
+
+
+def _resolved(definitions: Definitions, name: str, ids: Ids, renames: Mapping[str, str]) -> Dataset:
+    definition, known, newest = definitions.datasets[name], json.loads(ids.field_numbers), ids.newest_field
     renamed = {new: known.pop(former) for new, former in renames.items()}
     known |= renamed
     numbers = {}
     for field in definition.fields:
         numbers[field] = known.get(field) or (newest := newest + 1)
     loading = {view_name: view for view_name, view in definitions.load_views.items() if name in view.datasets}
-    return Dataset(dataset_id, name, definition, definitions.rules_of(definition), loading, numbers, newest, active)
+    rules = definitions.rules_of(definition)
+    return Dataset(ids.dataset, name, definition, rules, loading, numbers, newest, bool(ids.active))
 
 
 def save(writer: Writer, kind: Kind, name: str, definition: Frozen) -> None:

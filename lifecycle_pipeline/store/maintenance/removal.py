@@ -49,7 +49,7 @@ def new_archive(source: Changing, archive: Dataset) -> Iterator[Changing]:
     store = source.store
     with Lock(store, archive.name, "work").if_free(f"taking the rows of {source.dataset.name}") as is_held:
         with store.transaction():
-            if not is_held or catalog.datasets.ids_of(store, archive.name)[0]:
+            if not is_held or catalog.datasets.ids_of(store, archive.name).dataset:
                 raise RefusedError(f"There is a dataset '{archive.name}' already.", "Choose another name.")
             archive = replace(archive, id=catalog.datasets.save_ids(store, archive))
             catalog.archives.add(store, archive, source.dataset)
