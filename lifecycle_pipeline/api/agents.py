@@ -15,6 +15,8 @@ from lifecycle_pipeline.reading.agents.samples import Samples, TooLargeError
 from lifecycle_pipeline.store.home import Store
 
 _MAY_PASS = (409, 429)
+# Such a body takes some milliseconds. Threads would spend as long again on taking turns with the interpreter.
+_DECODED_IN_PLACE_BYTES = 500_000
 
 
 @contextmanager
@@ -36,7 +38,7 @@ async def store_samples(request: Request, store: Store, dataset: str, read: Call
     queue = queue_of(request)
     with ExitStack() as room:
         body = await read_post(request, room, MOST_UNPACKED_BYTES)
-        samples = await queue.decoded(read, body)
+        samples = read(body) if len(body) < _DECODED_IN_PLACE_BYTES else await queue.decoded(read, body)
         if samples.cells.height or samples.unreadable.height:
             # One request must fit, however much it has grown.
             room.enter_context(queue.room_for(min(int(samples.cells.estimated_size()), MOST_UNPACKED_BYTES // 4)))

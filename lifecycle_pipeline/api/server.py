@@ -1,5 +1,6 @@
 """Serving the API, and meanwhile telling webhooks of failing checks and keeping published copies up to date."""
 
+import ctypes
 import sys
 import threading
 import time
@@ -19,11 +20,13 @@ from lifecycle_pipeline.store.home import Store
 
 _STOP_SECONDS = 10
 _NOTIFY_SECONDS = 10
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def serve(store: Store, address: ApiAddress, port: int) -> None:
     """Runs until Ctrl-C or SIGTERM."""
     listener = address.listen(port)
+    _reuse_freed_memory()
     config = uvicorn.Config(
         build_app(store),
         ssl_certfile=address.tls_cert,
@@ -49,6 +52,13 @@ def serve(store: Store, address: ApiAddress, port: int) -> None:
     ):
         threading.Thread(target=_repeat, args=chore, daemon=True).start()
     uvicorn.Server(config).run([listener])
+
+
+def _reuse_freed_memory() -> None:
+    """glibc gives each request's arrays back to the system, and fetching them again takes a fifth of a write's time."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
 
 
 def _repeat(work: Callable[[], object], seconds: int, failure: str) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from fastapi import HTTPException
@@ -24,6 +24,7 @@ _PATIENCE_SECONDS = 0.02
 
 Sent = TypeVar("Sent")
 Accept = Callable[[Store, str, Sequence[Sent]], list[Report]]
+_Waiting = tuple[Any, asyncio.Future[Report]]
 
 
 class StreamQueue:
@@ -31,11 +32,10 @@ class StreamQueue:
 
     def __init__(self) -> None:
         self._bytes = 0
-        self._waiting: dict[object, list[tuple[Any, asyncio.Future[Report]]]] = {}
+        self._waiting: dict[object, asyncio.Queue[_Waiting]] = {}
         self._writers: set[asyncio.Task[None]] = set()
         # Decoding a body takes several times its size.
         self._turn_to_decode = asyncio.Semaphore(_DECODED_AT_ONCE)
-        self._decoding: set[asyncio.Future[None]] = set()
         self.newest_times: dict[str, NewestTimes] = defaultdict(NewestTimes)
 
     @contextmanager
@@ -50,29 +50,21 @@ class StreamQueue:
             self._bytes -= size
 
     async def decoded(self, decode: Callable[[bytes], Sent], body: bytes) -> Sent:
-        self._decoding.add(done := asyncio.get_running_loop().create_future())
-        try:
-            async with self._turn_to_decode:
-                return await run_in_threadpool(decode, body)
-        finally:
-            self._decoding.remove(done)
-            done.set_result(None)
+        async with self._turn_to_decode:
+            return await run_in_threadpool(decode, body)
 
     async def submit(self, store: Store, dataset: str, accept: Accept[Sent], sent: Sent) -> Report:
         if (line := (store.who, dataset, accept)) not in self._waiting:
-            self._waiting[line] = []
+            self._waiting[line] = asyncio.Queue()
             self._writers.add(writer := asyncio.create_task(self._write(store, dataset, accept)))
             writer.add_done_callback(self._writers.discard)
         answer: asyncio.Future[Report] = asyncio.get_running_loop().create_future()
-        self._waiting[line].append((sent, answer))
+        self._waiting[line].put_nowait((sent, answer))
         return await answer
 
     async def _write(self, store: Store, dataset: str, accept: Accept[Sent]) -> None:
-        while self._waiting[line := (store.who, dataset, accept)]:
-            # A commit costs more than decoding does, so it waits a moment for the bodies that are nearly ready.
-            if self._decoding:
-                await asyncio.wait(self._decoding, timeout=_PATIENCE_SECONDS)
-            waiting, self._waiting[line] = self._waiting[line], []
+        queue, senders = self._waiting[line := (store.who, dataset, accept)], 1
+        while waiting := await _gathered(queue, senders):
             try:
                 reports = await run_in_threadpool(accept, store, dataset, [sent for sent, _ in waiting])
             except Exception as error:
@@ -83,7 +75,18 @@ class StreamQueue:
                 for (_, answer), report in zip(waiting, reports, strict=True):
                     if not answer.done():
                         answer.set_result(report)
+            senders = len(waiting) + queue.qsize()
         del self._waiting[line]
+
+
+async def _gathered(queue: asyncio.Queue[_Waiting], senders: int) -> list[_Waiting]:
+    """A commit costs more than its rows do, so it waits a moment for those who were just answered to send again."""
+    waiting: list[_Waiting] = []
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            while len(waiting) < senders:
+                waiting.append(await queue.get())
+    return waiting + [queue.get_nowait() for _ in range(queue.qsize())]
 
 
 def queue_of(connection: HTTPConnection) -> StreamQueue:

@@ -53,6 +53,15 @@ def test_samples_come_back_as_they_were_sent_and_count_once(store, client):
     assert select(store, "SELECT count(*) FROM rejected") == [(0,)]
 
 
+def test_a_series_may_be_written_in_any_order_and_with_its_zeros(client):
+    labels, written_out = wire.encoded_labels({"__name__": "m"}), wire.field(2, b"\x09" + bytes(8) + wire.field(2, 3))
+    forms = [wire.encoded_sample(1, 1.5) + labels, wire.encoded_sample(2, 2.5) + labels + written_out]
+    forms.append(labels + wire.encoded_sample(4, 4.5) + wire.field(9, "of a later version"))
+    body = wire.snappy(b"".join(wire.field(1, each) + wire.field(3, "metadata") for each in forms))
+    assert client.post("/prometheus/d/write", content=body).status_code == 204
+    assert read(client, ("__name__", "=", "m")) == [({"__name__": "m"}, [(1, 1.5), (2, 2.5), (3, 0), (4, 4.5)])]
+
+
 @pytest.mark.parametrize("is_aged", [False, True])
 def test_label_matchers(store, client, is_aged):
     series = [{"__name__": "m", "job": "api"}, {"__name__": "m", "job": "api-2", "subjob": "x"}, {"__name__": "m"}]

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -81,6 +82,27 @@ def test_many_senders_at_once(store, client):
         answers = list(pool.map(lambda v: client.post("/stream/d", content=record(v % 60)).json(), range(90)))
     assert sum(answer["accepted"] for answer in answers) == 60
     assert values(store) == list(range(60))
+
+
+def test_senders_who_are_out_of_step_come_to_share_each_commit(store, monkeypatch):
+    monkeypatch.setattr(stream_queue, "_PATIENCE_SECONDS", 60)
+    queue, commits = stream_queue.StreamQueue(), []
+
+    def accept(store, dataset, sent):
+        commits.append(sorted(sent))
+        return sent
+
+    async def send(name, posts):
+        return [await queue.submit(store, "d", accept, name) for _ in range(posts)]
+
+    async def one_then_another():
+        first = asyncio.create_task(send("a", 3))
+        for _ in range(2):
+            await asyncio.sleep(0)
+        return await send("b", 2), await first
+
+    assert asyncio.run(one_then_another()) == (["b"] * 2, ["a"] * 3)
+    assert commits == [["a"], ["a", "b"], ["a", "b"]]
 
 
 def test_bad_posts_and_overload_are_refused_with_the_cause(store, client, monkeypatch):

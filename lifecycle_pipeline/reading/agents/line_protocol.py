@@ -3,7 +3,6 @@
 import codecs
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -15,7 +14,7 @@ from lifecycle_pipeline.model.dtypes import TIME
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.model.instants import EARLIEST, LATEST
 from lifecycle_pipeline.reading import limits
-from lifecycle_pipeline.reading.agents.line_tokens import BACKSLASH, EQUALS, NEWLINE, SPACE, Tokens, tokens_of
+from lifecycle_pipeline.reading.agents.line_tokens import EQUALS, NEWLINE, SPACE, tokens_of
 from lifecycle_pipeline.reading.agents.samples import (
     MOST_CELLS,
     MOST_SERIES,
@@ -79,29 +78,13 @@ def _tags_in(shape: str) -> int:
     return shape.index(" ") // 2 if _GOOD_SHAPE.fullmatch(shape) else -1
 
 
-def _tokens_past_blanks(body: bytes) -> Tokens:
-    """InfluxDB passes over tabs and NULs at a line's start and after a separating space. All others are letters."""
-    # Files that were joined have a byte order mark each.
-    unmarked = body if body.isascii() else body.replace(b"\n" + codecs.BOM_UTF8, b"\n   ")
-    if unmarked == body and b"\t" not in body and b"\0" not in body:
-        return tokens_of(body)
-    letters = np.frombuffer(b"\n%b\n" % unmarked, np.uint8).copy()
-    is_blank = (letters == ord("\t")) | (letters == 0)
-    blanks = np.flatnonzero(is_blank)
-    before = np.maximum.accumulate(np.where(is_blank[blanks - 1], 0, blanks - 1))
-    is_spare = (letters[before] == NEWLINE) | ((letters[before] == SPACE) & (letters[before - 1] != BACKSLASH))
-    letters[blanks[is_spare]] = SPACE
-    # Quoted text stays as it came.
-    return replace(tokens_of(letters[1:-1].tobytes()), content=b"\n%b\n" % body)
-
-
 class _Lines:
     """Each column has a row for each line of the right shape. Reading them finds further bad lines."""
 
     def __init__(self, body: bytes) -> None:
         # Each byte that is not UTF-8 becomes a question mark, so all keep their places.
         valid = body if body.isascii() else body.decode(errors="surrogateescape").encode(errors="replace")
-        self._tokens = tokens = _tokens_past_blanks(valid)
+        self._tokens = tokens = tokens_of(valid)
         line_ends = np.flatnonzero(tokens.separators == NEWLINE)
         self._first, self._last = line_ends[:-1] + 1, line_ends[1:]
         self._starts, self._ends = tokens.starts[self._first], tokens.ends[self._last]
@@ -155,7 +138,7 @@ class _Lines:
         names = np.flatnonzero(tokens.separators == EQUALS)
         if len(names) > len(rows):
             names = names[self.is_good[np.searchsorted(self._last, names)]]
-        starts, ends = tokens.starts[names + 1], tokens.ends[names + 1]
+        starts, ends = tokens.starts[1:][names], tokens.ends[1:][names]
         kinds = _KIND_BY_LAST_LETTER[tokens.letters[ends - 1]]
         kinds[names < np.repeat(first + 2 * self._tags, counts)] = _KINDS.index("tag")
         encoded = tokens.cut(tokens.starts[names], tokens.ends[names]).dictionary_encode()

@@ -1,7 +1,8 @@
 """Line protocol, cut at its separators with NumPy. Escapes and quotes count as they do in InfluxDB."""
 
+import codecs
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -38,7 +39,7 @@ class Tokens:
         """These stretches, which must rise and not overlap, as text."""
         edges = np.empty(2 * len(starts) + 1, np.int64)
         edges[:-1:2], edges[1::2], edges[-1] = starts, ends, len(self.content)
-        return _stretches(self.content, edges).take(pl.Series(np.arange(0, 2 * len(starts), 2)).to_arrow())
+        return _stretches(self.content, edges).take(_evens(len(starts)))
 
     def shapes(self, line_ends: Places) -> pa.DictionaryArray:
         """Each line's separators, with its line end."""
@@ -48,6 +49,10 @@ class Tokens:
         return pl.Series(self.cut(starts, ends))
 
 
+def _evens(count: int) -> pa.Array:
+    return pa.Array.from_buffers(pa.int32(), count, [None, pa.py_buffer(np.arange(0, 2 * count, 2, dtype=np.int32))])
+
+
 def _stretches(content: bytes, edges: NDArray[np.int64]) -> pa.Array:
     """From each edge to the next, without a copy."""
     buffers = [None, pa.py_buffer(edges), pa.py_buffer(content)]
@@ -55,19 +60,38 @@ def _stretches(content: bytes, edges: NDArray[np.int64]) -> pa.Array:
 
 
 def tokens_of(body: bytes) -> Tokens:
+    """InfluxDB passes over tabs and NULs at a line's start and after a separating space. All others are letters."""
+    # Files that were joined have a byte order mark each.
+    unmarked = body if body.isascii() else body.replace(b"\n" + codecs.BOM_UTF8, b"\n   ")
+    if unmarked == body and b"\t" not in body and b"\0" not in body:
+        return _split(body)
+    letters = np.frombuffer(b"\n%b\n" % unmarked, np.uint8).copy()
+    is_blank = (letters == ord("\t")) | (letters == 0)
+    blanks = np.flatnonzero(is_blank)
+    before = np.maximum.accumulate(np.where(is_blank[blanks - 1], 0, blanks - 1))
+    is_spare = (letters[before] == NEWLINE) | ((letters[before] == SPACE) & (letters[before - 1] != BACKSLASH))
+    letters[blanks[is_spare]] = SPACE
+    # Quoted text stays as it came.
+    return replace(_split(letters[1:-1].tobytes()), content=b"\n%b\n" % body)
+
+
+def _split(body: bytes) -> Tokens:
     content = b"\n%b\n" % body
     letters = np.frombuffer(content, np.uint8)
-    is_separator = (letters == COMMA) | (letters == EQUALS) | (letters == SPACE)
+    is_separator = letters == COMMA
+    is_separator |= letters == EQUALS
+    is_separator |= letters == SPACE
     if b"\\" in body:
         is_separator[1:] &= letters[:-1] != BACKSLASH
     is_separator |= letters == NEWLINE
     if np.count_nonzero(is_separator) > _MOST_SEPARATORS:
         raise TooLargeError("names and values", _MOST_SEPARATORS)
     ends, quotes = np.flatnonzero(is_separator), np.empty(0, np.intp)
-    if b'="' in body:
+    if b'"' in body:
         quotes, text_ends = _quoted_texts(content, letters)
         ends = ends[np.searchsorted(quotes, ends) == np.searchsorted(text_ends, ends, "right")]
-    starts, separators = np.insert(ends[:-1] + 1, 0, 0), letters[ends]
+    starts, separators = np.zeros_like(ends), letters[ends]
+    np.add(ends[:-1], 1, out=starts[1:])
     if b"\r" in body:
         ends = ends - ((separators == NEWLINE) & (letters[ends - 1] == RETURN))
     return _with_whole_measurements(_without_spare_spaces(Tokens(content, starts, ends, separators, quotes)))

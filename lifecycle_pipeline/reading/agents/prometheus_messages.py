@@ -21,12 +21,10 @@ _EXTRAS = {"exemplars": (3, "*bytes"), "histograms": (4, "*bytes")}
 _MESSAGES = {
     "Label": {"name": (1, "string"), "value": (2, "string")},
     "Labels": {"labels": (1, "*Label")},
-    "LabelBytes": {"labels": (1, "*bytes")},
     "Sample": {"value": (1, "fixed64"), "timestamp": (2, "int64")},
     "Samples": {"samples": (2, "*Sample")},
     "Values": {"samples": (2, "*Sample"), **_EXTRAS},
     "ValueBytes": {"samples": (2, "*bytes"), **_EXTRAS},
-    "SeriesLabels": {"series": (1, "*LabelBytes")},
     "SeriesSamples": {"series": (1, "*Samples")},
     "SeriesValues": {"series": (1, "*Values")},
     "SeriesBytes": {"series": (1, "*bytes")},

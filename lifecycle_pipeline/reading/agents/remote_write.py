@@ -1,7 +1,6 @@
 """A request of Prometheus' remote write 1.0, as rows of the structure PROMETHEUS."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from operator import itemgetter
 
 import numpy as np
@@ -38,22 +37,22 @@ _BAD_TIME = "the time is outside the years 1100 to 2999"
 
 def read_remote_write(body: bytes) -> Samples:
     content = from_snappy(body)
-    # An empty series or sample takes two bytes.
-    if len(content) > 2 * MOST_SERIES and len(decoded("SeriesBytes", content).series) > MOST_SERIES:
+    if len(sent := decoded("SeriesBytes", content).series) > MOST_SERIES:
         raise TooLargeError("series", MOST_SERIES)
+    # An empty sample takes two bytes.
     if len(content) > 2 * _MOST_SAMPLES and _count_values(content) > _MOST_SAMPLES:
         raise TooLargeError("samples", _MOST_SAMPLES)
-    encoded = list(decoded("SeriesBytes", narrowed("SeriesLabels", content)).series)
-    spell = _remembered if max(map(len, encoded), default=0) <= _USUAL_LABEL_BYTES else _metric_and_labels
-    spelled = list(map(spell, encoded))
+    content = narrowed("SeriesValues", content)
+    merged, by_series = decoded("AllValues", content).series, decoded("SeriesBytes", content).series[:]
+    # Agents put the labels first, so these alone remain. In another order they are read too, only more slowly.
+    spelled = list(map(_spellings.__getitem__, map(bytes.removesuffix, sent[:], by_series)))
     metrics, labels = (pl.Series(list(map(itemgetter(part), spelled)), dtype=pl.String) for part in (0, 1))
-    merged = decoded("AllValues", content := narrowed("SeriesValues", content)).series
     unreadable = [NONE_REJECTED]
     if merged.histograms or merged.exemplars:
         unreadable += _extras(content, spelled)
-        content = narrowed("SeriesSamples", content)
-    series, milliseconds, bits = _samples(content, list(merged.samples))
-    if not np.array_equal(series, np.arange(len(encoded))):
+        by_series = decoded("SeriesBytes", narrowed("SeriesSamples", content)).series[:]
+    series, milliseconds, bits = _samples(by_series, merged.samples[:])
+    if not np.array_equal(series, np.arange(len(sent))):
         metrics, labels = metrics.gather(series), labels.gather(series)
     columns = {
         TIME_COLUMN: pl.Series(milliseconds * 1000).cast(TIME),
@@ -85,8 +84,19 @@ def _metric_and_labels(encoded: bytes) -> tuple[str | None, str | None]:
     return labels.pop(METRIC_LABEL, ""), labels_text(labels)
 
 
-# The same series come with every scrape.
-_remembered = lru_cache(_REMEMBERED_SERIES)(_metric_and_labels)
+class _Spellings(dict[bytes, tuple[str | None, str | None]]):
+    """The same series come with every scrape. This finds them twice as fast as `lru_cache` does."""
+
+    def __missing__(self, encoded: bytes) -> tuple[str | None, str | None]:
+        if len(self) >= _REMEMBERED_SERIES:
+            self.clear()
+        spelled = _metric_and_labels(encoded)
+        if len(encoded) <= _USUAL_LABEL_BYTES:
+            self[encoded] = spelled
+        return spelled
+
+
+_spellings = _Spellings()
 
 
 def _count_values(content: bytes) -> int:
@@ -94,9 +104,8 @@ def _count_values(content: bytes) -> int:
     return len(merged.samples) + len(merged.histograms) + len(merged.exemplars)
 
 
-def _samples(content: bytes, samples: list[bytes]) -> tuple[Places, NDArray[np.int64], NDArray[np.uint64]]:
-    """Each one's series, its time, and the bits of its value. The content has nothing but these samples."""
-    by_series = decoded("SeriesBytes", content).series
+def _samples(by_series: list[bytes], samples: list[bytes]) -> tuple[Places, NDArray[np.int64], NDArray[np.uint64]]:
+    """Each one's series, its time, and the bits of its value. The series hold nothing but these samples."""
     series_ends = np.fromiter(map(len, by_series), np.intp, len(by_series)).cumsum()
     # Within its series, each has a tag and a length before it.
     sample_ends = (np.fromiter(map(len, samples), np.intp, len(samples)) + 2).cumsum()
