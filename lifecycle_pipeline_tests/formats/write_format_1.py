@@ -146,10 +146,10 @@ def main():
     (FOLDER / "answers.json").write_text(json.dumps(expected))
     with tarfile.open(Path(__file__).with_name("format_1.tar.xz"), "w:xz") as archive:
         for name in ("store", "backup", "damaged", "incoming", "plant.db", "answers.json"):
-            archive.add(FOLDER / name, name, filter=_without_owner_and_reserve)
+            archive.add(FOLDER / name, name, filter=without_owner_and_reserve)
 
 
-def _without_owner_and_reserve(entry):
+def without_owner_and_reserve(entry):
     return None if entry.name.endswith("/reserve") else entry.replace(uname="", gname="", deep=False)
 
 
