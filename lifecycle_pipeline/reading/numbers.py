@@ -105,9 +105,9 @@ def _rounded(cells: pl.Series, floats: pl.Series) -> list[Fault]:
     if not may_be_rounded(floats):
         return []
     changed = (cells.cast(pl.Int128, strict=False) != floats.cast(pl.Int128, strict=False)).fill_null(False)
-    if cells.dtype == pl.String and changed.any():
-        # JavaScript and Go write a large float as its shortest digits, filled up with zeros.
-        changed &= significant_digits(cells) != significant_digits(floats.cast(pl.String))
+    if changed.any():
+        # JavaScript and Go write a large float as its shortest digits, filled up with zeros. Those digits come back.
+        changed &= significant_digits(cells.cast(pl.String)) != significant_digits(floats.cast(pl.String))
     return [Fault(changed, _ROUNDED)] if changed.any() else []
 
 
