@@ -29,7 +29,7 @@ from lifecycle_pipeline.reading.columns import Columns, Match, is_unnamed
 from lifecycle_pipeline.reading.frames import as_text
 from lifecycle_pipeline.reading.local_times import DerivedKeys, LocalTimes
 from lifecycle_pipeline.reading.numbers import is_plain, read_numbers, without_unit
-from lifecycle_pipeline.reading.settling import AmbiguousError, Cells, DateOrders, DecimalMarks
+from lifecycle_pipeline.reading.settling import Cells, DateOrders, DecimalMarks, UnclearRowsError
 from lifecycle_pipeline.reading.times import Readings, read_times
 from lifecycle_pipeline.reading.typed import Finding, Typed
 from lifecycle_pipeline.reading.vertical import Samples
@@ -143,15 +143,12 @@ class Conversion:
     def _read_what_is_clear(self, column: Column, cells: Cells) -> Parsed:
         try:
             return self._read(column, cells)
-        except AmbiguousError as error:
+        except UnclearRowsError as error:
             if not self._tolerant or error.rows is None or not error.rows.any():
                 raise
             clear = cells.replacing(column.name, blanked(cells.of[column.name], error.rows))
             values, faults = self._read_what_is_clear(column, clear)
-            return values, [
-                Fault(error.rows, f"is ambiguous until {error.choices[0].partition('=')[0]} is set"),
-                *faults,
-            ]
+            return values, [Fault(error.rows, error.reason), *faults]
 
     def _read(self, column: Column, cells: Cells) -> Parsed:
         delivered = cells.of[column.name]

@@ -22,14 +22,26 @@ _CLEAR_LEAD = 100
 _SHORT_DATE = r"(?:^|[^0-9:])(0?[1-9]|[12][0-9]|3[01])[/.](?:0?[1-9]|1[0-2])[/.]([0-9]{2})(?:$|[^0-9])"
 
 
-class AmbiguousError(InputError):
+class UnclearRowsError(InputError):
+    """A batch that cannot be refused rejects the `rows` instead, with the `reason`."""
+
+    def __init__(self, problem: str, advice: str, rows: pl.Series | None, reason: str) -> None:
+        super().__init__(problem, advice)
+        self.rows, self.reason = rows, reason
+
+
+class AmbiguousError(UnclearRowsError):
     """`choices` are the settings that would settle it, as KEY=VALUE."""
 
     def __init__(self, problem: str, example: str, choices: list[str], rows: pl.Series | None = None) -> None:
         spelled = (f"{key}: {value!r}" for key, _, value in (choice.partition("=") for choice in choices))
-        super().__init__(f"{problem}\n  {example}", f"In the dataset's definition, set {' or '.join(spelled)}.")
+        advice = f"In the dataset's definition, set {' or '.join(spelled)}."
+        super().__init__(f"{problem}\n  {example}", advice, rows, _until_set(choices))
         self.choices = choices
-        self.rows = rows
+
+
+def _until_set(choices: list[str]) -> str:
+    return f"is ambiguous until {choices[0].partition('=')[0]} is set"
 
 
 @dataclass(frozen=True)
@@ -50,7 +62,7 @@ class Cells:
         """Asks if that is how the column is written. A stray value costs only its row."""
         if rows.sum() * 2 > self.of[field].count():
             raise self.ambiguous(field, rows, problem, choices)
-        return Fault(rows, f"is ambiguous until {choices[0].partition('=')[0]} is set")
+        return Fault(rows, _until_set(choices))
 
     def first(self, field: str, rows: pl.Series) -> str:
         at = rows.arg_true()[0]
@@ -102,10 +114,12 @@ class DecimalMarks:
         if not with_commas.any():
             return "."
         if (doubtful := readable_either_way(cells.of[field]) & ~with_commas).any():
-            raise InputError(
+            raise UnclearRowsError(
                 f"The numbers in {field} are ambiguous: some have a decimal comma, and some a point.\n"
                 f"  {cells.first(field, doubtful)}",
                 "Write them all as real numbers, or save the rows as CSV.",
+                doubtful.fill_null(False),
+                "is ambiguous beside numbers with a decimal comma",
             )
         return mark
 

@@ -124,6 +124,23 @@ def test_a_whole_number_is_stored_exactly_or_rejected(store, write):
     ]
 
 
+@pytest.mark.parametrize(
+    ("values", "stored"),
+    [
+        (["1.234", "2.25", '"1,5"', '"2,5"', "7i", f"{10**18 + 100}i"], [1.234, 2.25, 1.5, 2.5, 7, 1e18 + 100]),
+        (["2.25", '"1,234"'], [2.25]),
+        (["3.125", '"1,5"', '"1.234"'], [3.125, 1.5]),
+    ],
+)
+def test_a_quoted_number_neither_changes_nor_refuses_the_lines_beside_it(store, write, values, stored):
+    define(store, fields={"v": {"type": "float"}})
+    write("\n".join(f"m v={value} {MAY + second}" for second, value in enumerate(values)))
+    assert select(store, "SELECT v FROM collected ORDER BY t") == [(each,) for each in stored]
+    assert select(store, "SELECT count(*) FROM rejected WHERE reason LIKE '%ambiguous%'") == [
+        (len(values) - len(stored),)
+    ]
+
+
 def test_each_line_of_one_stamp_keeps_its_derived_keys(store, write):
     define(store, fields={"host": {"type": "text"}, "site": {"type": "text", "expression": "upper(host)"}})
     write(f"m,host=a v=1 {MAY}\nm,host=a w=1 {MAY}")

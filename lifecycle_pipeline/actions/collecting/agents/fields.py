@@ -10,13 +10,14 @@ import polars as pl
 from lifecycle_pipeline.actions.collecting.new_fields import with_fields
 from lifecycle_pipeline.model.dataset import MAX_FIELDS, DatasetDefinition
 from lifecycle_pipeline.model.errors import InputError
-from lifecycle_pipeline.model.field import GROUPBY
+from lifecycle_pipeline.model.field import GROUPBY, NUMBER_TYPES
 from lifecycle_pipeline.model.resolved import Dataset
 from lifecycle_pipeline.reading.agents.samples import NANOSECONDS_COLUMN, TIME_COLUMN, Samples
 from lifecycle_pipeline.reading.cells import shown
 from lifecycle_pipeline.reading.chunk import Chunk, Reader, RejectKind, rejects
 from lifecycle_pipeline.reading.columns import Columns
 from lifecycle_pipeline.reading.frames import as_json, as_text
+from lifecycle_pipeline.reading.numbers import REAL_NUMBER
 from lifecycle_pipeline.store import catalog
 from lifecycle_pipeline.store.session import Collecting
 
@@ -129,7 +130,10 @@ class SamplesReader(Reader):
                 texts, cause = as_json(cells.filter(twice)), f"the line has {shown(name)} twice"
                 unreadable.append(rejects(lines.filter(twice), texts, cause, kind=RejectKind.MALFORMED))
                 cells, lines = cells.filter(~twice), lines.filter(~twice)
-        cells = pl.DataFrame({name: _as_one([cells[c] for c in own]) for name, own in (by_name | unknown).items()})
+        numbers = {_name_read(columns, each) for each in by_field if self._dataset.columns[each].type in NUMBER_TYPES}
+        cells = pl.DataFrame(
+            {name: _as_one([cells[c] for c in own], name in numbers) for name, own in (by_name | unknown).items()}
+        )
         if unknown:
             causes = pl.repeat(None, cells.height, dtype=pl.String, eager=True)
             for name in unknown:
@@ -152,8 +156,15 @@ def _name_read(columns: Columns, field: str) -> str:
     return sources[0] if len(sources := columns.sources[field]) == 1 else field
 
 
-def _as_one(parts: list[pl.Series]) -> pl.Series:
+def _as_one(parts: list[pl.Series], is_number: bool) -> pl.Series:
     """A name may come with another type in each line. Text holds all exactly, and reading judges each by the field."""
     if len(parts := [each for each in parts if each.count()] or parts[:1]) == 1:
         return parts[0]
-    return pl.select(pl.coalesce(map(as_text, parts))).to_series()
+    texts = list(map(as_text, parts))
+    if is_number and any(each.dtype == pl.String for each in parts):
+        # A float's point says nothing of the decimal mark in another line's quoted text, nor the other way round.
+        texts = [
+            text.str.replace(r"\.[0-9]+$", "${0}" + REAL_NUMBER) if part.dtype.is_float() else text
+            for part, text in zip(parts, texts, strict=True)
+        ]
+    return pl.select(pl.coalesce(texts)).to_series()
