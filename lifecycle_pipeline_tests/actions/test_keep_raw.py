@@ -232,7 +232,7 @@ def test_kept_rows_follow_their_fields(store):
     add(store, rows(("01-01", "x", 4)))
     lp.run(store, "d")
     lp.free_space(store, yes=True)
-    for kind, said in (("float", "would not stay the same"), ("text", "while kept_odd holds rows")):
+    for kind, said in (("float", "would be rounded as a float"), ("text", "while kept_odd holds rows")):
         with pytest.raises(RefusedError, match=said):
             define(store, DELETING, FIELDS | note | {"v": {"type": kind}}, keep_raw=entries)
     define(store, DELETING, FIELDS | {"w": {"type": "float"}}, keep_raw=entries)
