@@ -20,6 +20,7 @@ lint: .venv/has-dev
 
 # SOAK_SEED=N repeats a run.
 soak: .venv/has-dev
+	HYPOTHESIS_PROFILE=soak $(BIN)/pytest -n 2 --dist worksteal -m soak
 	HYPOTHESIS_PROFILE=soak $(BIN)/pytest -n 2 --dist worksteal lifecycle_pipeline_tests/soak lifecycle_pipeline_tests/formats
 
 # make bench ONLY=ageing OPTIONS="--shapes design --repeats 1"

@@ -5,6 +5,7 @@ import pytest
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading import content
+from lifecycle_pipeline_tests.soak import covering
 from lifecycle_pipeline_tests.support import assert_law, at, define, select
 from lifecycle_pipeline_tests.viewing import define_view, history
 
@@ -74,8 +75,10 @@ def test_a_tail_is_judged_like_any_file(store, tmp_path):
 LINES = "t,v,host\n2024-01-01,1,web-1\n2024-01-01 00:10:30,1234,web-12\n2024-01-03,3,web-1\n"
 
 
-@pytest.mark.parametrize("keys", [[], ["t"]])
-@pytest.mark.parametrize("cuts", [[3], [30], [44], [50], [51, 53], [55], [57, 58, 59], [60, 66]])
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("cuts", "keys"), covering([[3], [30], [44], [50], [51, 53], [55], [57, 58, 59], [60, 66]], [[], ["t"]])
+)
 def test_a_line_that_was_taken_half_ends_whole(store, tmp_path, cuts, keys):
     define(store, fields={"v": {"type": "float", "operations": ["SUM"]}, "host": {"type": "text"}}, keys=keys)
     define_view(store, ["day", "month"], where="host IN ('web-1', 'web-12')")

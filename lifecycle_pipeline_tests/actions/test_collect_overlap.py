@@ -13,6 +13,7 @@ from lifecycle_pipeline.actions.collecting.rejected import collect_rejected
 from lifecycle_pipeline.model.errors import InputError
 from lifecycle_pipeline.reading import text
 from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline_tests.soak import examples
 from lifecycle_pipeline_tests.support import add, assert_law, at, command, define, offer, select, write_rows
 from lifecycle_pipeline_tests.viewing import define_view, history
 
@@ -67,6 +68,8 @@ def test_after_ageing_an_overlap_is_still_noticed(store, clock, now, skipped, re
     assert_law(store)
 
 
+@pytest.mark.soak
+@examples(quick=10, long=40)
 @given(
     st.lists(st.lists(st.tuples(st.integers(1, 3), st.integers(0, 1)), max_size=8), min_size=2, max_size=4),
     st.booleans(),

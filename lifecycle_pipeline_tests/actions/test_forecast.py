@@ -4,15 +4,17 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline_tests import drawing
+from lifecycle_pipeline_tests.soak import examples
 from lifecycle_pipeline_tests.support import Clock, add, at, define
 
 
-@settings(max_examples=settings.default.max_examples // 3)
+@pytest.mark.soak
+@examples(quick=3, long=12)
 @given(drawing.rule_chains(), st.sampled_from(drawing.ZONES), drawing.seeds, drawing.cycle_times)
 def test_forecast_rows_are_those_after_the_cycle(rules, zone, seed, times):
     with tempfile.TemporaryDirectory() as folder:

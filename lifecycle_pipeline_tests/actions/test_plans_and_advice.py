@@ -1,5 +1,6 @@
 import inspect
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import lifecycle_pipeline as lp
 from lifecycle_pipeline.cli.main import build_app
 from lifecycle_pipeline.model.advice import ACTIONS, Action, spelled
 from lifecycle_pipeline.orchestration.factory import build_definitions
-from lifecycle_pipeline_tests.support import add, define, definitions
+from lifecycle_pipeline_tests.support import Clock, add, at, define, definitions
 from lifecycle_pipeline_tests.viewing import define_view
 
 FIELDS = {"k": {"type": "text"}, "v": {"type": "float"}, "w": {"type": "float"}}
@@ -27,8 +28,9 @@ DESTRUCTIVE = {
 }
 
 
-@pytest.fixture
-def aged(store):
+@pytest.fixture(scope="module")
+def aged_once(tmp_path_factory):
+    store = lp.Store(tmp_path_factory.mktemp("aged") / "store", create=True, clock=Clock(at("2025-06-01")))
     for name in "de":
         define(store, fields=FIELDS, name=name)
         for day in ("01-01", "01-02", "2025-05-31"):
@@ -38,6 +40,11 @@ def aged(store):
     define_view(store)
     lp.run_view(store, "n")
     return store
+
+
+@pytest.fixture
+def aged(aged_once, tmp_path, clock):
+    return lp.Store(shutil.copytree(aged_once.home, tmp_path / "store"), clock=clock)
 
 
 def code_of(action, store, **options):

@@ -2,13 +2,14 @@ from datetime import date
 
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.engine import merging, range_rows, time_ranges
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.drawing import FIELDS, KEYS, RESULTS, ZONES, cycle_times, rule_chains, seeds, some_rows
+from lifecycle_pipeline_tests.soak import examples
 from lifecycle_pipeline_tests.support import Clock, add, at, define
 
 HOST_FIELDS = {
@@ -41,7 +42,8 @@ def ask(store, by, *columns, **options):
     return lp.query(store, "d", by, **options).select(columns).rows()
 
 
-@settings(max_examples=settings().max_examples // 3)
+@pytest.mark.soak
+@examples(quick=3, long=12)
 @given(rule_chains(deleting=False), st.sampled_from(ZONES), seeds, cycle_times, st.sampled_from([KEYS, ["k"], []]))
 def test_cycles_never_change_the_answer_at_the_coarsest_grain(tmp_path_factory, rules, zone, seed, times, keys):
     store = lp.Store(tmp_path_factory.mktemp("query") / "store", create=True, clock=Clock(at("2026-01-01")))

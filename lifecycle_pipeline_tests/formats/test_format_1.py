@@ -41,8 +41,9 @@ def expected(folder, moment):
     return json.loads((folder / "answers.json").read_text())[moment]
 
 
-def test_it_gives_the_same_answers_before_and_after_taking_work_back(folder):
-    store = opened(folder / "store")
+def test_many_may_open_it_at_once_and_it_gives_the_same_answers_before_and_after_taking_work_back(folder):
+    with ThreadPoolExecutor(6) as pool:
+        *_, store = pool.map(opened, [folder / "store"] * 6)
     assert answers(store) == expected(folder, "store")
     lp.verify(store)
     lp.undo(store, "rich")
@@ -239,9 +240,3 @@ def test_its_databases_are_migrated_through_kills_and_packed_at_the_next_clean_u
         clean_up(store, name)
     assert bytes_of_datasets(store.home) < before / 2 and not list(store.home.rglob("unfinished*"))
     assert answers(store) == expected(folder, "store")
-
-
-def test_many_may_open_it_at_once(folder):
-    with ThreadPoolExecutor(6) as pool:
-        stores = list(pool.map(opened, [folder / "store"] * 6))
-    assert answers(stores[-1]) == expected(folder, "store")

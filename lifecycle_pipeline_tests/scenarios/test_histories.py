@@ -4,7 +4,7 @@ import random
 from datetime import timedelta
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import lifecycle_pipeline as lp
@@ -15,6 +15,7 @@ from lifecycle_pipeline.engine.summarising import summarise_here
 from lifecycle_pipeline.model.errors import RefusedError
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.drawing import BUSY_TIMES, FIELDS, KEYS, RESULTS, ZONES, rule_chains, seeds, some_rows
+from lifecycle_pipeline_tests.soak import examples
 from lifecycle_pipeline_tests.support import Clock, add, assert_law, at, define
 from lifecycle_pipeline_tests.viewing import define_view
 
@@ -79,7 +80,8 @@ class Model:
                 rollback_view(self.store, "n", yes=True)
 
 
-@settings(max_examples=settings().max_examples // 5)
+@pytest.mark.soak
+@examples(quick=2, long=8)
 @given(rule_chains(), st.sampled_from(ZONES), st.sets(st.sampled_from(SCOPES), min_size=2, max_size=4), seeds)
 def test_every_scope_equals_the_aggregation_of_the_loaded_rows(tmp_path_factory, rules, zone, scopes, seed):
     store = lp.Store(tmp_path_factory.mktemp("views") / "store", create=True, clock=Clock(at("2026-01-01")))

@@ -2,16 +2,19 @@
 
 from collections import Counter
 
-from hypothesis import given, settings
+import pytest
+from hypothesis import given
 from hypothesis import strategies as st
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline_tests import oracle
 from lifecycle_pipeline_tests.drawing import FIELDS, KEYS, RESULTS, ZONES, cycle_times, rule_chains, seeds, some_rows
+from lifecycle_pipeline_tests.soak import examples
 from lifecycle_pipeline_tests.support import Clock, add, assert_law, at, define
 
 
-@settings(max_examples=settings().max_examples // 4)
+@pytest.mark.soak
+@examples(quick=3, long=10)
 @given(rule_chains(), st.sampled_from(ZONES), seeds, cycle_times)
 def test_each_tier_equals_the_aggregation_of_its_raw_rows(tmp_path_factory, rules, zone, seed, times):
     store = lp.Store(tmp_path_factory.mktemp("law") / "store", create=True, clock=Clock(at("2026-01-01")))

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import lifecycle_pipeline as lp
+from lifecycle_pipeline_tests.soak import LONG
 from lifecycle_pipeline_tests.support import REAL_DATA, Clock, needs_real_data
 
 pytestmark = needs_real_data
@@ -75,12 +76,8 @@ class Trial:
 NOW = pl.Series(["2030-01-01"]).str.to_datetime(time_zone="UTC").item()
 
 
-@pytest.mark.parametrize("name", FILES)
-def test_no_row_is_doubled_and_no_file_that_follows_on_is_refused(tmp_path, name):
-    trial = Trial(tmp_path, name)
+def late(trial):
     parts = trial.parts()
-
-    trial.start("late")
     for number in (0, 1, 4, 5, 7):
         trial.send("in order", parts[number])
     trial.age()
@@ -90,22 +87,35 @@ def test_no_row_is_doubled_and_no_file_that_follows_on_is_refused(tmp_path, name
     for part in parts:
         for excerpt in (part.reverse(), part[part.height // 2 :][:1], part[1:-1]):
             assert not excerpt.height or not (report := trial.send("excerpt", excerpt)) or report.repeat
-    trial.assert_each_row_once()
 
-    trial.start("shifted")
+
+def shifted(trial):
+    parts = trial.parts()
     for number in range(len(parts)):
         export = pl.concat(parts[max(0, number - 2) : number + 1])
         assert (trial.send("shifted", export) is None) == bool(number)
         trial.send("skipping", export, overlap="skip")
         trial.age(parts[max(0, number - 1)][trial.time].min())
-    trial.assert_each_row_once()
 
-    if trial.keys:
-        trial.start("by_series")
-        series = pl.struct(trial.keys).rank("dense") % 3
-        for part in trial.rows.with_columns(_part=series).partition_by("_part", include_key=False):
-            trial.send("one series", part)
-            trial.age()
+
+def by_series(trial):
+    series = pl.struct(trial.keys).rank("dense") % 3
+    for part in trial.rows.with_columns(_part=series).partition_by("_part", include_key=False):
+        trial.send("one series", part)
+        trial.age()
+
+
+# The quick form delivers each file in one way.
+QUICK = dict(zip(FILES, [by_series, late, shifted, late, late, shifted, by_series], strict=True))
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("name", FILES)
+def test_no_row_is_doubled_and_no_file_that_follows_on_is_refused(tmp_path, name):
+    trial = Trial(tmp_path, name)
+    for deliver in [late, shifted, *[by_series] * bool(trial.keys)] if LONG else [QUICK[name]]:
+        trial.start(deliver.__name__)
+        deliver(trial)
         trial.assert_each_row_once()
     print(name, dict(+trial.counts))  # noqa: T201
     assert not any(trial.counts[f"{kind} refused"] for kind in ("in order", "one series", "skipping"))

@@ -19,6 +19,7 @@ from lifecycle_pipeline.actions.ageing.cycle import run_rules
 from lifecycle_pipeline.engine.summarising import summarise_here
 from lifecycle_pipeline.model.errors import InputError, RefusedError
 from lifecycle_pipeline.store.locks import Lock
+from lifecycle_pipeline_tests.soak import covering
 from lifecycle_pipeline_tests.soak.searching import files_holding
 from lifecycle_pipeline_tests.support import add, at, define, definitions, select, write_rows
 from lifecycle_pipeline_tests.viewing import define_view, history, paused_load
@@ -185,8 +186,10 @@ def test_a_correction_acknowledged_during_a_cycle_counts(store):
     assert (select(store, "SELECT v FROM rule_1"), select(store, "FROM rejected")) == ([(2,)], [])
 
 
-@pytest.mark.parametrize("dropped", [{}, {"disk": TEXT | {"drop_at_rule": 1}}])
-@pytest.mark.parametrize("where", ["host = 'a'", "site = 'north'"])
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("dropped", "where"), covering([{}, {"disk": TEXT | {"drop_at_rule": 1}}], ["host = 'a'", "site = 'north'"])
+)
 def test_erased_records_can_be_collected_again_and_no_others(store, clock, where, dropped):
     define(store, DAILY, FIELDS | {"disk": TEXT, "site": TEXT} | dropped, keys=["host", "disk"])
     records = [row("a", 1, disk="x", site="north"), row("a", 2, disk="y", site="north")]

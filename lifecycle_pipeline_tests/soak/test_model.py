@@ -49,6 +49,14 @@ STEPS = {
     "retract": 3,
     "erase": 2,
 }
+# In place of random walks: every step, each after those that give it something to do.
+QUICK_WALKS = {
+    "missing keys": "collect fail_and_restart cycle load erase resend collect load_and_roll_back archive load",
+    "dropped keys": "cycle change cycle load collect correct change_view load erase clean_up undo",
+    "keyed": "load correct resend cycle collect retract erase resend clean_up load",
+    "drained": "collect load_and_roll_back cut_line load collect change_view retract erase add_view",
+    "steps": "correct cycle undo collect cycle load erase",
+}
 done = Counter()
 
 
@@ -405,19 +413,19 @@ class Machine(RuleBasedStateMachine):
 
 
 def test_the_store_agrees_with_the_model():
-    size = {"max_examples": 40, "stateful_step_count": 30} if LONG else {"max_examples": 3, "stateful_step_count": 12}
+    size = {"max_examples": 40, "stateful_step_count": 30} if LONG else {"max_examples": 2, "stateful_step_count": 5}
     done.clear()
     run_state_machine_as_test(Machine, settings=settings(**size))
     tally("model, by Hypothesis", steps=done.total(), **done)
 
 
-def walk(kind, seed, steps):
+def walk(kind, seed):
     life = Life(kind, seed)
     try:
-        for step in life.chance.choices(list(STEPS), list(STEPS.values()), k=steps):
+        for step in life.chance.choices(list(STEPS), list(STEPS.values()), k=45) if LONG else QUICK_WALKS[kind].split():
             life.take(step)
     except BaseException as error:
-        error.add_note(f"walk({kind!r}, {seed}, {steps}) took: {', '.join(life.steps)}")
+        error.add_note(f"walk({kind!r}, {seed}) took: {', '.join(life.steps)}")
         raise
     shutil.rmtree(life.folder)
 
@@ -427,6 +435,7 @@ def test_the_store_agrees_with_the_model_on_long_walks(kind):
     """Hypothesis prefers short runs of few kinds of step, and the faults are where many meet."""
     done.clear()
     for seed in range(SEED, SEED + (12 if LONG else 1)):
-        walk(kind, seed, 45 if LONG else 30)
+        walk(kind, seed)
     assert done["load"] and done["collect"]
+    assert LONG or set(QUICK_WALKS[kind].split()) <= set(done)
     tally("model, on walks", steps=done.total(), **done)

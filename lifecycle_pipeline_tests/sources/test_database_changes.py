@@ -15,7 +15,7 @@ from lifecycle_pipeline.sources import database_stretches, database_table, datab
 from lifecycle_pipeline.sources.database_sqlite import SQLite
 from lifecycle_pipeline.sources.sql_dialects import Reading
 from lifecycle_pipeline.store import catalog
-from lifecycle_pipeline_tests.soak import LONG, SEED
+from lifecycle_pipeline_tests.soak import LONG, SEED, covering
 from lifecycle_pipeline_tests.sources.tables import (
     EMPTY,
     FIELDS,
@@ -33,7 +33,8 @@ from lifecycle_pipeline_tests.sources.tables import (
 from lifecycle_pipeline_tests.support import command
 
 # The table fits in the window, or is far larger.
-WINDOWS = pytest.mark.parametrize("late_rows", [50_000, 10])
+LATE_ROWS = [50_000, 10]
+WINDOWS = pytest.mark.parametrize("late_rows", LATE_ROWS)
 ON_SQLITE = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
 
@@ -47,8 +48,10 @@ def test_ids_that_start_again_with_later_rows_are_taken(store, database, late_ro
 
 
 @ON_SQLITE
-@WINDOWS
-@pytest.mark.parametrize("source", [{"partition_key": "id"}, {"keys": ["id", "host"]}])
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("late_rows", "source"), covering(LATE_ROWS, [{"partition_key": "id"}, {"keys": ["id", "host"]}])
+)
 def test_so_they_are_after_a_poll_of_the_empty_table_whatever_their_values(store, database, late_rows, source):
     start(store, database, rows(upto(100), v=1, host="a"), late_rows=late_rows, **source)
     assert goes_on(store, database, EMPTY) == 0
@@ -56,9 +59,10 @@ def test_so_they_are_after_a_poll_of_the_empty_table_whatever_their_values(store
 
 
 @ON_SQLITE
-@WINDOWS
-@pytest.mark.parametrize(("count", "minutes"), [(60, -1000), (60, -10_000), (150, -10_000)])
-def test_ids_that_start_again_with_earlier_or_equal_times_stop_it(store, database, late_rows, count, minutes):
+@pytest.mark.soak
+@pytest.mark.parametrize(("late_rows", "new"), covering(LATE_ROWS, [(60, -1000), (60, -10_000), (150, -10_000)]))
+def test_ids_that_start_again_with_earlier_or_equal_times_stop_it(store, database, late_rows, new):
+    count, minutes = new
     start(store, database, late_rows=late_rows)
     again = upto(1000 + count, 1001)
     stops(store, database, EMPTY, rows(again, first_id=1, minutes=minutes))
@@ -132,8 +136,10 @@ def test_samples_that_are_loaded_again_under_other_ids_count_once(store, databas
 
 
 @ON_SQLITE
-@pytest.mark.parametrize("source", [{"late_rows": 10}, {"dataset": {"input": {"rows": "events"}}}])
-@pytest.mark.parametrize("first_id", [1, 5001])
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("source", "first_id"), covering([{"late_rows": 10}, {"dataset": {"input": {"rows": "events"}}}], [1, 5001])
+)
 def test_a_large_table_or_events_loaded_again_stop_it(store, database, source, first_id):
     start(store, database, rows(upto(100), first_id=1001), **source)
     assert "loaded again" in stops(store, database, EMPTY, rows(upto(110), first_id=first_id))

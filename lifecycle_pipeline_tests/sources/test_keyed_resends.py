@@ -9,6 +9,7 @@ import pytest
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.collecting.stream import Post, accept_posts
 from lifecycle_pipeline.model.errors import InputError
+from lifecycle_pipeline_tests.soak import covering
 from lifecycle_pipeline_tests.sources.test_keyed import FIELDS, NEW, OLD, held, records
 from lifecycle_pipeline_tests.support import at, define, offer, select, write_rows
 from lifecycle_pipeline_tests.viewing import define_view, history
@@ -87,8 +88,8 @@ def test_records_that_are_nanoseconds_apart_stay_apart(store, tmp_path, spell):
     assert [v for *_, v in held(store)] == [1, 2, 2, 8]
 
 
-@pytest.mark.parametrize("options", [{"keys": ["k"]}, {}])
-@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.soak
+@pytest.mark.parametrize(("options", "together"), covering([{"keys": ["k"]}, {}], [False, True]))
 def test_the_second_pass_of_a_repeated_hour_in_a_file_of_its_own_is_asked_about(store, tmp_path, options, together):
     zoned = {"timezone": "Europe/Brussels", "repeated_hour": "in_order", "overlap": "skip"}
     define(store, fields=FIELDS, input=zoned, **options)
