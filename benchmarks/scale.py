@@ -71,10 +71,12 @@ def idle_ticks(home, repeats):
     os.environ["LIFECYCLE_HOME"] = str(home)
     defs = build_definitions()
     with dg.instance_for_test() as instance:
+        # A source's first poll changes its page, so the pages follow the other sensors.
+        for sensor in defs.sensors:
+            tick(instance, sensor.name, defs=defs)
         while tick(instance, "report_changes", defs=defs).skip_message != "Nothing has changed.":
             pass
         for sensor in defs.sensors:
-            tick(instance, sensor.name, defs=defs)
             timing = harness.median(harness.timed(tick, instance, sensor.name, defs=defs) for _ in range(repeats))
             assert not timing.result.run_requests, sensor.name
             yield sensor.name, harness.Timing(timing.seconds)

@@ -416,7 +416,7 @@ def test_the_store_agrees_with_the_model():
     size = {"max_examples": 40, "stateful_step_count": 30} if LONG else {"max_examples": 2, "stateful_step_count": 5}
     done.clear()
     run_state_machine_as_test(Machine, settings=settings(**size))
-    tally("model, by Hypothesis", steps=done.total(), **done)
+    tally("model, by Hypothesis", steps=sum(done[step] for step in STEPS), **done)
 
 
 def walk(kind, seed):
@@ -438,4 +438,4 @@ def test_the_store_agrees_with_the_model_on_long_walks(kind):
         walk(kind, seed)
     assert done["load"] and done["collect"]
     assert LONG or set(QUICK_WALKS[kind].split()) <= set(done)
-    tally("model, on walks", steps=done.total(), **done)
+    tally("model, on walks", steps=sum(done[step] for step in STEPS), **done)
