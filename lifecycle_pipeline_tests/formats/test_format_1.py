@@ -6,11 +6,9 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
 
@@ -24,13 +22,6 @@ from lifecycle_pipeline_tests.formats.samples import FIELDS, NOW, RICH_BATCHES, 
 from lifecycle_pipeline_tests.soak import LONG, tally
 from lifecycle_pipeline_tests.support import Clock, add, at, select
 from lifecycle_pipeline_tests.viewing import define_view, history
-
-
-@pytest.fixture
-def folder(tmp_path):
-    with tarfile.open(Path(__file__).with_name("format_1.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
 
 
 def opened(home):

@@ -1,24 +1,13 @@
 """What release 0.2.0 stored opens whole, gives the answers that 0.2.0 gave, and carries on."""
 
 import json
-import tarfile
 from datetime import timedelta
-from pathlib import Path
-
-import pytest
 
 import lifecycle_pipeline as lp
 from lifecycle_pipeline.actions.users import check_password
 from lifecycle_pipeline_tests.formats.samples import NOW, fill_plant, records
 from lifecycle_pipeline_tests.formats.samples_2 import answers, readings
 from lifecycle_pipeline_tests.support import Clock, add, select
-
-
-@pytest.fixture
-def folder(tmp_path):
-    with tarfile.open(Path(__file__).with_name("format_2.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
 
 
 def test_it_gives_the_same_answers_before_and_after_taking_work_back(folder):
