@@ -13,7 +13,6 @@ _is_plain = re.compile(_PLAIN_NAME).fullmatch
 _quoted = json.JSONEncoder(ensure_ascii=False).encode
 
 
-@lru_cache(2**10)
 def _spelled(name: str) -> str:
     return name if _is_plain(name) else _quoted(name)
 
